@@ -1,0 +1,41 @@
+package io.torchstore.cli;
+
+import io.torchstore.protocol.StoreException;
+import org.springframework.core.NestedExceptionUtils;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.ScopeType;
+
+/** The {@code torchstore} command. */
+@Command(
+    name = "torchstore",
+    description = "A distributed tensor store for PyTorch weights.",
+    subcommands = Serve.class,
+    mixinStandardHelpOptions = true,
+    versionProvider = Main.Version.class,
+    scope = ScopeType.INHERIT)
+public final class Main {
+  static final class Version implements CommandLine.IVersionProvider {
+    @Override
+    public String[] getVersion() {
+      return new String[] {"torchstore " + Main.class.getPackage().getImplementationVersion()};
+    }
+  }
+
+  private Main() {}
+
+  public static void main(String[] arguments) {
+    System.exit(
+        new CommandLine(new Main())
+            .setExecutionExceptionHandler((failure, command, _) -> {
+              Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
+              command
+                  .getErr()
+                  .println(
+                      "torchstore: "
+                          + (cause instanceof StoreException ? cause.getMessage() : cause));
+              return CommandLine.ExitCode.SOFTWARE;
+            })
+            .execute(arguments));
+  }
+}

@@ -1,0 +1,45 @@
+package io.torchstore.controller;
+
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.rpc.ControllerEndpoint;
+import io.torchstore.controller.rpc.MembershipEndpoint;
+import io.torchstore.controller.watch.Watchers;
+import io.torchstore.wire.log.LogRecord;
+import io.torchstore.wire.log.Start;
+import java.time.InstantSource;
+import java.util.UUID;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Configuration;
+
+/** Wires a controller into an application that supplies its {@link ControllerSettings}. */
+@Configuration(proxyBeanMethods = false)
+public class ControllerConfiguration {
+  @Bean
+  Watchers watchers() {
+    return new Watchers();
+  }
+
+  @Bean
+  CatalogLog catalogLog(ControllerSettings settings, Watchers watchers) {
+    var log = new CatalogLog(new Catalog(watchers), settings.logFolder(), InstantSource.system());
+    log.submit(
+        LogRecord.newBuilder()
+            .setStart(
+                Start.newBuilder()
+                    .setStoreId(UUID.randomUUID().toString())
+                    .setKeepVersions(settings.keepVersions())
+                    .setOpenTimeoutMillis(settings.openTimeout().toMillis())));
+    return log;
+  }
+
+  @Bean
+  ControllerEndpoint controllerEndpoint(CatalogLog log, Watchers watchers) {
+    return new ControllerEndpoint(log, watchers);
+  }
+
+  @Bean
+  MembershipEndpoint membershipEndpoint(CatalogLog log, Watchers watchers) {
+    return new MembershipEndpoint(log, watchers);
+  }
+}

@@ -1,0 +1,170 @@
+package io.torchstore.controller.catalog;
+
+import com.google.protobuf.ByteString;
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.wire.ErrorCode;
+import java.util.List;
+import java.util.Optional;
+import java.util.OptionalLong;
+
+/**
+ * The store's state, as a deterministic state machine: only {@link #apply} changes it, and it has
+ * no clock but the time that each command carries. It is not thread-safe. What it returns is
+ * immutable.
+ */
+public final class Catalog {
+  private static final int RECEIPTS = 100_000;
+
+  private final Blobs blobs = new Blobs();
+  private final Recent<String, Outcome> receipts = new Recent<>(RECEIPTS);
+  private final Pieces pieces;
+  private final Versions versions;
+  private final Puts puts;
+  private String storeId = "";
+  private long openTimeoutMillis;
+  private long nowMillis;
+
+  public Catalog(Changes changes) {
+    pieces = new Pieces(blobs, changes);
+    versions = new Versions(pieces, changes);
+    puts = new Puts(pieces, versions, changes);
+  }
+
+  public Outcome apply(Command command, long timeMillis) {
+    nowMillis = Math.max(nowMillis, timeMillis);
+    blobs.trim(nowMillis);
+    versions.expire(nowMillis);
+    puts.dropIdleSince(nowMillis - openTimeoutMillis);
+    try {
+      return decide(command);
+    } catch (StoreException refusal) {
+      return new Outcome.Refused(refusal);
+    }
+  }
+
+  private Outcome decide(Command command) {
+    switch (command) {
+      case Command.Open open -> {
+        open.blobs().forEach(blobs::addWhole);
+        return puts.open(open, blobs.layout(open.layout()), nowMillis);
+      }
+      case Command.Seal seal -> {
+        return puts.seal(seal, nowMillis);
+      }
+      case Command.Start start -> start(start);
+      case Command.Tick _ -> {}
+      case Command.Register register -> pieces.register(register.volume());
+      case Command.AddChunk chunk -> blobs.add(chunk);
+      case Command.Abandon abandon -> puts.abandon(abandon.put());
+      case Command.ClientGone gone -> puts.clientGone(gone.clientId());
+      case Command.MakeRoom room -> makeRoom(room.pool(), room.sizeBytes());
+      case Command.Delete delete -> once(delete.requestId(), () -> delete(delete));
+      case Command.Pin pin ->
+          once(
+              pin.requestId(),
+              () -> versions.pin(versions.numbered(pin.key(), pin.version()), pin.pinned()));
+    }
+    return new Outcome.Done();
+  }
+
+  private void start(Command.Start start) {
+    storeId = storeId.isEmpty() ? start.storeId() : storeId;
+    openTimeoutMillis = start.openTimeoutMillis();
+    versions.keep(start.keepVersions());
+  }
+
+  private void makeRoom(Pool pool, long bytes) {
+    versions.evictable(pool, Optional.empty(), bytes).forEach(versions::remove);
+  }
+
+  private void delete(Command.Delete delete) {
+    for (KeyName key : delete.keys()) {
+      if (!delete.missingOk() && versions.of(key).isEmpty()) {
+        throw puts.missing(key);
+      }
+    }
+    for (KeyName key : delete.keys()) {
+      puts.dropAll(key);
+      versions.of(key).forEach(versions::remove);
+    }
+  }
+
+  private void once(String requestId, Runnable change) {
+    if (receipts.get(requestId) == null) {
+      change.run();
+      receipts.put(requestId, new Outcome.Done());
+    }
+  }
+
+  /** When a Tick would next change something, or {@link Long#MAX_VALUE}. */
+  public long nextDeadlineMillis() {
+    long idleSince = puts.idleSinceMillis();
+    return Math.min(
+        versions.nextExpiryMillis(),
+        idleSince == Version.NEVER ? Version.NEVER : idleSince + openTimeoutMillis);
+  }
+
+  public String storeId() {
+    return storeId;
+  }
+
+  /** Refuses a caller that knew another store at this address. */
+  public void checkStoreId(String known) {
+    if (!known.isEmpty() && !known.equals(storeId)) {
+      throw new StoreException(
+          ErrorCode.STORE_REPLACED,
+          "the store was replaced by a new one, which numbers its versions afresh");
+    }
+  }
+
+  /** That version, or the newest. */
+  public Version locate(KeyName key, OptionalLong number) {
+    return number.isPresent()
+        ? versions.numbered(key, number.getAsLong())
+        : versions.newest(key).orElseThrow(() -> puts.missing(key));
+  }
+
+  public Optional<Version> newest(KeyName key) {
+    return versions.newest(key);
+  }
+
+  /** Oldest first. */
+  public List<Version> versions(KeyName key) {
+    return versions.of(key);
+  }
+
+  public List<String> keys(
+      String space, Optional<String> prefix, Optional<String> after, int limit) {
+    return versions.names(space, prefix, after, limit);
+  }
+
+  public List<VolumeSpec> volumes() {
+    return List.copyOf(pieces.volumes());
+  }
+
+  public VolumeSpec volume(String id) {
+    return pieces.volume(id);
+  }
+
+  public long freeBytes(Pool pool) {
+    return pieces.freeBytes(pool);
+  }
+
+  public long lastOrder(String volume) {
+    return pieces.lastOrder(volume);
+  }
+
+  public boolean hasPiece(long id) {
+    return pieces.isLive(id);
+  }
+
+  public ByteString blob(BlobId id) {
+    return blobs.bytes(id);
+  }
+
+  public long blobBytesHeld(BlobId id) {
+    return blobs.heldBytes(id);
+  }
+}

@@ -1,0 +1,13 @@
+package io.torchstore.controller.catalog;
+
+/** Told of changes while a command is applied. It must not block, nor change the catalog. */
+public interface Changes {
+  /** The key has a new newest version. */
+  void published(Version version);
+
+  /** The volume is to free a piece. Orders are numbered from 1 for each volume. */
+  void ordered(String volume, long order, long piece);
+
+  /** A put that was told to be patient may now succeed. */
+  void madeWay();
+}

@@ -1,0 +1,43 @@
+package io.torchstore.controller.catalog;
+
+import com.google.protobuf.ByteString;
+import io.torchstore.controller.placement.Hints;
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.layout.BlobId;
+import java.util.List;
+
+/** Everything that can change the catalog. The .proto files say what each field means. */
+public sealed interface Command {
+  record Start(String storeId, int keepVersions, long openTimeoutMillis) implements Command {}
+
+  record Tick() implements Command {}
+
+  record Register(VolumeSpec volume) implements Command {}
+
+  record AddChunk(BlobId id, long sizeBytes, long offset, ByteString data) implements Command {}
+
+  record Open(
+      Put put,
+      String clientId,
+      BlobId layout,
+      List<ByteString> blobs,
+      long objectBytes,
+      String metadata,
+      long ttlMillis,
+      Hints hints)
+      implements Command {}
+
+  record Seal(String putId, long piece, boolean held, List<Sample> samples) implements Command {
+    public record Sample(int node, int box, int checksum) {}
+  }
+
+  record Abandon(Put put) implements Command {}
+
+  record ClientGone(String clientId) implements Command {}
+
+  record MakeRoom(Pool pool, long sizeBytes) implements Command {}
+
+  record Delete(String requestId, List<KeyName> keys, boolean missingOk) implements Command {}
+
+  record Pin(String requestId, KeyName key, long version, boolean pinned) implements Command {}
+}

@@ -1,0 +1,50 @@
+package io.torchstore.controller.catalog;
+
+import static java.util.stream.Collectors.toUnmodifiableSet;
+
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.protocol.layout.Coverage;
+import io.torchstore.protocol.layout.Layout;
+import io.torchstore.protocol.layout.Schema;
+import java.util.List;
+import java.util.Set;
+
+/** Checks each writer's layout against its version. Remembers what passed, by hash. */
+final class LayoutChecks {
+  private final Recent<List<BlobId>, Boolean> agreeing = new Recent<>(16_384);
+  private final Recent<Set<BlobId>, Boolean> covering = new Recent<>(1024);
+
+  /** The last rank to arrive finds a gap, before it has copied a byte. */
+  void check(OpenVersion version, int rank, Layout layout) {
+    OpenVersion.Slot earlier = version.slot(rank);
+    if (earlier != null) {
+      if (!earlier.piece().layout().id().equals(layout.id())) {
+        throw StoreException.invalid(
+            "rank %d put this step again with other entries or boxes".formatted(rank));
+      }
+      return;
+    }
+    if (version.joined() > 0) {
+      Schema first = version.firstSchema();
+      once(
+          agreeing,
+          List.of(first.id(), layout.schema().id()),
+          () -> layout.schema().checkAgreesWith(first));
+    }
+    if (version.joined() + 1 == version.series.size()) {
+      List<Layout> all = version.layoutsWith(layout);
+      once(
+          covering,
+          all.stream().map(Layout::id).collect(toUnmodifiableSet()),
+          () -> Coverage.check(all));
+    }
+  }
+
+  private static <K> void once(Recent<K, Boolean> passed, K key, Runnable check) {
+    if (passed.get(key) == null) {
+      check.run();
+      passed.put(key, true);
+    }
+  }
+}

@@ -1,0 +1,180 @@
+package io.torchstore.controller.catalog;
+
+import static java.util.Objects.requireNonNull;
+
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.protocol.layout.Box;
+import io.torchstore.protocol.layout.Layout;
+import io.torchstore.protocol.layout.Schema;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.NavigableMap;
+import java.util.OptionalLong;
+import java.util.Set;
+import java.util.TreeMap;
+import org.jspecify.annotations.Nullable;
+
+/** A version that its writers have not finished. Owns what each rank has done so far. */
+final class OpenVersion {
+  enum Progress {
+    WRITING,
+    SEALED,
+    /** Its piece is freed, and its boxes stay its own for a retry. */
+    FAILED
+  }
+
+  record Slot(
+      Put put, String clientId, String metadata, long ttlMillis, Piece piece, Progress progress) {
+    Slot with(Progress next) {
+      return new Slot(put, clientId, metadata, ttlMillis, piece, next);
+    }
+  }
+
+  private record Claim(BlobId schema, Layout.FormBox box) {}
+
+  private record Sampled(String entry, Box box) {}
+
+  private record Checksum(int rank, int value) {}
+
+  final long number;
+  final Series series;
+  long touchedMillis;
+
+  /** A later version of the key has committed, so this one can never be newest. */
+  boolean overtaken;
+
+  private final NavigableMap<Integer, Slot> slots = new TreeMap<>();
+  private final Set<Claim> claims = new HashSet<>();
+  private final Map<Sampled, Checksum> checksums = new HashMap<>();
+  private int sealed;
+
+  OpenVersion(long number, Series series) {
+    this.number = number;
+    this.series = series;
+  }
+
+  @Nullable Slot slot(int rank) {
+    return slots.get(rank);
+  }
+
+  List<Slot> slots() {
+    return List.copyOf(slots.values());
+  }
+
+  int joined() {
+    return slots.size();
+  }
+
+  int sealed() {
+    return sealed;
+  }
+
+  Schema firstSchema() {
+    return slots.firstEntry().getValue().piece().layout().schema();
+  }
+
+  /** Whether the rank has yet to put, or must put again. */
+  boolean lacks(int rank) {
+    Slot slot = slots.get(rank);
+    return slot == null || slot.progress() == Progress.FAILED;
+  }
+
+  boolean isBeingWritten() {
+    return slots.values().stream().anyMatch(slot -> slot.progress() == Progress.WRITING);
+  }
+
+  /** The pieces that take memory. */
+  List<Piece> pieces() {
+    return slots.values().stream()
+        .filter(slot -> slot.progress() != Progress.FAILED)
+        .map(Slot::piece)
+        .toList();
+  }
+
+  /** The layouts of the ranks so far, and one more. */
+  List<Layout> layoutsWith(Layout layout) {
+    var layouts = new ArrayList<Layout>();
+    slots.values().forEach(slot -> layouts.add(slot.piece().layout()));
+    layouts.add(layout);
+    return layouts;
+  }
+
+  /** The boxes that an earlier rank stores. A rank that puts again keeps what it had. */
+  BitSet skippedBy(int rank, Layout layout) {
+    Slot earlier = slots.get(rank);
+    if (earlier != null) {
+      return earlier.piece().skipped();
+    }
+    var skipped = new BitSet(0);
+    for (int i = 0; i < layout.boxes().size(); i++) {
+      skipped.set(i, claims.contains(new Claim(layout.schema().id(), layout.boxes().get(i))));
+    }
+    return skipped;
+  }
+
+  void join(Command.Open open, Piece piece) {
+    slots.put(
+        open.put().writer().rank(),
+        new Slot(
+            open.put(),
+            open.clientId(),
+            open.metadata(),
+            open.ttlMillis(),
+            piece,
+            Progress.WRITING));
+    if (series.size() > 1) {
+      Layout layout = piece.layout();
+      layout.boxes().forEach(box -> claims.add(new Claim(layout.schema().id(), box)));
+    }
+  }
+
+  void fail(int rank) {
+    slots.put(rank, requireNonNull(slots.get(rank)).with(Progress.FAILED));
+  }
+
+  /** Finishes a rank, unless its samples differ from another's of the same box. */
+  void seal(int rank, List<Command.Seal.Sample> samples) {
+    Slot slot = requireNonNull(slots.get(rank));
+    samples.forEach(sample -> compare(rank, slot.piece().layout(), sample));
+    slots.put(rank, slot.with(Progress.SEALED));
+    sealed++;
+  }
+
+  private void compare(int rank, Layout layout, Command.Seal.Sample sample) {
+    Schema schema = layout.schema();
+    Limits.check("a sample's node", sample.node(), schema.nodeCount() - 1L);
+    int form = schema.formOf(sample.node());
+    List<Box> boxes = form == Schema.CONTAINER ? List.of() : layout.boxesOf(form);
+    Limits.check("a sample's box", sample.box(), boxes.size() - 1L);
+    Box box = boxes.get(sample.box());
+    Checksum other =
+        checksums.putIfAbsent(
+            new Sampled(schema.name(sample.node()), box), new Checksum(rank, sample.checksum()));
+    if (other != null && other.value() != sample.checksum()) {
+      throw StoreException.invalid(
+          "%s: ranks %d and %d both claim %s, with different values. Check their offsets."
+              .formatted(schema.entry(sample.node()), other.rank(), rank, box));
+    }
+  }
+
+  /** Metadata and TTL come from the lowest rank that gave them. */
+  Version committed(long nowMillis) {
+    String metadata =
+        slots.values().stream()
+            .map(Slot::metadata)
+            .filter(text -> !text.isEmpty())
+            .findFirst()
+            .orElse("");
+    OptionalLong ttl =
+        slots.values().stream().mapToLong(Slot::ttlMillis).filter(millis -> millis > 0).findFirst();
+    long expiresAt = ttl.isPresent() ? nowMillis + ttl.getAsLong() : Version.NEVER;
+    return new Version(
+        series.key(), number, series.step(), series.run(), metadata, expiresAt, pieces(), false);
+  }
+}

@@ -1,0 +1,20 @@
+package io.torchstore.controller.catalog;
+
+import io.torchstore.protocol.StoreException;
+
+/** What applying a command gave. */
+public sealed interface Outcome {
+  record Done() implements Outcome {}
+
+  record Opened(long version, Piece piece) implements Outcome {}
+
+  record Refused(StoreException reason) implements Outcome {}
+
+  /** This outcome, unless it is a refusal, which is thrown. */
+  default Outcome orThrow() {
+    if (this instanceof Refused(StoreException reason)) {
+      throw reason;
+    }
+    return this;
+  }
+}

@@ -1,0 +1,25 @@
+package io.torchstore.controller.catalog;
+
+import java.util.LinkedHashMap;
+import org.jspecify.annotations.Nullable;
+
+/** A map that keeps only its latest additions. Lookups do not change what it keeps. */
+final class Recent<K, V> {
+  private final LinkedHashMap<K, V> entries = new LinkedHashMap<>();
+  private final int capacity;
+
+  Recent(int capacity) {
+    this.capacity = capacity;
+  }
+
+  @Nullable V get(K key) {
+    return entries.get(key);
+  }
+
+  void put(K key, V value) {
+    entries.put(key, value);
+    if (entries.size() > capacity) {
+      entries.pollFirstEntry();
+    }
+  }
+}

@@ -1,0 +1,25 @@
+package io.torchstore.controller.catalog;
+
+import java.util.List;
+import java.util.OptionalLong;
+
+/** A committed version, with its pieces in rank order. */
+public record Version(
+    KeyName key,
+    long number,
+    OptionalLong step,
+    String run,
+    String metadata,
+    long expiresAtMillis,
+    List<Piece> pieces,
+    boolean pinned) {
+  static final long NEVER = Long.MAX_VALUE;
+
+  public long dataBytes() {
+    return pieces.stream().mapToLong(piece -> piece.size().dataBytes()).sum();
+  }
+
+  Version withPinned(boolean pin) {
+    return new Version(key, number, step, run, metadata, expiresAtMillis, pieces, pin);
+  }
+}

@@ -1,0 +1,196 @@
+package io.torchstore.controller.catalog;
+
+import static java.util.Objects.requireNonNull;
+
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.List;
+import java.util.NavigableMap;
+import java.util.NavigableSet;
+import java.util.Optional;
+import java.util.TreeMap;
+import java.util.TreeSet;
+import java.util.stream.Stream;
+
+/** Owns the committed versions: which is newest, and which retention, pins and TTLs let go. */
+final class Versions {
+  private static final class History {
+    final NavigableMap<Long, Version> byNumber = new TreeMap<>();
+
+    /** Outlives that version, so that an older one never takes its place. */
+    long newest;
+  }
+
+  private final Pieces pieces;
+  private final Changes changes;
+  private final NavigableMap<KeyName, History> keys = new TreeMap<>();
+
+  /** Neither newest nor pinned: those that yield to a put. */
+  private final NavigableSet<Version> superseded =
+      new TreeSet<>(Comparator.comparingLong(Version::number));
+
+  private final NavigableSet<Version> expiring =
+      new TreeSet<>(
+          Comparator.comparingLong(Version::expiresAtMillis).thenComparingLong(Version::number));
+  private int keep = 1;
+
+  Versions(Pieces pieces, Changes changes) {
+    this.pieces = pieces;
+    this.changes = changes;
+  }
+
+  void keep(int versions) {
+    keep = versions;
+  }
+
+  void commit(Version version, boolean overtaken) {
+    if (overtaken && newest(version.key()).isEmpty()) {
+      version.pieces().forEach(pieces::free);
+      return;
+    }
+    History history = keys.computeIfAbsent(version.key(), _ -> new History());
+    Version before = history.byNumber.get(history.newest);
+    if (!overtaken) {
+      history.newest = version.number();
+      if (before != null) {
+        index(history, before);
+      }
+      changes.published(version);
+    }
+    index(history, version);
+    retain(history);
+    changes.madeWay();
+  }
+
+  private void index(History history, Version version) {
+    history.byNumber.put(version.number(), version);
+    superseded.remove(version);
+    expiring.remove(version);
+    if (!version.pinned() && version.number() != history.newest) {
+      superseded.add(version);
+    }
+    if (!version.pinned() && version.expiresAtMillis() != Version.NEVER) {
+      expiring.add(version);
+    }
+  }
+
+  /** A key whose newest version has expired keeps only its pinned ones. */
+  private void retain(History history) {
+    int kept = history.byNumber.containsKey(history.newest) ? keep : 0;
+    history.byNumber.descendingMap().values().stream()
+        .skip(kept)
+        .filter(version -> !version.pinned())
+        .toList()
+        .forEach(this::remove);
+  }
+
+  void remove(Version version) {
+    History history = history(version);
+    history.byNumber.remove(version.number());
+    superseded.remove(version);
+    expiring.remove(version);
+    if (history.byNumber.isEmpty()) {
+      keys.remove(version.key());
+    }
+    version.pieces().forEach(pieces::free);
+  }
+
+  void pin(Version version, boolean pinned) {
+    History history = history(version);
+    index(history, version.withPinned(pinned));
+    retain(history);
+    changes.madeWay();
+  }
+
+  void expire(long nowMillis) {
+    while (nextExpiryMillis() <= nowMillis) {
+      Version version = expiring.first();
+      History history = history(version);
+      remove(version);
+      retain(history);
+    }
+  }
+
+  long nextExpiryMillis() {
+    return expiring.isEmpty() ? Version.NEVER : expiring.first().expiresAtMillis();
+  }
+
+  /** Versions that may go and that free {@code bytes} in the pool, or all that it has. */
+  List<Version> evictable(Pool pool, Optional<KeyName> first, long bytes) {
+    var own = first.map(this::of).orElse(List.of()).stream().filter(superseded::contains).toList();
+    var victims = new ArrayList<Version>();
+    long freed = 0;
+    for (Collection<Version> source : List.of(own, superseded)) {
+      for (var each = source.iterator(); freed < bytes && each.hasNext(); ) {
+        Version version = each.next();
+        long there = Piece.footprintIn(pool, version.pieces());
+        if (there > 0 && !(own.contains(version) && victims.contains(version))) {
+          victims.add(version);
+          freed += there;
+        }
+      }
+    }
+    return victims;
+  }
+
+  Optional<Version> newest(KeyName key) {
+    return Optional.ofNullable(keys.get(key)).map(history -> history.byNumber.get(history.newest));
+  }
+
+  Version numbered(KeyName key, long number) {
+    History history = keys.get(key);
+    Version version = history == null ? null : history.byNumber.get(number);
+    if (version != null) {
+      return version;
+    }
+    if (history == null) {
+      throw new StoreException(ErrorCode.KEY_NOT_FOUND, "there is no such key");
+    }
+    throw new StoreException(
+        number > 0 && number <= history.newest
+            ? ErrorCode.VERSION_EVICTED
+            : ErrorCode.KEY_NOT_FOUND,
+        "the store does not hold version %d of it, only %s"
+            .formatted(number, history.byNumber.keySet()));
+  }
+
+  /** Oldest first. */
+  List<Version> of(KeyName key) {
+    History history = keys.get(key);
+    return history == null ? List.of() : List.copyOf(history.byNumber.values());
+  }
+
+  /** Those that no put may evict. */
+  Stream<Version> protectedVersions() {
+    return keys.values().stream()
+        .flatMap(history -> history.byNumber.values().stream())
+        .filter(version -> !superseded.contains(version));
+  }
+
+  /** Up to {@code limit} keys that exist, in order, beginning after {@code after}. */
+  List<String> names(String space, Optional<String> prefix, Optional<String> after, int limit) {
+    String start = prefix.orElse("");
+    boolean resuming = after.filter(name -> name.compareTo(start) >= 0).isPresent();
+    var from = new KeyName(space, resuming ? after.orElseThrow() : start);
+    var names = new ArrayList<String>();
+    for (KeyName key : keys.tailMap(from, !resuming).keySet()) {
+      String name = key.name();
+      if (names.size() == limit || !key.space().equals(space) || !name.startsWith(start)) {
+        break;
+      }
+      boolean wholeComponents = name.equals(start) || name.charAt(start.length()) == '.';
+      if ((prefix.isEmpty() || wholeComponents) && newest(key).isPresent()) {
+        names.add(name);
+      }
+    }
+    return names;
+  }
+
+  private History history(Version version) {
+    return requireNonNull(keys.get(version.key()));
+  }
+}

@@ -1,0 +1,162 @@
+package io.torchstore.controller.raft;
+
+import io.torchstore.controller.catalog.Command;
+import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Put;
+import io.torchstore.controller.catalog.VolumeSpec;
+import io.torchstore.controller.catalog.Writer;
+import io.torchstore.controller.placement.Hints;
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.wire.BlobChunk;
+import io.torchstore.wire.DeleteRequest;
+import io.torchstore.wire.Key;
+import io.torchstore.wire.Member;
+import io.torchstore.wire.OpenRequest;
+import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.PlacementHints;
+import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.internal.SealedPiece;
+import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.log.LogRecord;
+import io.torchstore.wire.log.Start;
+import java.util.OptionalLong;
+import java.util.Set;
+import java.util.TreeMap;
+
+/** Turns log records into commands, and refuses what is past a limit. */
+public final class Records {
+  private static final int ID_BYTES = 64;
+
+  private Records() {}
+
+  static Command command(LogRecord record) {
+    return switch (record.getCommandCase()) {
+      case START -> start(record.getStart());
+      case TICK -> new Command.Tick();
+      case REGISTER -> register(record.getRegister());
+      case ADD_CHUNK -> addChunk(record.getAddChunk());
+      case OPEN -> open(record.getOpen());
+      case SEAL -> seal(record.getSeal());
+      case ABANDON -> new Command.Abandon(put(record.getAbandon().getPut()));
+      case CLIENT_GONE -> new Command.ClientGone(id(record.getClientGone().getClientId()));
+      case MAKE_ROOM -> makeRoom(record.getMakeRoom());
+      case DELETE -> delete(record.getDelete());
+      case PIN -> pin(record.getPin());
+      case COMMAND_NOT_SET -> throw new IllegalStateException("a log record of a later release");
+    };
+  }
+
+  public static KeyName key(Key key) {
+    Limits.check("the length of the key in bytes", key.getNameBytes().size(), Limits.KEY_BYTES);
+    Limits.check(
+        "the length of the store name in bytes",
+        key.getSpaceBytes().size(),
+        Limits.STORE_NAME_BYTES);
+    return new KeyName(key.getSpace(), key.getName());
+  }
+
+  public static Writer member(Member member) {
+    Limits.check(
+        "the length of the run's name in bytes",
+        member.getRunBytes().size(),
+        Limits.RUN_NAME_BYTES);
+    Limits.check("the size of the group", member.getSize(), Limits.WRITERS);
+    Limits.check("the rank", member.getRank(), member.getSize() - 1L);
+    if (member.getRun().isEmpty()) {
+      throw StoreException.invalid("a group needs the name of its run");
+    }
+    return new Writer(member.getRun(), member.getRank(), member.getSize());
+  }
+
+  private static String id(String id) {
+    if (id.isEmpty() || id.length() > ID_BYTES) {
+      throw StoreException.invalid("an id must have 1 to %d characters".formatted(ID_BYTES));
+    }
+    return id;
+  }
+
+  private static Put put(io.torchstore.wire.Put put) {
+    return new Put(
+        id(put.getId()),
+        key(put.getKey()),
+        put.hasWriter() ? member(put.getWriter()) : Writer.LONE,
+        put.hasStep() ? OptionalLong.of(put.getStep()) : OptionalLong.empty());
+  }
+
+  private static Command start(Start start) {
+    return new Command.Start(
+        start.getStoreId(), start.getKeepVersions(), start.getOpenTimeoutMillis());
+  }
+
+  private static Command register(VolumeInfo volume) {
+    var capacities = new TreeMap<String, Long>();
+    volume.getPoolsList().forEach(pool -> capacities.put(pool.getGpu(), pool.getCapacityBytes()));
+    return new Command.Register(
+        new VolumeSpec(
+            id(volume.getRef().getId()),
+            volume.getRef().getIncarnation(),
+            volume.getAddress(),
+            volume.getNode(),
+            volume.getSocketPath(),
+            capacities));
+  }
+
+  private static Command addChunk(BlobChunk chunk) {
+    Limits.check("the size of a chunk", chunk.getData().size(), Limits.CHUNK_BYTES);
+    return new Command.AddChunk(
+        new BlobId(chunk.getHash()), chunk.getSizeBytes(), chunk.getOffset(), chunk.getData());
+  }
+
+  private static Command open(OpenRequest open) {
+    Limits.check(
+        "the size of the metadata in bytes", open.getMetadataBytes().size(), Limits.METADATA_BYTES);
+    Limits.check("the ttl in milliseconds", open.getTtlMillis(), Limits.TTL_MILLIS);
+    PlacementHints hints = open.getPlacement();
+    return new Command.Open(
+        put(open.getPut()),
+        id(open.getClientId()),
+        new BlobId(open.getLayout()),
+        open.getBlobsList(),
+        open.getObjectBytes(),
+        open.getMetadata(),
+        open.getTtlMillis(),
+        new Hints(
+            Set.copyOf(hints.getLocalVolumesList()),
+            hints.getGpu(),
+            hints.getPreferredVolume(),
+            hints.getOnlyVolume(),
+            hints.getOnlyLocal(),
+            hints.getOnlyGpu()));
+  }
+
+  private static Command seal(SealedPiece sealed) {
+    Limits.check("the number of samples", sealed.getSamplesCount(), Limits.SAMPLES);
+    return new Command.Seal(
+        id(sealed.getPutId()),
+        sealed.getPiece(),
+        sealed.getHeld(),
+        sealed.getSamplesList().stream()
+            .map(each -> new Command.Seal.Sample(each.getNode(), each.getBox(), each.getChecksum()))
+            .toList());
+  }
+
+  private static Command makeRoom(Shortage shortage) {
+    return new Command.MakeRoom(
+        new Pool(shortage.getVolume(), shortage.getGpu()), shortage.getSizeBytes());
+  }
+
+  private static Command delete(DeleteRequest delete) {
+    return new Command.Delete(
+        id(delete.getRequestId()),
+        delete.getKeysList().stream().map(Records::key).toList(),
+        delete.getMissingOk());
+  }
+
+  private static Command pin(PinRequest pin) {
+    return new Command.Pin(
+        id(pin.getRequestId()), key(pin.getKey()), pin.getVersion(), pin.getPinned());
+  }
+}

@@ -1,0 +1,94 @@
+package io.torchstore.controller.rpc;
+
+import static io.torchstore.protocol.Rpc.acknowledge;
+import static io.torchstore.protocol.Rpc.answer;
+
+import io.grpc.stub.ServerCallStreamObserver;
+import io.grpc.stub.StreamObserver;
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.watch.Watchers;
+import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.Done;
+import io.torchstore.wire.internal.FollowRequest;
+import io.torchstore.wire.internal.GoneClient;
+import io.torchstore.wire.internal.MembershipGrpc;
+import io.torchstore.wire.internal.Orders;
+import io.torchstore.wire.internal.RoomMade;
+import io.torchstore.wire.internal.SealVerdict;
+import io.torchstore.wire.internal.SealedPiece;
+import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.log.LogRecord;
+
+/** The gRPC face that the catalog shows to volumes. */
+public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase {
+  private final CatalogLog log;
+  private final Watchers watchers;
+
+  public MembershipEndpoint(CatalogLog log, Watchers watchers) {
+    this.log = log;
+    this.watchers = watchers;
+  }
+
+  @Override
+  public void follow(FollowRequest request, StreamObserver<Orders> orders) {
+    // With a handler set, sending to a volume that has gone does not throw on the catalog's thread.
+    ((ServerCallStreamObserver<Orders>) orders).setOnCancelHandler(() -> {});
+    try {
+      log.read(catalog -> {
+        catalog.checkStoreId(request.getStoreId());
+        return true;
+      });
+      log.submit(LogRecord.newBuilder().setRegister(request.getVolume()));
+      ControllerEndpoint.onCallEnd(log.read(catalog -> subscribe(catalog, request, orders)));
+    } catch (StoreException refusal) {
+      orders.onError(Rpc.toStatus(refusal));
+    }
+  }
+
+  private Runnable subscribe(
+      Catalog catalog, FollowRequest request, StreamObserver<Orders> orders) {
+    String volume = request.getVolume().getRef().getId();
+    orders.onNext(
+        Orders.newBuilder()
+            .setStoreId(catalog.storeId())
+            .setThrough(catalog.lastOrder(volume))
+            .addAllFree(
+                request.getPiecesList().stream().filter(id -> !catalog.hasPiece(id)).toList())
+            .build());
+    return watchers.follow(
+        volume,
+        (order, piece) ->
+            orders.onNext(Orders.newBuilder().setThrough(order).addFree(piece).build()));
+  }
+
+  @Override
+  public void reportSealed(SealedPiece request, StreamObserver<SealVerdict> reply) {
+    answer(
+        reply,
+        () -> {
+          log.submit(LogRecord.newBuilder().setSeal(request));
+          return SealVerdict.newBuilder()
+              .setKeep(log.read(catalog -> catalog.hasPiece(request.getPiece())))
+              .build();
+        });
+  }
+
+  @Override
+  public void reportGone(GoneClient request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setClientGone(request)));
+  }
+
+  @Override
+  public void makeRoom(Shortage request, StreamObserver<RoomMade> reply) {
+    answer(
+        reply,
+        () -> {
+          log.submit(LogRecord.newBuilder().setMakeRoom(request));
+          return RoomMade.newBuilder()
+              .setAfterOrder(log.read(catalog -> catalog.lastOrder(request.getVolume())))
+              .build();
+        });
+  }
+}

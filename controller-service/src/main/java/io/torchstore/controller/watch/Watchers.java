@@ -1,0 +1,80 @@
+package io.torchstore.controller.watch;
+
+import com.google.common.collect.HashMultimap;
+import com.google.common.collect.Multimap;
+import io.torchstore.controller.catalog.Changes;
+import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Version;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+
+/**
+ * Owns those who wait on the catalog: readers, volumes and patient puts. They subscribe inside a
+ * read of the catalog, so that no change falls between what they saw and what they are told. Their
+ * callbacks run on the catalog's thread and must not block.
+ */
+public final class Watchers implements Changes {
+  /** Takes a volume's orders, in order. */
+  public interface Follower {
+    void free(long order, long piece);
+  }
+
+  private record Reader(long after, Consumer<Version> tell) {}
+
+  private final Multimap<KeyName, Reader> readers = HashMultimap.create();
+  private final Map<String, Follower> followers = new HashMap<>();
+  private CompletableFuture<Boolean> wayMade = new CompletableFuture<>();
+
+  /** Tells of the key's next newest version above {@code after}. Returns how to withdraw. */
+  public synchronized Runnable awaitVersion(KeyName key, long after, Consumer<Version> tell) {
+    var reader = new Reader(after, tell);
+    readers.put(key, reader);
+    return () -> {
+      synchronized (this) {
+        readers.remove(key, reader);
+      }
+    };
+  }
+
+  /** Replaces the volume's earlier follower. Returns how to withdraw. */
+  public synchronized Runnable follow(String volume, Follower follower) {
+    followers.put(volume, follower);
+    return () -> {
+      synchronized (this) {
+        followers.remove(volume, follower);
+      }
+    };
+  }
+
+  /** Completes when a refused put next has cause to try again. */
+  public synchronized CompletableFuture<Boolean> nextWayMade() {
+    return wayMade;
+  }
+
+  @Override
+  public synchronized void published(Version version) {
+    for (Reader reader : List.copyOf(readers.get(version.key()))) {
+      if (version.number() > reader.after) {
+        readers.remove(version.key(), reader);
+        reader.tell.accept(version);
+      }
+    }
+  }
+
+  @Override
+  public synchronized void ordered(String volume, long order, long piece) {
+    Follower follower = followers.get(volume);
+    if (follower != null) {
+      follower.free(order, piece);
+    }
+  }
+
+  @Override
+  public synchronized void madeWay() {
+    wayMade.complete(true);
+    wayMade = new CompletableFuture<>();
+  }
+}

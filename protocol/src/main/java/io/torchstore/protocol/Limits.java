@@ -1,0 +1,47 @@
+package io.torchstore.protocol;
+
+import io.torchstore.wire.ErrorCode;
+
+/** Every bound that the services put on what clients send. */
+public final class Limits {
+  public static final int KEY_BYTES = 1024;
+  public static final int STORE_NAME_BYTES = 256;
+  public static final int RUN_NAME_BYTES = 256;
+  public static final int METADATA_BYTES = 64 << 10;
+  public static final int WRITERS = 65_536;
+  public static final int TENSOR_RANK = 64;
+
+  /** Entries, and the dicts and lists around them. */
+  public static final int SCHEMA_NODES = 2_000_000;
+
+  public static final int BLOB_BYTES = 128 << 20;
+  public static final long PIECE_BYTES = 1L << 50;
+  public static final long TTL_MILLIS = 100L * 365 * 24 * 3600 * 1000;
+  public static final int SAMPLES = 1024;
+  public static final int MEETING_WORD_BYTES = 8 << 10;
+
+  /** The most that one message carries of a blob or a piece. */
+  public static final int CHUNK_BYTES = 2 << 20;
+
+  /** Pieces up to this size may travel inside the call that would have leased them. */
+  public static final int INLINE_BYTES = 16 << 10;
+
+  /** Volumes hand memory out in multiples of this, so that any extent can be mapped alone. */
+  public static final int PAGE_BYTES = 4096;
+
+  private Limits() {}
+
+  /** Refuses {@code actual} if it is above {@code limit}, or an unsigned value that overflowed. */
+  public static void check(String what, long actual, long limit) {
+    if (actual < 0 || actual > limit) {
+      throw new StoreException(
+          ErrorCode.INVALID_INPUT,
+          "%s is %s, and the limit is %d".formatted(what, Long.toUnsignedString(actual), limit));
+    }
+  }
+
+  /** The memory that a piece of this size takes in a volume. */
+  public static long footprint(long sizeBytes) {
+    return Math.ceilDiv(sizeBytes, PAGE_BYTES) * PAGE_BYTES;
+  }
+}

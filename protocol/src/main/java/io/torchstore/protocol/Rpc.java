@@ -1,0 +1,83 @@
+package io.torchstore.protocol;
+
+import com.google.common.base.Ascii;
+import io.grpc.Metadata;
+import io.grpc.Status;
+import io.grpc.StatusRuntimeException;
+import io.grpc.protobuf.ProtoUtils;
+import io.grpc.stub.StreamObserver;
+import io.torchstore.wire.Done;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Failure;
+import java.time.Duration;
+import java.util.function.Supplier;
+
+/** Carries a {@link StoreException} across gRPC, in both directions. */
+public final class Rpc {
+  private static final Metadata.Key<Failure> FAILURE =
+      Metadata.Key.of(
+          "torchstore-failure-bin", ProtoUtils.metadataMarshaller(Failure.getDefaultInstance()));
+
+  /** Keeps a message within the size that gRPC clients accept for trailers. */
+  private static final int MESSAGE_CHARS = 1500;
+
+  private Rpc() {}
+
+  /** Answers a unary call with the body's result or its refusal. */
+  public static <T> void answer(StreamObserver<T> reply, Supplier<T> body) {
+    try {
+      reply.onNext(body.get());
+      reply.onCompleted();
+    } catch (StoreException refusal) {
+      reply.onError(toStatus(refusal));
+    }
+  }
+
+  public static void acknowledge(StreamObserver<Done> reply, Runnable body) {
+    answer(
+        reply,
+        () -> {
+          body.run();
+          return Done.getDefaultInstance();
+        });
+  }
+
+  public static StatusRuntimeException toStatus(StoreException refusal) {
+    var trailers = new Metadata();
+    trailers.put(
+        FAILURE,
+        Failure.newBuilder()
+            .setCode(refusal.code())
+            .setPatienceMillis(refusal.patience().toMillis())
+            .build());
+    return statusOf(refusal.code())
+        .withDescription(Ascii.truncate(refusal.getMessage(), MESSAGE_CHARS, "..."))
+        .asRuntimeException(trailers);
+  }
+
+  /** A failure that the peer did not word itself is UNAVAILABLE: the call may have applied. */
+  public static StoreException fromStatus(StatusRuntimeException error) {
+    Failure failure = error.getTrailers() == null ? null : error.getTrailers().get(FAILURE);
+    if (failure == null) {
+      return new StoreException(ErrorCode.UNAVAILABLE, String.valueOf(error.getMessage()));
+    }
+    return new StoreException(
+        failure.getCode(),
+        String.valueOf(error.getStatus().getDescription()),
+        Duration.ofMillis(failure.getPatienceMillis()));
+  }
+
+  private static Status statusOf(ErrorCode code) {
+    return switch (code) {
+      case INVALID_INPUT -> Status.INVALID_ARGUMENT;
+      case KEY_NOT_FOUND, VERSION_EVICTED -> Status.NOT_FOUND;
+      case STORE_FULL -> Status.RESOURCE_EXHAUSTED;
+      case UNAVAILABLE -> Status.UNAVAILABLE;
+      case VERSION_LOST -> Status.DATA_LOSS;
+      case PUT_ABORTED -> Status.ABORTED;
+      case DEADLINE_EXCEEDED -> Status.DEADLINE_EXCEEDED;
+      case STORE_REPLACED, TRANSPORT_UNAVAILABLE, BLOB_MISSING -> Status.FAILED_PRECONDITION;
+      case ERROR_CODE_UNSPECIFIED, UNRECOGNIZED -> Status.UNKNOWN;
+    };
+  }
+}

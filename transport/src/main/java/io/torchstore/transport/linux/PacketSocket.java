@@ -1,0 +1,109 @@
+package io.torchstore.transport.linux;
+
+import static java.lang.foreign.ValueLayout.JAVA_BYTE;
+import static java.lang.foreign.ValueLayout.JAVA_INT;
+import static java.lang.foreign.ValueLayout.JAVA_LONG;
+import static java.lang.foreign.ValueLayout.JAVA_SHORT;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.torchstore.protocol.Limits;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import java.nio.file.Path;
+import java.util.Optional;
+
+/**
+ * A Unix SOCK_SEQPACKET socket that can pass descriptors, which the JDK's cannot. Its calls block
+ * their thread, so that thread should not be virtual.
+ */
+public final class PacketSocket implements AutoCloseable {
+  private static final short AF_UNIX = 1;
+  private static final long SOCK_SEQPACKET = 5;
+  private static final long SOCK_CLOEXEC = 0x80000;
+  private static final long MSG_NOSIGNAL = 0x4000;
+  private static final long SHUT_RDWR = 2;
+  private static final int SOL_SOCKET = 1;
+  private static final int SCM_RIGHTS = 1;
+  private static final int PATH_BYTES = 107;
+  private static final int PACKET_BYTES = 4096;
+  private static final int BACKLOG = 1024;
+
+  private final long descriptor;
+  private boolean closed;
+
+  private PacketSocket(long descriptor) {
+    this.descriptor = descriptor;
+  }
+
+  public static PacketSocket listen(Path path) {
+    Limits.check(
+        "the length of the socket path " + path,
+        path.toString().getBytes(UTF_8).length,
+        PATH_BYTES);
+    var socket = new PacketSocket(Libc.SOCKET.call(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    try (var arena = Arena.ofConfined()) {
+      MemorySegment address = arena.allocate(2 + PATH_BYTES + 1, 2);
+      address.set(JAVA_SHORT, 0, AF_UNIX);
+      address.setString(2, path.toString());
+      Libc.BIND.call(socket.descriptor, address.address(), address.byteSize());
+      Libc.LISTEN.call(socket.descriptor, BACKLOG);
+    }
+    return socket;
+  }
+
+  /** The next connection. Throws once the socket is shut down. */
+  public PacketSocket accept() {
+    return new PacketSocket(Libc.ACCEPT4.call(descriptor, 0, 0, SOCK_CLOEXEC));
+  }
+
+  /** The next packet, or nothing once either end has closed. */
+  public Optional<byte[]> receive() {
+    try (var arena = Arena.ofConfined()) {
+      MemorySegment buffer = arena.allocate(PACKET_BYTES);
+      long length = Libc.RECVFROM.attempt(descriptor, buffer.address(), PACKET_BYTES);
+      return length > 0
+          ? Optional.of(buffer.asSlice(0, length).toArray(JAVA_BYTE))
+          : Optional.empty();
+    }
+  }
+
+  /**
+   * Sends a packet with any number of descriptors.
+   *
+   * <pre>
+   * msghdr   0 name | 8 namelen | 16 iov | 24 iovlen | 32 control | 40 controllen | 48 flags
+   * iovec    0 base | 8 len
+   * cmsghdr  0 len  | 8 level   | 12 type | 16 descriptors
+   * </pre>
+   */
+  public void send(byte[] packet, int... descriptors) {
+    try (var arena = Arena.ofConfined()) {
+      long data = arena.allocateFrom(JAVA_BYTE, packet).address();
+      long vector = arena.allocateFrom(JAVA_LONG, data, packet.length).address();
+      MemorySegment control = arena.allocate(16 + 4L * descriptors.length, 8);
+      control.set(JAVA_LONG, 0, control.byteSize());
+      control.set(JAVA_INT, 8, SOL_SOCKET);
+      control.set(JAVA_INT, 12, SCM_RIGHTS);
+      MemorySegment.copy(descriptors, 0, control, JAVA_INT, 16, descriptors.length);
+      long controlBytes = descriptors.length == 0 ? 0 : control.byteSize();
+      MemorySegment header =
+          arena.allocateFrom(JAVA_LONG, 0, 0, vector, 1, control.address(), controlBytes, 0);
+      Libc.SENDMSG.call(descriptor, header.address(), MSG_NOSIGNAL);
+    }
+  }
+
+  /** Wakes the thread that is blocked on the socket, which then closes it. */
+  public synchronized void shutDown() {
+    if (!closed) {
+      Libc.SHUTDOWN.attempt(descriptor, SHUT_RDWR);
+    }
+  }
+
+  @Override
+  public synchronized void close() {
+    if (!closed) {
+      closed = true;
+      Libc.CLOSE.call(descriptor);
+    }
+  }
+}

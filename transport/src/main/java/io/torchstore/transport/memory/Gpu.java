@@ -1,0 +1,77 @@
+package io.torchstore.transport.memory;
+
+import static jcuda.driver.JCudaDriver.cuCtxSetCurrent;
+import static jcuda.driver.JCudaDriver.cuDeviceGet;
+import static jcuda.driver.JCudaDriver.cuDeviceGetCount;
+import static jcuda.driver.JCudaDriver.cuDeviceGetUuid;
+import static jcuda.driver.JCudaDriver.cuDevicePrimaryCtxRetain;
+import static jcuda.driver.JCudaDriver.cuInit;
+
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.stream.IntStream;
+import jcuda.CudaException;
+import jcuda.driver.CUcontext;
+import jcuda.driver.CUdevice;
+import jcuda.driver.CUuuid;
+import jcuda.driver.JCudaDriver;
+import org.jspecify.annotations.Nullable;
+
+/** One device. Its context, which takes device memory, is made on first use. */
+public final class Gpu {
+  private final CUdevice device = new CUdevice();
+  private final String uuid;
+  private @Nullable CUcontext context;
+
+  private Gpu(int ordinal) {
+    var id = new CUuuid();
+    cuDeviceGet(device, ordinal);
+    cuDeviceGetUuid(id, device);
+    uuid = HexFormat.of().formatHex(id.bytes);
+  }
+
+  /**
+   * The devices that CUDA shows this process.
+   *
+   * @throws StoreException with the reason, if there is no driver or no device
+   */
+  public static List<Gpu> visible() {
+    try {
+      JCudaDriver.setExceptionsEnabled(true);
+      cuInit(0);
+      int[] count = {0};
+      cuDeviceGetCount(count);
+      return IntStream.range(0, count[0]).mapToObj(Gpu::new).toList();
+    } catch (LinkageError noDriver) {
+      throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, "no CUDA driver could be loaded");
+    } catch (CudaException refused) {
+      throw new StoreException(
+          ErrorCode.TRANSPORT_UNAVAILABLE, "CUDA says " + refused.getMessage());
+    }
+  }
+
+  /** In hexadecimal. Unlike an ordinal, it is the same in every process. */
+  public String uuid() {
+    return uuid;
+  }
+
+  /**
+   * Runs driver calls in this device's context. A context belongs to an operating-system thread, so
+   * the calls must not park a virtual thread between them.
+   */
+  void run(Runnable calls) {
+    cuCtxSetCurrent(context());
+    calls.run();
+  }
+
+  private synchronized CUcontext context() {
+    if (context == null) {
+      var primary = new CUcontext();
+      cuDevicePrimaryCtxRetain(primary, device);
+      context = primary;
+    }
+    return context;
+  }
+}

@@ -1,0 +1,99 @@
+package io.torchstore.transport.memory;
+
+import static jcuda.driver.JCudaDriver.cuIpcGetMemHandle;
+import static jcuda.driver.JCudaDriver.cuMemAlloc;
+import static jcuda.driver.JCudaDriver.cuMemFree;
+import static jcuda.driver.JCudaDriver.cuMemcpyDtoH;
+import static jcuda.driver.JCudaDriver.cuMemcpyHtoD;
+import static jcuda.driver.JCudaDriver.cuStreamSynchronize;
+
+import io.torchstore.protocol.Sizes;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
+import java.lang.invoke.MethodHandles;
+import java.nio.ByteBuffer;
+import java.util.Objects;
+import jcuda.CudaException;
+import jcuda.Pointer;
+import jcuda.driver.CUdeviceptr;
+import jcuda.driver.CUipcMemHandle;
+import jcuda.driver.CUstream;
+
+/** One allocation on a GPU. */
+public final class GpuMemory implements Memory {
+  private final Gpu gpu;
+  private final long sizeBytes;
+  private final CUdeviceptr pointer = new CUdeviceptr();
+  private final CUipcMemHandle handle = new CUipcMemHandle();
+
+  public GpuMemory(Gpu gpu, long sizeBytes) {
+    this.gpu = gpu;
+    this.sizeBytes = sizeBytes;
+    try {
+      gpu.run(() -> {
+        cuMemAlloc(pointer, sizeBytes);
+        cuIpcGetMemHandle(handle, pointer);
+      });
+    } catch (CudaException refused) {
+      throw new StoreException(
+          ErrorCode.STORE_FULL,
+          "GPU %s refused the volume %s (%s): other programs may hold its memory"
+              .formatted(gpu.uuid(), Sizes.format(sizeBytes), refused.getMessage()));
+    }
+  }
+
+  public Gpu gpu() {
+    return gpu;
+  }
+
+  /** The bytes of its CUipcMemHandle, which JCuda keeps in a private field. */
+  public byte[] ipcHandle() {
+    try {
+      return (byte[])
+          MethodHandles.privateLookupIn(CUipcMemHandle.class, MethodHandles.lookup())
+              .findVarHandle(CUipcMemHandle.class, "reserved", byte[].class)
+              .get(handle);
+    } catch (ReflectiveOperationException changed) {
+      throw new LinkageError("JCuda's CUipcMemHandle has changed", changed);
+    }
+  }
+
+  @Override
+  public long sizeBytes() {
+    return sizeBytes;
+  }
+
+  @Override
+  public void read(long offset, ByteBuffer target) {
+    byte[] bytes = new byte[target.remaining()];
+    CUdeviceptr source = at(offset, bytes.length);
+    gpu.run(() -> cuMemcpyDtoH(Pointer.to(bytes), source, bytes.length));
+    target.put(bytes);
+  }
+
+  @Override
+  public void write(long offset, ByteBuffer source) {
+    byte[] bytes = new byte[source.remaining()];
+    source.get(bytes);
+    CUdeviceptr target = at(offset, bytes.length);
+    gpu.run(() -> {
+      cuMemcpyHtoD(target, Pointer.to(bytes), bytes.length);
+      // From pageable memory, that call may return before the bytes have landed.
+      cuStreamSynchronize(new CUstream());
+    });
+  }
+
+  private CUdeviceptr at(long offset, int length) {
+    return pointer.withByteOffset(Objects.checkFromIndexSize(offset, length, sizeBytes));
+  }
+
+  @Override
+  public void warm() {
+    // Device memory is backed when it is allocated.
+  }
+
+  @Override
+  public void close() {
+    gpu.run(() -> cuMemFree(pointer));
+  }
+}

@@ -1,0 +1,8 @@
+package io.torchstore.volume.arena;
+
+/** A run of whole pages in one arena. */
+public record Extent(int arena, long offset, long sizeBytes) {
+  long end() {
+    return offset + sizeBytes;
+  }
+}

@@ -1,0 +1,45 @@
+package io.torchstore.volume.ledger;
+
+import io.torchstore.volume.arena.Extent;
+import java.util.List;
+
+/** One writer's bytes on this volume. What changes in it is guarded by the ledger. */
+public final class Piece {
+  private final long id;
+  private final String gpu;
+  private final long sizeBytes;
+  private final List<Extent> extents;
+
+  boolean sealed;
+
+  /** The catalog no longer has it, so it goes with its last hold. */
+  boolean condemned;
+
+  /** Leases, and copies that the volume itself is making. */
+  int holds;
+
+  int openEndedHolds;
+
+  Piece(long id, String gpu, long sizeBytes, List<Extent> extents) {
+    this.id = id;
+    this.gpu = gpu;
+    this.sizeBytes = sizeBytes;
+    this.extents = extents;
+  }
+
+  public long id() {
+    return id;
+  }
+
+  public String gpu() {
+    return gpu;
+  }
+
+  public long sizeBytes() {
+    return sizeBytes;
+  }
+
+  public List<Extent> extents() {
+    return extents;
+  }
+}

@@ -1,0 +1,99 @@
+package io.torchstore.volume.local;
+
+import com.google.protobuf.InvalidProtocolBufferException;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.linux.PacketSocket;
+import io.torchstore.transport.shm.ShmTransport;
+import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.volume.ledger.Session;
+import io.torchstore.wire.Hello;
+import io.torchstore.wire.VolumeRef;
+import java.io.UncheckedIOException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/**
+ * A volume's Unix socket. Reaching it proves that a client is local, and the kernel closes it when
+ * the client dies, which is when the memory that the client had mapped can be reused.
+ */
+public final class LocalSocket implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(LocalSocket.class);
+  private static final Duration ACCEPT_RETRY = Duration.ofSeconds(1);
+
+  private final PacketSocket listener;
+  private final Set<PacketSocket> clients = ConcurrentHashMap.newKeySet();
+  private final VolumeRef self;
+  private final Ledger ledger;
+  private final ShmTransport shm;
+  private final Consumer<String> clientGone;
+  private volatile boolean closed;
+
+  public LocalSocket(
+      Path path, VolumeRef self, Ledger ledger, ShmTransport shm, Consumer<String> clientGone) {
+    this.listener = PacketSocket.listen(path);
+    this.self = self;
+    this.ledger = ledger;
+    this.shm = shm;
+    this.clientGone = clientGone;
+    Thread.ofPlatform().daemon().name("socket-" + self.getId()).start(this::acceptClients);
+  }
+
+  private void acceptClients() {
+    while (!closed) {
+      try {
+        PacketSocket client = listener.accept();
+        clients.add(client);
+        Thread.ofPlatform().daemon().name("local-client").start(() -> serve(client));
+      } catch (UncheckedIOException failure) {
+        if (!closed) {
+          LOG.warn("Cannot accept a local client: {}", failure.getMessage());
+          LockSupport.parkNanos(ACCEPT_RETRY.toNanos());
+        }
+      }
+    }
+    listener.close();
+  }
+
+  private void serve(PacketSocket client) {
+    try (client) {
+      Optional<byte[]> hello = client.receive();
+      if (hello.isPresent()) {
+        attend(client, Hello.parseFrom(hello.get()).getClientId());
+      }
+    } catch (InvalidProtocolBufferException | StoreException | UncheckedIOException failure) {
+      LOG.warn("Closed a local client's socket: {}", failure.getMessage());
+    } finally {
+      clients.remove(client);
+    }
+  }
+
+  private void attend(PacketSocket client, String clientId) throws InvalidProtocolBufferException {
+    Session session = ledger.beginLocal(clientId);
+    try {
+      client.send(self.toByteArray());
+      for (var handle = client.receive(); handle.isPresent(); handle = client.receive()) {
+        shm.redeem(handle.get(), client);
+      }
+    } finally {
+      // When the volume itself hangs up, clients may still be copying, so nothing is reused.
+      if (!closed) {
+        ledger.end(session);
+        clientGone.accept(clientId);
+      }
+    }
+  }
+
+  @Override
+  public void close() {
+    closed = true;
+    listener.shutDown();
+    clients.forEach(PacketSocket::shutDown);
+  }
+}

@@ -1,0 +1,89 @@
+package io.torchstore.volume.rpc;
+
+import static io.torchstore.protocol.Rpc.acknowledge;
+import static io.torchstore.protocol.Rpc.answer;
+
+import io.grpc.stub.StreamObserver;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.AttachRequest;
+import io.torchstore.wire.Caller;
+import io.torchstore.wire.Chunk;
+import io.torchstore.wire.ChunkRequest;
+import io.torchstore.wire.Done;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Grant;
+import io.torchstore.wire.Handle;
+import io.torchstore.wire.LeaseRef;
+import io.torchstore.wire.LeaseReply;
+import io.torchstore.wire.LeaseRequest;
+import io.torchstore.wire.ReserveRequest;
+import io.torchstore.wire.SealRequest;
+import io.torchstore.wire.StoreRequest;
+import io.torchstore.wire.VolumeGrpc;
+import io.torchstore.wire.VolumeRef;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+
+/**
+ * Routes gRPC calls to the volumes of this process. Its calls block, and run on virtual threads.
+ */
+public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase {
+  private final Map<VolumeRef, Volume> volumes = new ConcurrentHashMap<>();
+
+  public void add(Volume volume) {
+    volumes.put(volume.ref(), volume);
+  }
+
+  private Volume volumeOf(Caller caller) {
+    Volume volume = volumes.get(caller.getVolume());
+    if (volume == null) {
+      throw new StoreException(ErrorCode.UNAVAILABLE, "the volume has restarted or gone");
+    }
+    return volume;
+  }
+
+  @Override
+  public void reserve(ReserveRequest request, StreamObserver<Grant> reply) {
+    answer(reply, () -> volumeOf(request.getLease().getCaller()).reserve(request));
+  }
+
+  @Override
+  public void seal(SealRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request.getLease().getCaller()).seal(request));
+  }
+
+  @Override
+  public void store(StoreRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request.getReserve().getLease().getCaller()).store(request));
+  }
+
+  @Override
+  public void lease(LeaseRequest request, StreamObserver<LeaseReply> reply) {
+    answer(reply, () -> volumeOf(request.getLease().getCaller()).lease(request));
+  }
+
+  @Override
+  public void release(LeaseRef request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request.getCaller()).release(request));
+  }
+
+  @Override
+  public void renew(Caller request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request).renew(request));
+  }
+
+  @Override
+  public void attach(AttachRequest request, StreamObserver<Handle> reply) {
+    answer(reply, () -> volumeOf(request.getCaller()).attach(request));
+  }
+
+  @Override
+  public void read(ChunkRequest request, StreamObserver<Chunk> reply) {
+    answer(reply, () -> volumeOf(request.getLease().getCaller()).read(request));
+  }
+
+  @Override
+  public void write(ChunkRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request.getLease().getCaller()).write(request));
+  }
+}
