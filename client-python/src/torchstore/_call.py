@@ -1,0 +1,178 @@
+"""One call of the API: its deadline, its cancellation, and the caller's CUDA streams."""
+
+import asyncio
+import functools
+import threading
+import time
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import torch
+
+from torchstore import _limits, _workers
+from torchstore._errors import DeadlineExceeded, TorchStoreError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+U = TypeVar("U")
+
+DEFAULT_TIMEOUT_SECONDS = 600.0
+# What stands in for no timeout: locks and gRPC take no infinity.
+_LONGEST_SECONDS = 365 * 24 * 3600.0
+
+
+class Cancelled(BaseException):
+    """Unwinds the thread of a call whose task was cancelled."""
+
+
+class Call:
+    """Made on the caller's thread, and then used from any."""
+
+    def __init__(self, timeout: _limits.Seconds | None) -> None:
+        given = DEFAULT_TIMEOUT_SECONDS if timeout is None else _limits.seconds("timeout", timeout)
+        self.timeout = min(given, _LONGEST_SECONDS)
+        self._deadline = time.monotonic() + self.timeout
+        self.dirty = False
+        self.cancelled = threading.Event()
+        self.interrupt: Callable[[], object] | None = None
+        self._lock = threading.Lock()
+        self._touching = 0
+        self.device = 0
+        self._streams: list[torch.cuda.Stream] = []
+        if torch.cuda.is_initialized():
+            self.device = torch.cuda.current_device()
+            current = map(torch.cuda.current_stream, range(torch.cuda.device_count()))
+            self._streams = [stream for stream in current if stream.cuda_stream]
+
+    def remaining(self) -> float:
+        return max(0.0, self._deadline - time.monotonic())
+
+    def expired(self) -> DeadlineExceeded:
+        return DeadlineExceeded(f"the timeout of {self.timeout:g} s passed")
+
+    def check_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled
+
+    @contextmanager
+    def touching(self) -> Iterator[None]:
+        """Surrounds each use of the caller's memory, which a cancelled task waits out."""
+        with self._lock:
+            self.check_cancelled()
+            self._touching += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._touching -= 1
+
+    @contextmanager
+    def holding(self, lock: threading.Lock) -> Iterator[None]:
+        if not lock.acquire(timeout=self.remaining()):
+            raise self.expired()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def as_caller(self, task: Callable[[], T]) -> T:
+        """Runs a task with the caller's CUDA streams current."""
+        with ExitStack() as stack:
+            for stream in self._streams:
+                stack.enter_context(torch.cuda.stream(stream))
+            return task()
+
+    def run_all(self, tasks: Sequence[Callable[[], object]], threads: int) -> None:
+        _workers.run_all([functools.partial(self.as_caller, task) for task in tasks], threads)
+
+    async def cancel(self) -> None:
+        """Returns once the call will not touch the caller's memory again."""
+        with self._lock:
+            self.cancelled.set()
+        if interrupt := self.interrupt:
+            interrupt()
+        while self._touching:
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.001)
+
+
+@contextmanager
+def explaining(what: str) -> Iterator[None]:
+    """Begins the message of an error with what could not be done, unless it already says."""
+    try:
+        yield
+    except TorchStoreError as error:
+        if not str(error).startswith("cannot "):
+            error.args = (f"cannot {what}: {error}",)
+        raise
+
+
+@dataclass(frozen=True)
+class Job(Generic[T]):
+    """A call's blocking work, which runs on the caller's thread or beside its event loop."""
+
+    what: str
+    call: Call
+    work: Callable[[Call], T]
+    waits: bool = False
+
+    def run(self) -> T:
+        try:
+            with explaining(self.what):
+                return self.work(self.call)
+        except TorchStoreError as error:
+            error.destination_dirty = self.call.dirty
+            raise
+
+    async def run_async(self) -> T:
+        workers = (_workers.waits if self.waits else _workers.calls).value
+        loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[T] = loop.create_future()
+
+        def settle(how: Callable[[Any], None], value: object) -> None:
+            if not outcome.done():
+                how(value)
+
+        # The work runs even if the task is cancelled first, since it may have a turn to pass on.
+        def work() -> None:
+            try:
+                result = self.call.as_caller(self.run)
+                loop.call_soon_threadsafe(settle, outcome.set_result, result)
+            except BaseException as error:
+                loop.call_soon_threadsafe(settle, outcome.set_exception, error)
+
+        workers.submit(work)
+        try:
+            return await outcome
+        except asyncio.CancelledError:
+            await self.call.cancel()
+            raise
+
+
+def blocking(operation: Callable[P, Job[T]]) -> Callable[P, T]:
+    @functools.wraps(operation)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return operation(*args, **kwargs).run()
+
+    return call
+
+
+def awaitable(operation: Callable[P, Job[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(operation)
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await operation(*args, **kwargs).run_async()
+
+    return call
+
+
+def wrapping(operation: Callable[P, Job[T]], wrapper: Callable[[T], U]) -> Callable[P, Job[U]]:
+    """The same operation, with its result passed through a wrapper."""
+
+    @functools.wraps(operation)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Job[U]:
+        job = operation(*args, **kwargs)
+        return Job(job.what, job.call, lambda call: wrapper(job.work(call)), job.waits)
+
+    return wrapped

@@ -1,0 +1,1 @@
+"""Plans of strided copies, and the engines that run them on the host and on a GPU."""

@@ -1,0 +1,117 @@
+"""The CUDA driver calls that PyTorch does not offer, made in PyTorch's own contexts."""
+
+import ctypes
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchstore._errors import TorchStoreError
+from torchstore._process import PerProcess
+
+
+class CudaError(TorchStoreError):
+    """The driver refused a call."""
+
+
+@functools.cache
+def _driver() -> Any:
+    from cuda.bindings import driver
+
+    return driver
+
+
+def _call(name: str, *arguments: object) -> Any:
+    status, *results = getattr(_driver(), name)(*arguments)
+    if status:
+        raise CudaError(f"{name} gave {status.name}")
+    return results[0] if results else None
+
+
+def _find_devices() -> list[str]:
+    try:
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        return [
+            str(torch.cuda.get_device_properties(i).uuid).replace("-", "") for i in range(count)
+        ]
+    except RuntimeError:  # A child that was forked after CUDA started cannot use it.
+        return []
+
+
+_devices = PerProcess(lambda: functools.cache(_find_devices))
+
+
+def uuids() -> list[str]:
+    """The GPUs that this process can use, by PyTorch's index."""
+    return _devices.value()
+
+
+@functools.cache
+def _primary_context(device: int) -> Any:
+    return _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", device))
+
+
+@contextmanager
+def context(device: int) -> Iterator[None]:
+    _call("cuCtxPushCurrent", _primary_context(device))
+    try:
+        yield
+    finally:
+        _call("cuCtxPopCurrent")
+
+
+def pin(address: int, nbytes: int, device: int) -> None:
+    """Lets every GPU reach host memory at full speed, and at the same address."""
+    driver = _driver()
+    flags = driver.CU_MEMHOSTREGISTER_PORTABLE | driver.CU_MEMHOSTREGISTER_DEVICEMAP
+    with context(device):
+        _call("cuMemHostRegister", address, nbytes, flags)
+        if int(_call("cuMemHostGetDevicePointer", address, 0)) != address:
+            _call("cuMemHostUnregister", address)
+            raise CudaError("this GPU sees pinned memory at another address than the host")
+
+
+def unpin(address: int, device: int) -> None:
+    with context(device):
+        _call("cuMemHostUnregister", address)
+
+
+def open_handle(handle: bytes, device: int) -> int:
+    """Maps another process's allocation, which may be on a peer of this device."""
+    driver = _driver()
+    wrapped = driver.CUipcMemHandle()
+    ctypes.memmove(
+        wrapped.getPtr(), handle.ljust(driver.CU_IPC_HANDLE_SIZE), driver.CU_IPC_HANDLE_SIZE
+    )
+    flags = driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+    with context(device):
+        return int(_call("cuIpcOpenMemHandle", wrapped, flags))
+
+
+def close_handle(address: int, device: int) -> None:
+    with context(device):
+        _call("cuIpcCloseMemHandle", address)
+
+
+@functools.cache
+def _copy_kernel(device: int) -> Any:
+    ptx = Path(__file__).with_name("copy_table.ptx").read_bytes() + b"\0"
+    with context(device):
+        return _call("cuModuleGetFunction", _call("cuModuleLoadData", ptx), b"copy_table")
+
+
+def launch_copy_kernel(
+    table: torch.Tensor, families: int, tiles: int, threads: int, stream: int
+) -> None:
+    """Must be called in the context of the table's device."""
+    arguments = (table.data_ptr(), families), (ctypes.c_void_p, ctypes.c_int)
+    kernel = _copy_kernel(table.get_device())
+    _call("cuLaunchKernel", kernel, tiles, 1, 1, threads, 1, 1, 0, stream, arguments, 0)
+
+
+def copy_async(target: int, source: int, nbytes: int, stream: int) -> None:
+    """Must be called in the context of the stream's device."""
+    _call("cuMemcpyAsync", target, source, nbytes, stream)

@@ -1,0 +1,95 @@
+"""Runs placed copies in host memory, on threads of its own: torchrun leaves PyTorch only one."""
+
+import ctypes
+import functools
+import mmap
+import os
+import platform
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from torchstore._copy.plan import Addresses, Copies, batches
+from torchstore._copy.raw import torch_copies
+from torchstore._workers import run_all
+
+_TASK_BYTES = 4 << 20
+_MOST_THREADS = 8
+_SHORTEST_ROW_BYTES = 256
+
+_Routine = Callable[[int, int], None]
+
+
+@functools.cache
+def _copy_rows() -> tuple[_Routine, mmap.mmap] | None:
+    """The machine code of copy_rows.s, with the mapping that must outlive it."""
+    if platform.machine() != "x86_64":
+        return None
+    with Path(__file__).with_name("copy_rows.bin").open("rb") as file:
+        code = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
+    address = np.frombuffer(code, np.uint8).ctypes.data
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64)(address), code
+
+
+def threads() -> int:
+    return min(len(os.sched_getaffinity(0)), _MOST_THREADS)
+
+
+class HostProgram:
+    """Holds addresses only: whoever runs it must know that they are still the right ones."""
+
+    def __init__(self, families: Iterable[Copies], reading: bool) -> None:
+        by_rows: list[Copies] = []
+        by_torch: list[Copies] = []
+        native = _copy_rows()
+        for family in families:
+            (by_rows if native and _is_rows(family) else by_torch).append(family)
+        self._row_tasks = [
+            functools.partial(
+                _run_table, native, np.concatenate([_table(f, reading) for f in batch])
+            )
+            for batch in batches(by_rows, _TASK_BYTES)
+            if native
+        ]
+        self._torch_tasks = [
+            functools.partial(
+                _run_each, [c for f in batch for c in torch_copies(f, reading, False)]
+            )
+            for batch in batches(by_torch, _TASK_BYTES)
+        ]
+
+    def __call__(self) -> None:
+        count = threads()
+        run_all(self._row_tasks, count)
+        run_all(self._torch_tasks, max(1, count // torch.get_num_threads()))
+
+
+def _is_rows(family: Copies) -> bool:
+    row_bytes = family.shape[-1] * family.stored.dtype.itemsize
+    long_enough = len(family.shape) == 1 or row_bytes >= _SHORTEST_ROW_BYTES
+    # Dimensions beyond two take a table entry for each index, so each must be worth one.
+    few_entries = len(family.shape) <= 2 or family.shape[-2] * row_bytes >= 16 * _SHORTEST_ROW_BYTES
+    return not family.casts and family.has_dense_rows and long_enough and few_entries
+
+
+def _table(family: Copies, reading: bool) -> Addresses:
+    """The entries that copy_rows.s takes."""
+    family = family.with_rank(2)
+    rows, columns = (1, *family.shape)[-2:]
+    table = np.empty((family.members, 6), np.int64)
+    table[:, 2:4] = columns * family.stored.dtype.itemsize, rows
+    for column, side in enumerate(family.ends(reading)):
+        table[:, column] = side.starts
+        table[:, column + 4] = side.strides[0]
+    return table
+
+
+def _run_table(native: tuple[_Routine, mmap.mmap], table: Addresses) -> None:
+    native[0](table.ctypes.data, len(table))
+
+
+def _run_each(copies: list[Callable[[], object]]) -> None:
+    for copy in copies:
+        copy()

@@ -1,0 +1,46 @@
+"""Tensors over bare addresses, and the copies that only PyTorch can do."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from torchstore._copy.plan import HOST, Copies, Side
+
+# Copying as integers keeps every bit, and works for dtypes that have no copy of their own.
+_BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+
+
+class _Memory:
+    def __init__(self, interface: str, address: int, nbytes: int, owner: object) -> None:
+        self.owner = owner
+        description = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 3}
+        setattr(self, interface, description)
+
+
+def bytes_at(address: int, nbytes: int, on_gpu: bool, owner: object = None) -> torch.Tensor:
+    """A uint8 tensor over that memory. It and its views keep the owner alive."""
+    if on_gpu:
+        return torch.as_tensor(_Memory("__cuda_array_interface__", address, nbytes, owner))
+    return torch.from_numpy(np.asarray(_Memory("__array_interface__", address, nbytes, owner)))
+
+
+def torch_copies(family: Copies, reading: bool, stored_on_gpu: bool) -> list[Callable[[], object]]:
+    """One `copy_` for each member of a placed family."""
+
+    def views(side: Side, on_gpu: bool) -> list[torch.Tensor]:
+        dtype = side.dtype if family.casts else _BY_SIZE[side.dtype.itemsize]
+        strides = [stride // dtype.itemsize for stride in side.strides]
+        reach = family.reach(side)
+        # An inference tensor could not be written later, outside inference mode.
+        with torch.inference_mode(False):
+            return [
+                bytes_at(start, reach, on_gpu).view(dtype).as_strided(family.shape, strides)
+                for start in side.starts.tolist()
+            ]
+
+    stored = views(family.stored, stored_on_gpu)
+    local = views(family.local, family.device != HOST)
+    pairs = zip(local, stored, strict=True) if reading else zip(stored, local, strict=True)
+    return [functools.partial(target.copy_, source) for target, source in pairs]

@@ -1,0 +1,1 @@
+"""Finding a store, and talking to its controller and volumes."""

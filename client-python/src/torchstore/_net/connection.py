@@ -1,0 +1,93 @@
+"""This process's connection to one store name."""
+
+import os
+import threading
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchstore import _limits
+from torchstore._call import Call
+from torchstore._layout import Layout, Schema
+from torchstore._lru import Lru
+from torchstore._net.link import Link
+from torchstore._net.rpc import Peer
+from torchstore._strategy import TorchStoreStrategy
+from torchstore.v1 import common_pb2 as common
+from torchstore.v1 import controller_pb2 as wire
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a store is, and how far it is trusted."""
+
+    addresses: Sequence[str]
+    token: str | None = None
+    allow_pickle: bool = False
+    record: Path | None = None
+    """For a private store, a file that exists while it does."""
+
+
+class Connection:
+    """Owns the channel to the controller, the links to volumes, and the caches of plans."""
+
+    def __init__(self, name: str, target: Target, strategy: TorchStoreStrategy) -> None:
+        self.name = name
+        self.target = target
+        self.strategy = strategy
+        self.client_id = uuid.uuid4().hex
+        self.controller = Peer("Controller", target.addresses, target.token)
+        self.store_id = ""
+        """That of the store which last answered."""
+        self.waited_on: Lru[str] = Lru(4096)
+        """By key, the store that the last wait's version came from."""
+        self.schemas: Lru[Schema] = Lru(256)
+        self.layouts: Lru[Layout] = Lru(2 * 4096)
+        self.contents: Lru[Any] = Lru(256)
+        self.sent: Lru[bool] = Lru(1024)
+        self.put_plans: Lru[Any] = Lru(8)
+        self.get_plans: Lru[Any] = Lru(8)
+        self._lock = threading.Lock()
+        self._links: dict[str, Link] = {}
+        self._volumes: tuple[str, list[Link]] | None = None
+
+    @property
+    def trusts_pickles(self) -> bool:
+        allowed = os.environ.get("TORCHSTORE_ALLOW_PICKLE", "").strip().lower() in (
+            "1",
+            "true",
+            "yes",
+        )
+        return allowed or self.target.allow_pickle
+
+    def key(self, name: object) -> common.Key:
+        return common.Key(space=self.name, name=_limits.text("the key", name))
+
+    def describe(self, call: Call) -> wire.StoreInfo:
+        info = self.controller.ask("Describe", wire.DescribeRequest(), wire.StoreInfo, call)
+        self.store_id = info.store_id
+        return info
+
+    def link(self, volume: common.VolumeInfo, call: Call) -> Link:
+        with call.holding(self._lock):
+            link = self._links.get(volume.ref.id)
+            if link is None or link.info.ref != volume.ref:
+                link = Link(volume, self.client_id, self.target.token, call)
+                self._links[volume.ref.id] = link
+            return link
+
+    def local_links(self, call: Call) -> list[Link]:
+        known = self._volumes
+        if not known or known[0] != self.store_id or any(link.is_gone for link in known[1]):
+            info = self.describe(call)
+            known = info.store_id, [self.link(volume, call) for volume in info.volumes]
+            self._volumes = known if info.volumes else None
+        return [link for link in known[1] if link.is_local]
+
+    def close(self) -> None:
+        """Ends the waits. Copies under way and open views keep their links until they end."""
+        self.controller.close()
+        self._links = {}
+        self._volumes = None

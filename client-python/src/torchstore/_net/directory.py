@@ -1,0 +1,163 @@
+"""Which store each store name means in this process."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Sequence
+
+from torchstore import _limits
+from torchstore._call import Call
+from torchstore._errors import InvalidInput, Unavailable, quoted
+from torchstore._net import private
+from torchstore._net.connection import Connection, Target
+from torchstore._process import PerProcess
+from torchstore._strategy import TorchStoreStrategy
+
+_STORE_NAME_BYTES = 256
+_ADDRESS = re.compile(r"(?:[a-z]+://)?(\[[0-9a-f:.]+\]|[a-z0-9_.-]+):([0-9]{1,5})/?", re.IGNORECASE)
+
+
+class _Owned:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.starting = threading.Lock()
+        self.connections: dict[str, Connection] = {}
+        self.stores: dict[str, private.PrivateStore] = {}
+
+
+_owned = PerProcess(_Owned)
+
+# A forked child inherits these choices, and connects afresh.
+_connected: list[Target] = []
+_joined: dict[str, Target] = {}
+_strategies: dict[str, TorchStoreStrategy] = {}
+
+
+def checked_name(name: object) -> str:
+    return _limits.text("store_name", name, _STORE_NAME_BYTES)
+
+
+def target_at(address: object, token: str | None, allow_pickle: bool) -> Target:
+    parts = filter(None, map(str.strip, _limits.text("the address", address, 4096).split(",")))
+    matches = [_ADDRESS.fullmatch(part) for part in parts]
+    addresses = [f"{each[1]}:{each[2]}" for each in matches if each and 0 < int(each[2]) < 65536]
+    if not addresses or len(addresses) < len(matches):
+        raise InvalidInput(
+            f"the address {quoted(address)} is not host:port, or several with commas"
+        )
+    token = (token or os.environ.get("TORCHSTORE_TOKEN", "")).strip()
+    if not (token.isascii() and token.isprintable()):
+        raise InvalidInput("the token must be printable ASCII")
+    return Target(addresses, token or None, allow_pickle)
+
+
+def shared_target() -> Target | None:
+    """The store that connect() or the environment names."""
+    if _connected:
+        return _connected[0]
+    address = os.environ.get("TORCHSTORE_ADDRESS", "").strip()
+    return target_at(address, None, allow_pickle=False) if address else None
+
+
+def _is_live(target: Target) -> bool:
+    return target.record is None or target.record.exists()
+
+
+def _private_target(record: private.Record) -> Target:
+    return Target([record.address], allow_pickle=True, record=record.path)
+
+
+def connection(name: str) -> Connection:
+    owned = _owned.value
+    with owned.lock:
+        known = owned.connections.get(checked_name(name))
+        if known is None or not _is_live(known.target):
+            known = owned.connections[name] = _resolve(name)
+        return known
+
+
+def _resolve(name: str) -> Connection:
+    strategy = _strategies.get(name)
+    target = _joined.get(name)
+    if target is None or not _is_live(target):
+        target = shared_target()
+    if target is None:
+        record = private.find(name)
+        if record is None:
+            raise Unavailable(
+                f"there is no store named {quoted(name)}. Call initialize() or connect(), or set "
+                "TORCHSTORE_ADDRESS."
+            )
+        target, strategy = _private_target(record), record.strategy()
+    return Connection(name, target, strategy or TorchStoreStrategy())
+
+
+def connect(target: Target, call: Call) -> None:
+    """Makes every store name mean this store, once it has answered."""
+    trial = Connection("", target, TorchStoreStrategy())
+    try:
+        trial.describe(call)
+    finally:
+        trial.close()
+    with _owned.value.lock:
+        if _connected != [target] or _joined:
+            _connected[:] = [target]
+            _joined.clear()
+            for name in list(_owned.value.connections):
+                reset(name)
+
+
+def initialize(
+    name: str, strategy: TorchStoreStrategy, call: Call, otherwise: Callable[[], private.Record]
+) -> None:
+    """Uses the shared store if one is named, and otherwise a private one."""
+    checked_name(name)
+    record = None if shared_target() else otherwise()
+    with _owned.value.lock:
+        _strategies[name] = strategy
+        if record:
+            _joined[name] = _private_target(record)
+        known = _owned.value.connections.get(name)
+        if known and known.target == (_joined.get(name) or shared_target()):
+            known.strategy = strategy
+        else:
+            reset(name)
+    if record is None:
+        connection(name).describe(call)
+
+
+def start(
+    name: str, options: Sequence[str], strategy: TorchStoreStrategy, job: str, call: Call
+) -> private.Record:
+    """Starts a private store, unless this process has that very one."""
+    owned = _owned.value
+    with call.holding(owned.starting):
+        store = owned.stores.get(name)
+        if store and not store.is_running:
+            store.stop()
+        elif store and (store.options, store.record.job) == (options, job):
+            return store.record
+        elif store:
+            raise InvalidInput("it is already running with other settings: call shutdown() first")
+        store = owned.stores[name] = private.PrivateStore(name, options, strategy, job, call)
+        return store.record
+
+
+def reset(name: str) -> None:
+    with _owned.value.lock:
+        known = _owned.value.connections.pop(checked_name(name), None)
+    if known:
+        known.close()
+
+
+def shutdown(name: str) -> None:
+    owned = _owned.value
+    with owned.lock:
+        reset(name)
+        _joined.pop(name, None)
+        _strategies.pop(name, None)
+        store = owned.stores.pop(name, None)
+        if not owned.connections and not store:
+            _connected.clear()
+    if store:
+        store.stop()

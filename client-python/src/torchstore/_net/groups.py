@@ -1,0 +1,124 @@
+"""Who writes or reads together, and the name of their run."""
+
+import hashlib
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+
+from torchstore import _limits
+from torchstore._call import Call
+from torchstore._errors import InvalidInput, Unavailable, quoted
+from torchstore._net.connection import Connection
+from torchstore._process import PerProcess, parent_and_start
+from torchstore.v1.controller_pb2 import Member
+
+_RUN_NAME_BYTES = 256
+_imported_at = PerProcess(lambda: time.clock_gettime(time.CLOCK_BOOTTIME))
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """One of `size` processes that share no process group. `name` must be new for each run."""
+
+    name: str
+    rank: int
+    size: int
+
+    def __post_init__(self) -> None:
+        if not _limits.text("the run's name", self.name, _RUN_NAME_BYTES):
+            raise InvalidInput("the run's name must not be empty")
+        _limits.integer(
+            "rank", self.rank, 0, _limits.integer("size", self.size, 1, _limits.WRITERS) - 1
+        )
+
+
+class Group(NamedTuple):
+    rank: int
+    size: int
+    name: str
+    """The run's name, or for ranks of a process group what follows the job's own run id."""
+    is_of_job: bool
+
+    def member(self, connection: Connection, call: Call) -> Member:
+        run = _run_id(connection, call) + self.name if self.is_of_job else self.name
+        return Member(run=run, rank=self.rank, size=self.size)
+
+
+def given(what: str, group: object) -> Group:
+    if isinstance(group, Ranks):
+        return Group(int(group.rank), int(group.size), group.name, is_of_job=False)
+    if not isinstance(group, dist.ProcessGroup):
+        raise InvalidInput(f"{what} must be a Ranks or a ProcessGroup, not {quoted(group)}")
+    try:
+        return _of_job(dist.get_process_group_ranks(group))
+    except (KeyError, ValueError):
+        raise InvalidInput(
+            f"torch.distributed does not know the group in {what}: use Ranks"
+        ) from None
+
+
+def _of_job(ranks: Iterable[int]) -> Group:
+    ordered = sorted(ranks)
+    if dist.get_rank() not in ordered:
+        raise InvalidInput(f"rank {dist.get_rank()} is not among the group's ranks")
+    whole = len(ordered) == dist.get_world_size()
+    name = "" if whole else "/" + hashlib.sha256(repr(ordered).encode()).hexdigest()[:12]
+    return Group(ordered.index(dist.get_rank()), len(ordered), name, is_of_job=True)
+
+
+def of_dtensors(dtensors: Sequence[Any], is_state_dict: bool) -> Group | None:
+    """The writers that DTensors imply, or None for a lone one."""
+    if not dtensors:
+        return None
+    if not is_state_dict and all(each.is_replicate() for each in dtensors[0].placements):
+        return None
+    meshes = {id(each.device_mesh): each.device_mesh for each in dtensors}.values()
+    ranks = {rank for mesh in meshes for rank in mesh.mesh.flatten().tolist()}
+    if is_state_dict and len(ranks) < dist.get_world_size():
+        raise InvalidInput(
+            f"its meshes span {len(ranks)} of {dist.get_world_size()} ranks, so the others may "
+            "hold other stages or other copies. Pass writers= to say which ranks make one version."
+        )
+    return _of_job(ranks)
+
+
+_run_ids: weakref.WeakKeyDictionary[object, dict[str, str]] = weakref.WeakKeyDictionary()
+_agreeing = PerProcess(threading.Lock)
+
+
+def _run_id(connection: Connection, call: Call) -> str:
+    with call.holding(_agreeing.value):
+        known = _run_ids.setdefault(dist.group.WORLD, {})
+        if connection.name not in known:
+            known[connection.name] = _agree_on_run(connection, call)
+        return known[connection.name]
+
+
+def _agree_on_run(connection: Connection, call: Call) -> str:
+    """Agrees without a collective, in the job's key-value store.
+
+    That store outlives a torchrun restart. So an id carries its creation time on the controller's
+    clock, and a process that started after that time replaces it.
+    """
+    now = connection.describe(call).now_millis
+    # Some sandboxes report no start time.
+    started_at = parent_and_start(os.getpid())[1] / os.sysconf("SC_CLK_TCK") or _imported_at.value
+    started = now - (time.clock_gettime(time.CLOCK_BOOTTIME) - started_at) * 1000
+    shared: Any = dist.distributed_c10d._get_default_store()
+    mine, seen = f"{now}-{secrets.token_hex(4)}", ""
+    try:
+        while True:
+            seen = shared.compare_set(f"torchstore/run/{connection.name}", seen, mine).decode()
+            if seen == mine or int(seen.partition("-")[0]) >= started:
+                return str(seen)
+    except dist.DistError as error:
+        raise Unavailable(
+            f"the process group's key-value store is out of reach: {error}"
+        ) from error

@@ -1,0 +1,162 @@
+"""This client's session with one volume."""
+
+import itertools
+import select
+import socket
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from torchstore._call import Call
+from torchstore._errors import TorchStoreError, TransportUnavailable, Unavailable
+from torchstore._net import forks
+from torchstore._net.rpc import Peer
+from torchstore._process import when_collected
+from torchstore.v1 import common_pb2 as common
+from torchstore.v1 import volume_pb2 as wire
+
+R = TypeVar("R", bound=Message)
+T = TypeVar("T")
+
+_PACKET_BYTES = 4096
+_RENEW_SECONDS = 10.0
+
+
+class Link:
+    """Owns the volume's Unix socket, if it can be reached, and what transports have attached.
+
+    The volume reuses a local client's memory once that socket closes, so it closes only when the
+    link is collected, and every lease keeps its link alive.
+    """
+
+    def __init__(
+        self, info: common.VolumeInfo, client_id: str, token: str | None, call: Call
+    ) -> None:
+        self.info = info
+        self.is_gone = False
+        self.leases: weakref.WeakSet[object] = weakref.WeakSet()
+        self._peer = Peer("Volume", [info.address], token)
+        self._lease_ids = itertools.count(1)
+        self._lock = threading.Lock()
+        self._attached: dict[Hashable, Any] = {}
+        self._socket, self.why_not_local = _greet(info, client_id, call)
+        self.caller = wire.Caller(volume=info.ref, client_id=client_id, local=self.is_local)
+        if (sock := self._socket) is None:
+            _in_thread(_renew_leases, weakref.ref(self))
+        else:
+            when_collected(self, lambda: _hang_up(sock))
+            _in_thread(_await_close, weakref.ref(self), sock)
+
+    @property
+    def is_local(self) -> bool:
+        return self._socket is not None
+
+    def new_lease_ref(self) -> wire.LeaseRef:
+        return wire.LeaseRef(caller=self.caller, id=next(self._lease_ids))
+
+    def ask(
+        self, method: str, request: Message, reply: type[R], call: Call, *, background: bool = False
+    ) -> R:
+        if self.is_gone:
+            raise self._gone()
+        return self._peer.ask(method, request, reply, call, background=background)
+
+    def attached(
+        self, transport: str, arena: int, key: Hashable, make: Callable[[bytes], T], call: Call
+    ) -> T:
+        """What a transport made of an arena's handle. It is kept until the volume goes."""
+        found: T | None = self._attached.get((transport, arena, key))
+        if found is not None:
+            return found
+        request = wire.AttachRequest(caller=self.caller, arena=arena, transport=transport)
+        handle = self.ask("Attach", request, wire.Handle, call)
+        with call.holding(self._lock):
+            made: T = self._attached.get((transport, arena, key)) or make(handle.data)
+            self._attached[transport, arena, key] = made
+            return made
+
+    def descriptor_for(self, packet: bytes, call: Call) -> int:
+        """Sends a packet on the socket, and takes the descriptor that comes back with it.
+
+        Only for the `make` of `attached`, which lets one thread in at a time.
+        """
+        assert self._socket is not None
+        try:
+            self._socket.settimeout(max(call.remaining(), 0.25))
+            self._socket.send(packet)
+            while True:
+                echo, files, _, _ = socket.recv_fds(self._socket, _PACKET_BYTES, 1)
+                if not echo:
+                    raise self._gone()
+                if not files:
+                    raise TransportUnavailable("this process may open no more files")
+                if echo == packet:
+                    return files[0]
+                socket.close(files[0])  # The answer to a call that timed out.
+        except TimeoutError:
+            raise call.expired() from None
+        except OSError:
+            raise self._gone() from None
+
+    def _gone(self) -> Unavailable:
+        return Unavailable(f"volume {self.info.ref.id} has stopped")
+
+    def _on_close(self) -> None:
+        self.is_gone = True
+        with self._lock:
+            self._attached.clear()
+
+
+def _greet(info: common.VolumeInfo, client_id: str, call: Call) -> tuple[socket.socket | None, str]:
+    """The socket, or why there is none. Another container may have another at the same path."""
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    forks.keep_from_children(sock)
+    try:
+        sock.settimeout(max(call.remaining(), 0.25))
+        sock.connect(info.socket_path)
+        sock.send(wire.Hello(client_id=client_id).SerializeToString())
+        if common.VolumeRef.FromString(sock.recv(_PACKET_BYTES)) == info.ref:
+            return sock, ""
+        cause = "another volume answers there"
+    except TimeoutError:
+        sock.close()
+        raise call.expired() from None
+    except (OSError, DecodeError) as error:
+        cause = str(error)
+    sock.close()
+    return (
+        None,
+        f"the socket of volume {info.ref.id}, {info.socket_path}, is out of reach ({cause})",
+    )
+
+
+def _in_thread(task: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=task, args=arguments, name="torchstore-link", daemon=True).start()
+
+
+def _hang_up(sock: socket.socket) -> None:
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
+
+
+def _await_close(reference: weakref.ref[Link], sock: socket.socket) -> None:
+    poller = select.poll()
+    poller.register(sock, select.POLLRDHUP)
+    poller.poll()
+    if link := reference():
+        link._on_close()
+    sock.close()
+
+
+def _renew_leases(reference: weakref.ref[Link]) -> None:
+    while link := reference():
+        if link.leases:
+            with suppress(TorchStoreError):
+                link.ask("Renew", link.caller, common.Done, Call(_RENEW_SECONDS), background=True)
+        del link
+        time.sleep(_RENEW_SECONDS)

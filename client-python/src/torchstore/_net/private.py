@@ -1,0 +1,185 @@
+"""Stores that a program starts for itself, and how its other processes find them."""
+
+import hashlib
+import logging
+import os
+import pickle
+import secrets
+import shutil
+import socket
+import stat
+import subprocess
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import cloudpickle
+
+from torchstore._call import Call
+from torchstore._errors import InvalidInput, Unavailable
+from torchstore._net import forks
+from torchstore._process import parent_and_start
+from torchstore._strategy import TorchStoreStrategy
+
+_log = logging.getLogger("torchstore")
+_STOP_SECONDS = 20.0
+_USAGE_ERROR = 2
+
+Process = tuple[int, int]
+"""A process id with its start time, since ids are reused."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a private store's owner leaves in the user's own folder."""
+
+    path: Path
+    address: str
+    lineage: list[Process]
+    """The owner, its parent, and so on."""
+    job: str
+    """Names the torchrun job that started it, if one did."""
+    pickled_strategy: bytes
+
+    def strategy(self) -> TorchStoreStrategy:
+        strategy: TorchStoreStrategy = pickle.loads(self.pickled_strategy)
+        return strategy
+
+
+def _folder() -> Path:
+    """Its files are unpickled, so nobody else may be able to write there."""
+    folder = Path(tempfile.gettempdir(), f"torchstore-user-{os.getuid()}")
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode != stat.S_IFDIR | 0o700:
+        raise Unavailable(f"{folder} must be a folder that only this user can enter")
+    return folder
+
+
+def _prefix(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+
+def _lineage(pid: int) -> Iterator[Process]:
+    with suppress(OSError):
+        while pid:
+            parent, start = parent_and_start(pid)
+            yield pid, start
+            pid = parent
+
+
+def records(name: str) -> Iterator[Record]:
+    """The live stores of that name."""
+    for path in _folder().glob(f"{_prefix(name)}-*.store"):
+        with suppress(FileNotFoundError):
+            record = Record(path, *pickle.loads(path.read_bytes()))
+            if next(_lineage(record.lineage[0][0]), None) == record.lineage[0]:
+                yield record
+            else:
+                path.unlink()
+
+
+def find(name: str) -> Record | None:
+    """The store whose owner is this process's nearest relative."""
+    mine = list(_lineage(os.getpid()))
+
+    def distance(record: Record) -> tuple[int, bool]:
+        shared = next((i for i, each in enumerate(mine) if each in record.lineage), len(mine))
+        return shared, record.lineage[0] not in mine
+
+    found = sorted(records(name), key=distance)
+    if len(found) > 1 and distance(found[0]) == distance(found[1]):
+        owners = ", ".join(str(record.lineage[0][0]) for record in found)
+        raise Unavailable(
+            f"processes {owners} each have a private store of this name. Give each its own "
+            "store_name, or set TORCHSTORE_ADDRESS."
+        )
+    return found[0] if found else None
+
+
+def _command() -> str:
+    in_clone = Path(__file__).parents[4] / "cli/target/torchstore/bin/torchstore"
+    command = str(in_clone) if in_clone.exists() else shutil.which("torchstore")
+    if command is None:
+        raise Unavailable(
+            "the torchstore command is not on PATH. Build it with ./torchstore in a clone, or set "
+            "TORCHSTORE_ADDRESS to use a running store."
+        )
+    return command
+
+
+class PrivateStore:
+    """A `torchstore serve` that ends with this process, however that ends."""
+
+    def __init__(
+        self, name: str, options: Sequence[str], strategy: TorchStoreStrategy, job: str, call: Call
+    ) -> None:
+        self.options = options
+        path = _folder() / f"{_prefix(name)}-{secrets.token_hex(8)}.store"
+        pickled_strategy = cloudpickle.dumps(strategy)
+        # The store reads its end of this socket, and stops when the kernel closes ours.
+        self._lifeline, theirs = socket.socketpair()
+        forks.keep_from_children(self._lifeline)
+        with theirs:
+            self._process = subprocess.Popen(
+                [_command(), "serve", "--owned", "--port=0", "--http-port=0", *options],
+                stdin=theirs.fileno(),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+                start_new_session=True,  # Ctrl-C is for the program, which may go on using it.
+            )
+        self._address = ""
+        self._output: deque[str] = deque(maxlen=100)
+        self._settled = threading.Event()
+        threading.Thread(target=self._relay, name="torchstore-log", daemon=True).start()
+        try:
+            self._await_ready(call)
+        except BaseException:
+            self._process.terminate()
+            self._lifeline.close()
+            raise
+        fields = self._address, list(_lineage(os.getpid())), job, pickled_strategy
+        path.with_suffix(".new").write_bytes(pickle.dumps(fields))
+        self.record = Record(path.with_suffix(".new").rename(path), *fields)
+
+    def _relay(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in map(str.rstrip, lines):
+                if line.startswith("ready grpc="):
+                    self._address = line.split()[1].removeprefix("grpc=")
+                    self._settled.set()
+                else:
+                    self._output.append(line)
+                    loud = " WARN " in line or (self._settled.is_set() and " INFO " not in line)
+                    _log.log(logging.WARNING if loud else logging.INFO, "store: %s", line)
+        self._process.wait()
+        self._settled.set()
+
+    def _await_ready(self, call: Call) -> None:
+        if not self._settled.wait(call.remaining()):
+            raise call.expired()
+        call.check_cancelled()
+        if self._process.returncode == _USAGE_ERROR:
+            raise InvalidInput(self._output[0])
+        if not self._address:
+            raise Unavailable("the store did not start: " + "\n".join(self._output))
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def stop(self) -> None:
+        self.record.path.unlink(missing_ok=True)
+        self._lifeline.close()
+        try:
+            self._process.wait(_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()

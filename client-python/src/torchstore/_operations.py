@@ -1,0 +1,365 @@
+"""The calls on a store's contents. Each gives a Job, which the API runs blocking or awaited."""
+
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import torch
+
+from torchstore import _limits
+from torchstore._call import Call, Job, explaining
+from torchstore._errors import InvalidInput, StoreReplaced, Unsupported, quoted
+from torchstore._limits import Seconds
+from torchstore._net import directory
+from torchstore._net.connection import Connection
+from torchstore._net.groups import Ranks
+from torchstore._read import get as gets
+from torchstore._read.info import VersionInfo, info_of
+from torchstore._read.snapshot import await_newer
+from torchstore._read.subscriber import Subscribing
+from torchstore._read.targets import Strict
+from torchstore._write.options import Casting, Labels
+from torchstore._write.publisher import Publishing
+from torchstore._write.put import put_all
+from torchstore.transport.types import TensorSlice
+from torchstore.v1 import controller_pb2 as wire
+from torchstore.v1.common_pb2 import Done
+
+T = TypeVar("T")
+Group = Ranks | torch.distributed.ProcessGroup
+
+DEFAULT_NAME = "torchstore"
+_DELETE_PAGE_KEYS = 2000
+
+
+def _job(
+    what: str,
+    store_name: str,
+    timeout: Seconds | None,
+    work: Callable[[Connection, Call], T],
+    waits: bool = False,
+) -> Job[T]:
+    return Job(
+        what, Call(timeout), lambda call: work(directory.connection(store_name), call), waits
+    )
+
+
+def _refuse_missing_features(what: str, **asked: object) -> None:
+    for feature, value in asked.items():
+        if value:
+            raise Unsupported(f"cannot {what}: this release has no {feature}=True")
+
+
+def _key_list(what: str, keys: object) -> list[str]:
+    if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
+        raise InvalidInput(f"cannot {what}: keys must be a list of strings, not {quoted(keys)}")
+    with explaining(what):
+        return [_limits.text("a key", key) for key in keys]
+
+
+def put(
+    key: str,
+    value: object,
+    store_name: str = DEFAULT_NAME,
+    *,
+    writers: Group | None = None,
+    step: int | None = None,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> Job[int]:
+    """Stores a tensor, this rank's shard of one, or an object. Returns the version's number."""
+    what, call = f"put {quoted(key)}", Call(timeout)
+    _refuse_missing_features(what, durable=durable)
+    work = put_all(
+        store_name,
+        dict.fromkeys(_key_list(what, [key]), value),
+        writers,
+        Labels(step, metadata, ttl),
+    )
+    return Job(what, call, lambda call: work(call)[key])
+
+
+def put_batch(
+    entries: Mapping[str, object],
+    store_name: str = DEFAULT_NAME,
+    *,
+    writers: Group | None = None,
+    step: int | None = None,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> Job[dict[str, int]]:
+    """Puts each key, once all values have been checked. Returns each one's version number."""
+    what, call = "put the batch", Call(timeout)
+    _refuse_missing_features(what, durable=durable)
+    if not isinstance(entries, Mapping):
+        raise InvalidInput(f"cannot {what}: entries must be a dict, not {type(entries).__name__}")
+    return Job(what, call, put_all(store_name, entries, writers, Labels(step, metadata, ttl)))
+
+
+def put_state_dict(
+    state_dict: Mapping[Any, Any],
+    key: str,
+    store_name: str = DEFAULT_NAME,
+    direct_rdma: bool = False,
+    transfer_dtype: torch.dtype | None = None,
+    *,
+    keep_dtype: Iterable[str] | None = None,
+    writers: Group | None = None,
+    step: int | None = None,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> Job[int]:
+    """Stores this rank's part of a nested state dict. Returns the version's number.
+
+    The version is visible once every writer has put its part.
+    """
+    what, call = f"put {quoted(key)}", Call(timeout)
+    _refuse_missing_features(what, direct_rdma=direct_rdma, durable=durable)
+    work = put_all(
+        store_name,
+        dict.fromkeys(_key_list(what, [key]), state_dict),
+        writers,
+        Labels(step, metadata, ttl),
+        is_state_dict=True,
+        casting=lambda: Casting.checked(transfer_dtype, keep_dtype),
+    )
+    return Job(what, call, lambda call: work(call)[key])
+
+
+def get(
+    key: str,
+    inplace_tensor: Any = None,
+    tensor_slice_spec: TensorSlice | None = None,
+    store_name: str = DEFAULT_NAME,
+    *,
+    entry: str | None = None,
+    version: int | None = None,
+    timeout: Seconds | None = None,
+) -> Job[Any]:
+    """Returns a new CPU tensor, the object, or `inplace_tensor` filled."""
+
+    def work(connection: Connection, call: Call) -> Any:
+        return gets.get_value(
+            connection, key, version, entry, inplace_tensor, tensor_slice_spec, call
+        )
+
+    return _job(f"get {quoted(key)}", store_name, timeout, work)
+
+
+def get_batch(
+    keys: Iterable[str] | Mapping[str, Any],
+    store_name: str = DEFAULT_NAME,
+    *,
+    timeout: Seconds | None = None,
+) -> Job[dict[str, Any]]:
+    """Gets a list of keys, or a dict of key to destination or None. One missing key fails all."""
+    what = "get the batch"
+    names = _key_list(what, keys)
+    destinations = dict(keys) if isinstance(keys, Mapping) else dict.fromkeys(names)
+    if not names or len(destinations) < len(names):
+        cause = (
+            f"{quoted(Counter(names).most_common(1)[0][0])} is repeated"
+            if names
+            else "it has no keys"
+        )
+        raise InvalidInput(f"cannot {what}: {cause}")
+    return _job(
+        what,
+        store_name,
+        timeout,
+        lambda connection, call: gets.get_values(connection, destinations, call),
+    )
+
+
+def get_state_dict(
+    key: str,
+    user_state_dict: Mapping[Any, Any] | None = None,
+    strict: Strict = True,
+    store_name: str = DEFAULT_NAME,
+    direct_rdma: bool = False,
+    *,
+    version: int | None = None,
+    timeout: Seconds | None = None,
+) -> Job[dict[Any, Any]]:
+    """Fills `user_state_dict` in place from one version, or returns new CPU tensors."""
+    what = f"get {quoted(key)}"
+    _refuse_missing_features(what, direct_rdma=direct_rdma)
+
+    def work(connection: Connection, call: Call) -> Any:
+        return gets.get_state_dict(connection, key, version, user_state_dict, strict, call)
+
+    return _job(what, store_name, timeout, work)
+
+
+def wait(
+    key: str,
+    after: int | None = None,
+    timeout: Seconds | None = None,
+    *,
+    store_name: str = DEFAULT_NAME,
+) -> Job[VersionInfo]:
+    """Returns the key's newest version, as soon as there is one above `after`."""
+
+    def work(connection: Connection, call: Call) -> VersionInfo:
+        number = 0 if after is None else _limits.integer("after", after, -1)
+        place = _limits.text("the key", key)
+        store_id = (connection.waited_on.get(place) or connection.store_id) if number > 0 else ""
+        try:
+            located = await_newer(connection, key, max(number, 0), store_id, call)
+        except StoreReplaced:
+            connection.waited_on.put(place, connection.describe(call).store_id)
+            raise
+        connection.waited_on.put(place, located.store_id)
+        return info_of(located.version)
+
+    return _job(f"wait for {quoted(key)}", store_name, timeout, work, waits=True)
+
+
+def _list_versions(connection: Connection, key: str, call: Call) -> wire.ListVersionsReply:
+    request = wire.ListVersionsRequest(key=connection.key(key))
+    return connection.controller.ask("ListVersions", request, wire.ListVersionsReply, call)
+
+
+def versions(
+    key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
+) -> Job[list[VersionInfo]]:
+    """The key's committed versions, oldest first."""
+
+    def work(connection: Connection, call: Call) -> list[VersionInfo]:
+        return list(map(info_of, _list_versions(connection, key, call).versions))
+
+    return _job(f"list the versions of {quoted(key)}", store_name, timeout, work)
+
+
+def exists(
+    key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
+) -> Job[bool]:
+    """Whether the key has a committed newest version."""
+    return _job(
+        f"look for {quoted(key)}",
+        store_name,
+        timeout,
+        lambda connection, call: _list_versions(connection, key, call).exists,
+    )
+
+
+def keys(
+    prefix: str | None = None, *, store_name: str = DEFAULT_NAME, timeout: Seconds | None = None
+) -> Job[list[str]]:
+    """The keys that exist. The prefix matches whole components, split at "."."""
+
+    def work(connection: Connection, call: Call) -> list[str]:
+        checked = None if prefix is None else _limits.text("the prefix", prefix)
+        request = wire.ListKeysRequest(space=connection.name, prefix=checked)
+        names: list[str] = []
+        while True:
+            page = connection.controller.ask("ListKeys", request, wire.ListKeysReply, call)
+            names += page.names
+            if not page.more:
+                return names
+            request.after = names[-1]
+
+    return _job("list the keys", store_name, timeout, work)
+
+
+def _delete(
+    what: str, names: object, missing_ok: bool, store_name: str, timeout: Seconds | None
+) -> Job[None]:
+    checked = _key_list(what, names)
+
+    def work(connection: Connection, call: Call) -> None:
+        for start in range(0, len(checked), _DELETE_PAGE_KEYS):
+            page = map(connection.key, checked[start : start + _DELETE_PAGE_KEYS])
+            request = wire.DeleteRequest(
+                request_id=uuid.uuid4().hex, keys=page, missing_ok=missing_ok
+            )
+            connection.controller.ask("Delete", request, Done, call)
+
+    return _job(what, store_name, timeout, work)
+
+
+def delete(
+    key: str, *, store_name: str = DEFAULT_NAME, timeout: Seconds | None = None
+) -> Job[None]:
+    """Removes every version of the key, pinned ones too. A missing key is a KeyError."""
+    return _delete(f"delete {quoted(key)}", [key], False, store_name, timeout)
+
+
+def delete_batch(
+    keys: Iterable[str], *, store_name: str = DEFAULT_NAME, timeout: Seconds | None = None
+) -> Job[None]:
+    """Removes the keys, half-written ones too, and ignores those that are missing."""
+    return _delete("delete the batch", keys, True, store_name, timeout)
+
+
+def _pin(
+    key: str, version: int, pinned: bool, store_name: str, timeout: Seconds | None
+) -> Job[None]:
+    def work(connection: Connection, call: Call) -> None:
+        request = wire.PinRequest(
+            request_id=uuid.uuid4().hex,
+            key=connection.key(key),
+            version=_limits.integer("version", version),
+            pinned=pinned,
+        )
+        connection.controller.ask("Pin", request, Done, call)
+
+    return _job(f"{'pin' if pinned else 'unpin'} {quoted(key)}", store_name, timeout, work)
+
+
+def pin(
+    key: str, version: int, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
+) -> Job[None]:
+    """Keeps a version from eviction and from its ttl."""
+    return _pin(key, version, True, store_name, timeout)
+
+
+def unpin(
+    key: str, version: int, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
+) -> Job[None]:
+    """Lets a pinned version go as any other would."""
+    return _pin(key, version, False, store_name, timeout)
+
+
+def publisher(
+    key: str,
+    state_dict: Mapping[Any, Any],
+    store_name: str = DEFAULT_NAME,
+    *,
+    transfer_dtype: torch.dtype | None = None,
+    keep_dtype: Iterable[str] | None = None,
+    writers: Group | None = None,
+    ttl: Seconds | None = None,
+    timeout: Seconds | None = None,
+) -> Job[Publishing]:
+    """Plans once how to put this state dict, for many calls of `publish`."""
+
+    def work(call: Call) -> Publishing:
+        casting = Casting.checked(transfer_dtype, keep_dtype)
+        return Publishing(store_name, key, state_dict, writers, casting, ttl, call)
+
+    return Job(f"prepare to publish {quoted(key)}", Call(timeout), work)
+
+
+def subscriber(
+    key: str,
+    state_dict: Mapping[Any, Any],
+    store_name: str = DEFAULT_NAME,
+    *,
+    strict: Strict = True,
+    readers: Group | None = None,
+    timeout: Seconds | None = None,
+) -> Job[Subscribing]:
+    """Plans once how to fill this state dict. All ranks in `readers` get the same version."""
+    return Job(
+        f"subscribe to {quoted(key)}",
+        Call(timeout),
+        lambda call: Subscribing(store_name, key, state_dict, strict, readers, call),
+    )

@@ -1,0 +1,40 @@
+"""State that belongs to one process and must not leak into a forked child."""
+
+import os
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class PerProcess(Generic[T]):
+    """A value that a forked child makes afresh, locks and all."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self.value = make()
+        # Collecting a parent's gRPC channel in the child would act on the parent's connection.
+        inherited: list[T] = []
+
+        def renew() -> None:
+            inherited.append(self.value)
+            self.value = make()
+
+        os.register_at_fork(after_in_child=renew)
+
+
+def when_collected(owner: object, action: Callable[[], object]) -> Callable[[], object]:
+    """Runs the action once, in this process only: when the owner goes, or when called."""
+    pid = os.getpid()
+    finalizer = weakref.finalize(owner, lambda: os.getpid() == pid and action())
+    finalizer.atexit = False
+    return finalizer
+
+
+def parent_and_start(pid: int) -> tuple[int, int]:
+    """A live process's parent, and its start in clock ticks since boot. Else raises OSError."""
+    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    if fields[0] == b"Z":
+        raise ProcessLookupError(pid)
+    return int(fields[1]), int(fields[19])

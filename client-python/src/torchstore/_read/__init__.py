@@ -1,0 +1,1 @@
+"""Gets, prepared subscribers, streams and views."""

@@ -1,0 +1,82 @@
+"""The entries of a version, over all its writers."""
+
+import functools
+from collections.abc import Sequence
+
+from torchstore._call import Call
+from torchstore._layout import Box, Form, Layout, Schema
+from torchstore._net.connection import Connection
+from torchstore.v1 import controller_pb2 as wire
+from torchstore.v1 import layout_pb2
+
+
+class Contents:
+    def __init__(self, layouts: Sequence[Layout]) -> None:
+        self.layouts = layouts
+        """One for each piece."""
+        self.schemas = list({layout.schema.hash: layout.schema for layout in layouts}.values())
+        self.is_state_dict = self.schemas[0].is_state_dict
+        self.forms: dict[str, Form] = {}
+        self._holders: dict[str, list[Schema]] = {}
+        for schema in self.schemas:
+            for name, entry in schema.entries.items():
+                self.forms[name] = schema.forms[entry.form]
+                if len(self.schemas) > 1:
+                    self._holders.setdefault(name, []).append(schema)
+
+    def holders(self, name: str) -> list[Schema]:
+        return self._holders.get(name, self.schemas)
+
+    def tie(self, name: str) -> tuple[object, ...]:
+        """Equal for entries that share their bytes in every piece."""
+        return tuple((schema.hash, schema.entries[name]) for schema in self.holders(name))
+
+    def shadowed(self, schema: Schema, name: str) -> frozenset[Box]:
+        """The boxes that writers of an earlier schema store too. Those are the ones to read."""
+        earlier = []
+        for holder in self.holders(name):
+            if holder.hash == schema.hash:
+                break
+            earlier.append(self._boxes[holder.hash][holder.entries[name].form])
+        return earlier[0] if len(earlier) == 1 else frozenset().union(*earlier)
+
+    @functools.cached_property
+    def _boxes(self) -> dict[bytes, list[frozenset[Box]]]:
+        found: dict[bytes, list[set[Box]]] = {
+            s.hash: [set() for _ in s.forms] for s in self.schemas
+        }
+        for layout in self.layouts:
+            for boxes, more in zip(found[layout.schema.hash], layout.boxes, strict=True):
+                boxes.update(more)
+        return {schema: list(map(frozenset, forms)) for schema, forms in found.items()}
+
+
+def contents_of(located: wire.Located, connection: Connection, call: Call) -> Contents:
+    hashes = tuple(piece.layout for piece in located.pieces)
+    contents: Contents = connection.contents.make(
+        hashes, lambda: Contents(_layouts(hashes, connection, call))
+    )
+    return contents
+
+
+def _layouts(hashes: Sequence[bytes], connection: Connection, call: Call) -> list[Layout]:
+    layouts = {each: layout for each in hashes if (layout := connection.layouts.get(each))}
+    blobs = _fetch(set(hashes) - layouts.keys(), connection, call)
+    schema_of = {each: layout_pb2.Layout.FromString(blob).schema for each, blob in blobs.items()}
+    schemas = {
+        each: schema for each in schema_of.values() if (schema := connection.schemas.get(each))
+    }
+    for each, blob in _fetch(set(schema_of.values()) - schemas.keys(), connection, call).items():
+        schemas[each] = connection.schemas.put(each, Schema(blob))
+    for each, blob in blobs.items():
+        layouts[each] = connection.layouts.put(each, Layout(blob, schemas[schema_of[each]]))
+    return [layouts[each] for each in hashes]
+
+
+def _fetch(hashes: set[bytes], connection: Connection, call: Call) -> dict[bytes, bytes]:
+    parts: dict[bytes, list[bytes]] = {}
+    if hashes:
+        request = wire.GetBlobsRequest(hashes=hashes)
+        for chunk in connection.controller.collect("GetBlobs", request, wire.BlobChunk, call):
+            parts.setdefault(chunk.hash, []).append(chunk.data)
+    return {each: b"".join(chunks) for each, chunks in parts.items()}

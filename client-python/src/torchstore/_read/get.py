@@ -1,0 +1,170 @@
+"""Plain gets: locate, check, lease, copy."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from torchstore import _limits
+from torchstore._call import Call, explaining
+from torchstore._errors import KeyNotFound, quoted
+from torchstore._net.connection import Connection
+from torchstore._read import targets
+from torchstore._read.contents import Contents
+from torchstore._read.incoming import Incoming
+from torchstore._read.snapshot import Snapshot, locate, reading
+from torchstore._read.targets import Target
+from torchstore._values.holdings import Holdings
+from torchstore._values.tree import Tree
+from torchstore.v1.controller_pb2 import Located
+
+_BATCH_THREADS = 8
+
+
+class Load:
+    """A read that has passed every check and holds its leases, and has touched no destination."""
+
+    def __init__(self, snapshot: Snapshot, target: Target, incoming: Incoming, call: Call) -> None:
+        self._target = target
+        self._copy = snapshot.prepare(incoming, call)
+        self._objects = snapshot.objects(target.object_names, call)
+
+    def finish(self, call: Call) -> Any:
+        given = self._target.given
+        if given.tensors:
+            call.dirty = True
+            # The copy bypasses autograd, which must still learn that saved values are stale.
+            torch.autograd.graph.increment_version(given.tensors + given.dtensors)
+        self._copy(call)
+        with call.touching():
+            return self._target.finish(self._objects)
+
+
+def incoming_for(contents: Contents, target: Target, last: Incoming | None) -> Incoming:
+    """Reuses the last plan if it was for the same layouts, boxes and addresses."""
+    held = {**target.given.by_name, **target.made.by_name}
+    if last and last.contents is contents and list(last.held.items()) == list(held.items()):
+        return last
+    return Incoming(contents, held)
+
+
+class Get:
+    """One key's get. After `begin`, `release` must follow."""
+
+    def __init__(self, connection: Connection, key: str, version: object) -> None:
+        self._connection = connection
+        self.key = _limits.text("the key", key)
+        self._version = None if version is None else _limits.integer("version", version)
+        self._snapshot: Snapshot | None = None
+
+    def locate(self, call: Call) -> Located:
+        return locate(self._connection, self.key, self._version, call)
+
+    def begin(
+        self, find: Callable[[], Located], choose: Callable[[Contents], Target], call: Call
+    ) -> None:
+        plans = self._connection.get_plans
+
+        def load(snapshot: Snapshot) -> Load:
+            target = choose(snapshot.contents)
+            incoming = incoming_for(snapshot.contents, target, plans.get(self.key))
+            return Load(snapshot, target, plans.put(self.key, incoming), call)
+
+        self._snapshot, self._load = reading(self._connection, find, load, call)
+
+    def begin_value(self, entry: str | None, destination: object, box: object, call: Call) -> None:
+        asked = self.key
+
+        def find() -> Located:
+            nonlocal entry
+            try:
+                return self.locate(call)
+            except KeyNotFound:
+                if entry is None:
+                    for cut in reversed([i for i, letter in enumerate(asked) if letter == "/"]):
+                        with suppress(KeyNotFound):
+                            located = locate(self._connection, asked[:cut], self._version, call)
+                            self.key, entry = asked[:cut], asked[cut + 1 :]
+                            return located
+                raise
+
+        self.begin(
+            find, lambda contents: targets.one_value(contents, entry, destination, box), call
+        )
+
+    def finish(self, call: Call) -> Any:
+        return self._load.finish(call)
+
+    def release(self) -> None:
+        if self._snapshot:
+            self._snapshot.release()
+
+
+def get_value(
+    connection: Connection,
+    key: str,
+    version: object,
+    entry: object,
+    destination: object,
+    box: object,
+    call: Call,
+) -> Any:
+    get = Get(connection, key, version)
+    try:
+        get.begin_value(
+            None if entry is None else _limits.text("entry", entry), destination, box, call
+        )
+        return get.finish(call)
+    finally:
+        get.release()
+
+
+def get_values(
+    connection: Connection, destinations: Mapping[str, object], call: Call
+) -> dict[str, Any]:
+    """Checks and leases every key before it fills any."""
+    gets = {key: Get(connection, key, None) for key in destinations}
+    results = {}
+
+    def begin(key: str) -> None:
+        with explaining(f"get {quoted(key)}"):
+            gets[key].begin_value(None, destinations[key], None, call)
+
+    def finish(key: str) -> None:
+        with explaining(f"get {quoted(key)}"):
+            results[key] = gets[key].finish(call)
+
+    try:
+        for step in (begin, finish):
+            call.run_all([functools.partial(step, key) for key in gets], _BATCH_THREADS)
+        return {key: results[key] for key in gets}
+    finally:
+        for get in gets.values():
+            get.release()
+
+
+def get_state_dict(
+    connection: Connection,
+    key: str,
+    version: object,
+    destination: object,
+    strict: object,
+    call: Call,
+) -> Any:
+    get, mode = Get(connection, key, version), targets.checked_strict(strict)
+    tree = None if destination is None else Tree(destination, is_state_dict=True)
+    holdings = Holdings(tree.entries if tree else {}, writable=True)
+
+    def choose(contents: Contents) -> Target:
+        targets.check_is_state_dict(contents)
+        return (
+            targets.state_dict(contents, tree, holdings, mode) if tree else targets.whole(contents)
+        )
+
+    try:
+        get.begin(lambda: get.locate(call), choose, call)
+        return get.finish(call)
+    finally:
+        get.release()

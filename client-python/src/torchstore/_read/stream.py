@@ -1,0 +1,89 @@
+"""One version as new tensors, a bounded batch at a time."""
+
+from collections import deque
+from typing import Any
+
+import torch
+
+from torchstore import _limits
+from torchstore._call import Call, Job
+from torchstore._errors import InvalidInput, quoted
+from torchstore._net import directory
+from torchstore._read import targets
+from torchstore._read.get import Get
+from torchstore._read.incoming import Incoming
+from torchstore._read.snapshot import Snapshot, reading
+from torchstore._values.holdings import Holdings
+
+DEFAULT_BATCH_BYTES = 1 << 28
+
+
+class Streaming:
+    """Holds the version from the first batch until `close`. Each batch has the whole timeout."""
+
+    def __init__(
+        self,
+        store_name: str,
+        key: str,
+        version: object,
+        device: Any,
+        max_bytes: object,
+        timeout: _limits.Seconds | None,
+    ) -> None:
+        self._arguments = store_name, key, version, device, max_bytes
+        self._timeout = timeout
+        self._snapshot: Snapshot | None = None
+        self._names: deque[str] = deque()
+
+    def next_batch(self) -> Job[deque[tuple[str, torch.Tensor]]]:
+        """Empty at the end."""
+        return Job(f"stream {quoted(self._arguments[1])}", Call(self._timeout), self._read)
+
+    def _open(self, call: Call) -> Snapshot:
+        store_name, key, version, device, max_bytes = self._arguments
+        self._max_bytes = _limits.integer("max_bytes", max_bytes, 1)
+        self._device = _checked_device(device, call)
+        connection = directory.connection(store_name)
+        get = Get(connection, key, version)
+
+        def begin(snapshot: Snapshot) -> None:
+            targets.check_is_state_dict(snapshot.contents)
+            snapshot.lease_all(call)
+
+        snapshot, _ = reading(connection, lambda: get.locate(call), begin, call, open_ended=True)
+        self._names += (
+            name for name, form in snapshot.contents.forms.items() if not form.is_object
+        )
+        return snapshot
+
+    def _read(self, call: Call) -> deque[tuple[str, torch.Tensor]]:
+        snapshot = self._snapshot = self._snapshot or self._open(call)
+        contents = snapshot.contents
+        names: list[str] = []
+        room = self._max_bytes
+        while self._names and (not names or contents.forms[self._names[0]].nbytes <= room):
+            names.append(self._names.popleft())
+            room -= contents.forms[names[-1]].nbytes
+        # A loader may change a tensor in place, so tied entries are not given the same one.
+        made = {name: targets.new_tensors(contents, [name], self._device)[name] for name in names}
+        snapshot.prepare(Incoming(contents, Holdings(made, writable=True).by_name), call)(call)
+        if not self._names:
+            self.close()
+        return deque(made.items())
+
+    def close(self) -> None:
+        if self._snapshot:
+            self._snapshot.release()
+
+
+def _checked_device(device: Any, call: Call) -> torch.device:
+    try:
+        checked = torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise InvalidInput(f"device is {quoted(device)}: {error}") from None
+    index = call.device if checked.index is None else checked.index
+    if checked.type == "cuda" and index < torch.cuda.device_count():
+        return torch.device("cuda", index)
+    if checked.type != "cpu":
+        raise InvalidInput(f"device must be the CPU or a GPU that this process sees, not {checked}")
+    return checked

@@ -1,0 +1,149 @@
+"""A state dict that is planned once and loaded many times, alone or with other ranks."""
+
+import functools
+import threading
+from contextlib import suppress
+
+from torchstore import _limits
+from torchstore._call import Call, Job
+from torchstore._errors import InvalidInput, StoreReplaced, quoted
+from torchstore._net import directory
+from torchstore._net.connection import Connection
+from torchstore._read import targets
+from torchstore._read.get import Load, incoming_for
+from torchstore._read.incoming import Incoming
+from torchstore._read.info import VersionInfo, info_of
+from torchstore._read.readers import Readers
+from torchstore._read.snapshot import Snapshot, await_newer, locate, reading
+from torchstore._read.targets import Target
+from torchstore._values.prepared import Prepared
+from torchstore.v1.controller_pb2 import Located
+
+
+class Subscribing:
+    """Owns the plan, which it makes again whenever a tensor has moved, and the version it holds."""
+
+    def __init__(
+        self,
+        store_name: str,
+        key: str,
+        state_dict: object,
+        strict: object,
+        readers: object,
+        call: Call,
+    ) -> None:
+        self._store_name = store_name
+        self._key = _limits.text("the key", key)
+        self._state_dict = state_dict
+        self._strict = targets.checked_strict(strict)
+        if not self._strict:
+            raise InvalidInput(
+                'a subscriber returns no other entries, so strict must be True or "subset"'
+            )
+        self._prepared = Prepared(state_dict, writable=True)
+        self._planned: tuple[Target, Incoming] | None = None
+        self._last: Incoming | None = None
+        self._lock = threading.Lock()
+        connection = directory.connection(store_name)
+        self._store_id = connection.describe(call).store_id
+        self._readers = Readers(connection, self._key, readers, call)
+        self.info: VersionInfo | None = None
+
+    def _load(self, snapshot: Snapshot, call: Call) -> Load:
+        if not self._prepared.is_current():
+            self._planned = None
+            self._prepared = Prepared(self._state_dict, writable=True)
+        contents, prepared = snapshot.contents, self._prepared
+        if self._planned is None or self._planned[1].contents is not contents:
+            target = targets.state_dict(contents, prepared.tree, prepared.holdings, self._strict)
+            self._last = incoming_for(contents, target, self._last)
+            self._planned = target, self._last
+        return Load(snapshot, *self._planned, call)
+
+    def _find(self, connection: Connection, least: int, exact: bool, call: Call) -> Located:
+        try:
+            newest = await_newer(connection, self._key, max(least - 1, 0), self._store_id, call)
+        except StoreReplaced:
+            self._store_id, self.info = "", None
+            raise
+        self._store_id = newest.store_id
+        if exact and newest.version.number != least:
+            return locate(connection, self._key, least, call)
+        return newest
+
+    def _fetch(self, version: int | None, open_ended: bool, call: Call) -> tuple[Snapshot, Load]:
+        """Ranks that were given different versions go on to a newer one, until they agree."""
+        connection = directory.connection(self._store_name)
+        least = version or (self.info.version if self.info else 0) + 1
+
+        def begin(snapshot: Snapshot) -> Load:
+            with call.holding(self._lock):
+                return self._load(snapshot, call)
+
+        while True:
+            with self._readers.sharing_failure(connection, call):
+                find = functools.partial(self._find, connection, least, version is not None, call)
+                snapshot, load = reading(connection, find, begin, call, open_ended)
+            try:
+                numbers = self._readers.meet(
+                    connection, "chose", snapshot.located.version.number, call
+                )
+                if min(numbers) == max(numbers):
+                    return snapshot, load
+                if version is not None:
+                    raise InvalidInput(f"the readers asked for different versions: {numbers}")
+            except BaseException:
+                snapshot.release()
+                raise
+            snapshot.release()
+            least = max(numbers)
+
+    def _apply(self, snapshot: Snapshot, load: Load | None, call: Call) -> VersionInfo:
+        """`load` is given if the call has not waited since it looked at the destination."""
+        connection = snapshot.connection
+        try:
+            with self._readers.sharing_failure(connection, call), call.holding(self._lock):
+                (load or self._load(snapshot, call)).finish(call)
+        finally:
+            snapshot.release()
+        self._readers.meet(connection, "applied", snapshot.located.version.number, call)
+        self.info = info_of(snapshot.located.version)
+        return self.info
+
+    def update(self, timeout: _limits.Seconds | None) -> Job[VersionInfo]:
+        def work(call: Call) -> VersionInfo:
+            snapshot, load = self._fetch(None, False, call)
+            return self._apply(snapshot, None if self._readers.are_several else load, call)
+
+        return Job(f"update {quoted(self._key)}", Call(timeout), work, waits=True)
+
+    def prefetch(self, version: object, timeout: _limits.Seconds | None) -> Job["Staging"]:
+        def work(call: Call) -> Staging:
+            number = None if version is None else _limits.integer("version", version, 1)
+            return Staging(self, self._fetch(number, True, call)[0])
+
+        return Job(f"prefetch {quoted(self._key)}", Call(timeout), work, waits=True)
+
+
+class Staging:
+    """A leased version that can be applied once."""
+
+    def __init__(self, subscribing: Subscribing, snapshot: Snapshot) -> None:
+        self._subscribing = subscribing
+        self._unused = [snapshot]
+        self.info = info_of(snapshot.located.version)
+
+    def apply(self, timeout: _limits.Seconds | None) -> Job[VersionInfo]:
+        def work(call: Call) -> VersionInfo:
+            try:
+                snapshot = self._unused.pop()
+            except IndexError:
+                raise InvalidInput("it was already applied or released") from None
+            return self._subscribing._apply(snapshot, None, call)
+
+        what = f"apply version {self.info.version} of {quoted(self._subscribing._key)}"
+        return Job(what, Call(timeout), work, waits=True)
+
+    def release(self) -> None:
+        with suppress(IndexError):
+            self._unused.pop().release()

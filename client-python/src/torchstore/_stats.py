@@ -1,0 +1,45 @@
+"""What this process has moved, by transport."""
+
+import logging
+import threading
+
+from torchstore._process import PerProcess
+
+TRANSPORTS = ("cuda-ipc", "shm", "grpc")
+_log = logging.getLogger("torchstore")
+
+
+class _Counters:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.logged: set[tuple[str, str]] = set()
+        self.counts = {
+            name: {"bytes_read": 0, "bytes_written": 0, "fallbacks": 0} for name in TRANSPORTS
+        }
+
+
+_counters = PerProcess(_Counters)
+
+
+def moved(transport: str, reading: bool, nbytes: int) -> None:
+    counters = _counters.value
+    with counters.lock:
+        counters.counts[transport]["bytes_read" if reading else "bytes_written"] += nbytes
+
+
+def fell_back(transport: str, cause: str) -> None:
+    """Counts a use of this transport in place of a better one, and logs each cause once."""
+    counters = _counters.value
+    with counters.lock:
+        counters.counts[transport]["fallbacks"] += 1
+        is_new = (transport, cause) not in counters.logged
+        counters.logged.add((transport, cause))
+    if is_new:
+        _log.warning("Falling back to %s: %s", transport, cause)
+
+
+def stats() -> dict[str, dict[str, int]]:
+    """This process's `bytes_read`, `bytes_written` and `fallbacks` to each transport."""
+    counters = _counters.value
+    with counters.lock:
+        return {name: dict(counts) for name, counts in counters.counts.items()}

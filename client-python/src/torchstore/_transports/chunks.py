@@ -1,0 +1,96 @@
+"""The grpc transport: carries bytes inside messages, a few chunks at a time."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+
+from torchstore._call import Call
+from torchstore._copy import staging
+from torchstore._copy.plan import Copies, Plan, Span, batches, packed, placed
+from torchstore._errors import TorchStoreError
+from torchstore._transports.base import Access, Copy, Programs, Transport
+from torchstore.v1 import volume_pb2 as wire
+from torchstore.v1.common_pb2 import Done
+
+_CHUNKS_IN_FLIGHT = 4
+
+
+class Grpc(Transport):
+    name = "grpc"
+
+    def obstacle(self, access: Access) -> str:
+        return ""
+
+    def prepare(
+        self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
+    ) -> Copy:
+        move: Callable[[Access, list[Copies], Call], None] = _read if reading else _write
+        chunks = [
+            (access, batch)
+            for access in accesses
+            for batch in batches(access.plan.families, staging.BUFFER_BYTES)
+        ]
+
+        def copy(call: Call) -> None:
+            call.run_all(
+                [functools.partial(move, *chunk, call) for chunk in chunks], _CHUNKS_IN_FLIGHT
+            )
+
+        return copy
+
+
+def _request(access: Access, batch: list[Copies]) -> wire.ChunkRequest:
+    request = wire.ChunkRequest(lease=access.lease.ref, piece=access.grant.piece)
+    for family in batch:
+        counts, strides, run_bytes = (
+            family.shape,
+            family.stored.strides,
+            family.stored.dtype.itemsize,
+        )
+        while counts and strides[-1] == run_bytes:
+            counts, strides, run_bytes = counts[:-1], strides[:-1], run_bytes * counts[-1]
+        offsets = family.stored.starts.tolist()
+        request.regions.add(offsets=offsets, counts=counts, strides=strides, run_bytes=run_bytes)
+    return request
+
+
+def _read(access: Access, batch: list[Copies], call: Call) -> None:
+    _check_deadline(call)
+    data = access.lease.link.ask("Read", _request(access, batch), wire.Chunk, call).data
+    if len(data) != sum(family.nbytes for family in batch):
+        raise TorchStoreError("the volume sent a chunk of the wrong size")
+    with staging.buffer() as buffer, call.touching():
+        ctypes.memmove(buffer.address, data, len(data))
+        staging.run(packed(batch, buffer.address), True, buffer)
+
+
+def _write(access: Access, batch: list[Copies], call: Call) -> None:
+    _check_deadline(call)
+    request = _request(access, batch)
+    with staging.buffer() as buffer, call.touching():
+        staging.run(packed(batch, buffer.address), False, buffer)
+        request.data = ctypes.string_at(buffer.address, sum(family.nbytes for family in batch))
+    access.lease.link.ask("Write", request, Done, call)
+
+
+def _check_deadline(call: Call) -> None:
+    if not call.remaining():
+        raise call.expired()
+
+
+def unpack_inline(data: bytes, plan: Plan, call: Call) -> None:
+    """Copies from a whole small piece, which came in place of a lease."""
+    with staging.buffer() as buffer, call.touching():
+        span = Span(buffer.address, min(len(data), buffer.nbytes))
+        ctypes.memmove(span.address, data, span.nbytes)
+        staging.run(list(placed(plan.families, [span])), True, buffer)
+
+
+def pack_inline(plans: Sequence[Plan], nbytes: int, call: Call) -> bytes:
+    """A whole small piece, to send in place of a reservation."""
+    families = [family for plan in plans for family in plan.families]
+    with staging.buffer() as buffer, call.touching():
+        span = Span(buffer.address, min(nbytes, buffer.nbytes))
+        ctypes.memset(span.address, 0, span.nbytes)
+        staging.run(list(placed(families, [span])), False, buffer)
+        return ctypes.string_at(*span)

@@ -1,0 +1,1 @@
+"""What users put and get, reduced to names, boxes and addresses."""

@@ -1,0 +1,154 @@
+"""Nested dicts and lists as flat, named entries, and back."""
+
+import operator
+from collections.abc import Iterable, Mapping, MutableMapping
+from typing import Any
+
+import torch
+
+from torchstore._errors import InvalidInput, quoted
+from torchstore._layout import Schema, key_of
+from torchstore._limits import INT64_MAX
+from torchstore._values.shards import LocalShard, LocalShards
+from torchstore.v1.layout_pb2 import Node
+
+TENSOR_TYPES = (torch.Tensor, LocalShard, LocalShards)
+MOST_DEPTH = 100
+ENTRY = Node.CONTAINER_UNSPECIFIED
+
+
+def label(name: str) -> str:
+    return f"entry {quoted(name)}" if name else "the value"
+
+
+def _is_key(key: object) -> bool:
+    return isinstance(key, str) or (type(key) is int and abs(key) <= INT64_MAX)
+
+
+def _holds(value: object, types: tuple[type, ...], depth: int = 0) -> bool:
+    if isinstance(value, types):
+        return True
+    if not isinstance(value, Mapping | list | tuple) or depth > MOST_DEPTH:
+        return False
+    return any(_holds(each, types, depth + 1) for each in _children(value))
+
+
+def _children(container: Any) -> Iterable[Any]:
+    return container.values() if isinstance(container, Mapping) else container
+
+
+def _keys(container: Any) -> list[Any]:
+    return list(container if isinstance(container, Mapping) else range(len(container)))
+
+
+def _kind(value: object) -> Node.Container:
+    """Dicts are opened. A list of plain values, such as an optimizer's betas, stays one object."""
+    if isinstance(value, Mapping):
+        return Node.DICT if all(map(_is_key, value)) or _holds(value, TENSOR_TYPES) else ENTRY
+    if isinstance(value, list | tuple) and _holds(value, (*TENSOR_TYPES, Mapping)):
+        return Node.LIST if isinstance(value, list) else Node.TUPLE
+    return ENTRY
+
+
+class Tree:
+    """A value, flattened. A plain value is one entry with the empty name."""
+
+    def __init__(self, value: object, is_state_dict: bool) -> None:
+        self.root = value
+        self.nodes: list[tuple[int, str | int, Node.Container]] = []
+        """Each one's parent, key and kind, as in a schema."""
+        self.entries: dict[str, Any] = {}
+        self._containers: dict[int, tuple[Any, list[Any], list[Any]]] = {}
+        if not is_state_dict:
+            self.nodes.append((0, "", ENTRY))
+            self.entries[""] = value
+        elif isinstance(value, Mapping):
+            self._open(value, (0, "", Node.DICT), "", 0)
+        else:
+            raise InvalidInput(f"a state dict must be a dict, not {type(value).__name__}")
+
+    def _open(
+        self, container: Any, node: tuple[int, Any, Node.Container], prefix: str, depth: int
+    ) -> None:
+        if depth > MOST_DEPTH:
+            raise InvalidInput(f"{label(prefix)} is nested over {MOST_DEPTH} deep, or holds itself")
+        index = len(self.nodes)
+        self.nodes.append(node)
+        keys, values = _keys(container), list(_children(container))
+        self._containers[index] = container, keys, values
+        for key, value in zip(keys, values, strict=True):
+            if type(key) is not str and not _is_key(key):
+                raise InvalidInput(
+                    f"the key {quoted(key)} in {quoted(prefix)} is no string or integer"
+                )
+            name = prefix + key if isinstance(key, str) else f"{prefix}{key}"
+            kind = ENTRY if isinstance(value, TENSOR_TYPES) else _kind(value)
+            if kind != ENTRY:
+                self._open(value, (index, key, kind), name + ".", depth + 1)
+            elif name in self.entries:
+                raise InvalidInput(f"two values would both be {label(name)}")
+            else:
+                self.nodes.append((index, key, ENTRY))
+                self.entries[name] = value
+
+    def is_current(self) -> bool:
+        """Whether every container still holds the very same things."""
+        return all(
+            len(container) == len(values)
+            and all(map(operator.is_, _children(container), values))
+            and _keys(container) == keys
+            for container, keys, values in self._containers.values()
+        )
+
+    def assign(self, replacements: Mapping[str, object]) -> Any:
+        """Puts new values in the caller's containers. A tuple is made anew, in its parent."""
+        return self._assign(self.root, "", replacements) if replacements else self.root
+
+    def _assign(self, container: Any, prefix: str, replacements: Mapping[str, object]) -> Any:
+        changes = {}
+        for key, value in zip(_keys(container), _children(container), strict=True):
+            name = prefix + key if isinstance(key, str) else f"{prefix}{key}"
+            if name in self.entries and self.entries[name] is value:
+                new = replacements.get(name, value)
+            else:
+                new = self._assign(value, name + ".", replacements)
+            if new is not value:
+                changes[key] = new
+        if not changes:
+            return container
+        if isinstance(container, tuple):
+            return tuple(changes.get(index, each) for index, each in enumerate(container))
+        changed: Any = (
+            container if isinstance(container, MutableMapping | list) else dict(container)
+        )
+        for key, new in changes.items():
+            changed[key] = new
+        return changed
+
+
+class _Branch(dict[str | int, Any]):
+    def __init__(self, kind: Node.Container) -> None:
+        self.kind = kind
+
+    def finished(self) -> Any:
+        items = {k: v.finished() if isinstance(v, _Branch) else v for k, v in self.items()}
+        if self.kind == Node.DICT:
+            return items
+        ordered = [items[index] for index in sorted(items)]
+        return ordered if self.kind == Node.LIST else tuple(ordered)
+
+
+def rebuild(schemas: Iterable[Schema], values: Mapping[str, object]) -> Any:
+    """The stored value, nested as its writers had it."""
+    root = _Branch(Node.DICT)
+    for schema in schemas:
+        if not schema.is_state_dict:
+            return values[""]
+        branches = {0: root}
+        for index, node in enumerate(schema.nodes[1:], start=1):
+            parent, key = branches[node.parent], key_of(node)
+            if node.container:
+                branches[index] = parent.setdefault(key, _Branch(node.container))
+            else:
+                parent[key] = values[schema.names[index]]
+    return root.finished()

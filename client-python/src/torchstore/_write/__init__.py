@@ -1,0 +1,1 @@
+"""Puts and prepared publishers."""

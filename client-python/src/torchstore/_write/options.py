@@ -1,0 +1,93 @@
+"""The arguments of a put, checked."""
+
+import fnmatch
+import json
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from torchstore import _limits
+from torchstore._errors import InvalidInput, quoted
+
+_CASTABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class Casting(NamedTuple):
+    """Which entries are stored in another dtype."""
+
+    dtype: torch.dtype | None = None
+    keep: tuple[str, ...] = ()
+
+    @staticmethod
+    def checked(transfer_dtype: object, keep_dtype: object) -> "Casting":
+        if transfer_dtype is not None and not (
+            isinstance(transfer_dtype, torch.dtype) and transfer_dtype in _CASTABLE
+        ):
+            raise InvalidInput(
+                f"transfer_dtype must be one of {_CASTABLE}, not {quoted(transfer_dtype)}"
+            )
+        if isinstance(keep_dtype, str) or not isinstance(keep_dtype, Iterable):
+            keep_dtype = () if keep_dtype is None else (keep_dtype,)
+        return Casting(
+            transfer_dtype, tuple(_limits.text("keep_dtype", each) for each in keep_dtype)
+        )
+
+    def rule(self) -> Callable[[str, torch.dtype], torch.dtype]:
+        """Gives the stored dtype for an entry's name and dtype."""
+        names = set(self.keep)
+        patterns = re.compile("|".join(map(fnmatch.translate, self.keep)) or "(?!)")
+
+        def stored(name: str, dtype: torch.dtype) -> torch.dtype:
+            if (
+                self.dtype is None
+                or dtype not in _CASTABLE
+                or name in names
+                or patterns.match(name)
+            ):
+                return dtype
+            return self.dtype
+
+        return stored
+
+
+class Labels(NamedTuple):
+    """What a version says about itself, as the caller gave it."""
+
+    step: Any = None
+    metadata: Any = None
+    ttl: Any = None
+
+    def checked_step(self) -> int | None:
+        return None if self.step is None else _limits.integer("step", self.step, -_limits.INT64_MAX)
+
+    def metadata_json(self) -> str:
+        if not isinstance(self.metadata, dict | None):
+            raise InvalidInput(f"metadata must be a dict, not {type(self.metadata).__name__}")
+        try:
+            text = (
+                json.dumps(self.metadata, ensure_ascii=False, default=_plain)
+                if self.metadata
+                else ""
+            )
+        except (TypeError, ValueError, RecursionError) as error:
+            raise InvalidInput(f"metadata must be JSON data: {error}") from None
+        return _limits.text("the metadata", text, _limits.METADATA_BYTES)
+
+    def ttl_millis(self) -> int:
+        seconds = math.inf if self.ttl is None else _limits.seconds("ttl", self.ttl)
+        if seconds == 0:
+            raise InvalidInput("ttl must be above 0, or None to keep the value")
+        return 0 if seconds > _limits.TTL_SECONDS else math.ceil(seconds * 1000)
+
+
+def _plain(value: Any) -> Any:
+    """A loss usually comes as a tensor or a NumPy number."""
+    if (
+        hasattr(value, "tolist")
+        and math.prod(getattr(value, "shape", ())) <= _limits.METADATA_BYTES
+    ):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,0 +1,178 @@
+"""One put, from the caller's value to a sealed piece, or to telling the group that it failed."""
+
+import functools
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from torchstore import _limits
+from torchstore._call import Call, explaining
+from torchstore._errors import TorchStoreError, quoted
+from torchstore._net import directory, groups
+from torchstore._net.connection import Connection
+from torchstore._net.groups import Group
+from torchstore._process import PerProcess
+from torchstore._values import dtensor, objects
+from torchstore._values.holdings import Holdings
+from torchstore._values.tree import MOST_DEPTH, Tree
+from torchstore._write.options import Casting, Labels
+from torchstore._write.outgoing import Outgoing
+from torchstore._write.piece import PieceWriter
+from torchstore._write.turns import Turn
+from torchstore.v1 import controller_pb2 as wire
+from torchstore.v1.common_pb2 import Done
+
+_ABANDON_SECONDS = 1.0
+_BATCH_THREADS = 8
+
+
+class Source(NamedTuple):
+    """A value that has passed every check that needs no store."""
+
+    tree: Tree
+    holdings: Holdings
+    outgoing: Outgoing
+
+
+class _Identity(NamedTuple):
+    put_id: str
+    group: Group | None
+    step: int | None
+
+
+# By store name and key. The controller must hear of these before the rank's next put of the key.
+_unreported: PerProcess[dict[tuple[str, str], list[_Identity]]] = PerProcess(dict)
+
+
+def writers_of(value: object, is_state_dict: bool, writers: object) -> Group | None:
+    if writers is not None:
+        return groups.given("writers", writers)
+    return groups.of_dtensors(
+        dtensor.find_all(value, MOST_DEPTH if is_state_dict else 0), is_state_dict
+    )
+
+
+class Put:
+    """Made on the caller's thread, where it takes its turn, and then run inside `with`."""
+
+    def __init__(self, store_name: str, key: str, writers: object, labels: Labels) -> None:
+        self._store_name = store_name
+        self._key = key
+        self._labels = labels
+        self._id = uuid.uuid4().hex
+        self._opened = self._sealed = False
+        self.group: Group | None = None
+        self._turn = Turn((repr(store_name), repr(key), repr(writers)))
+
+    def __enter__(self) -> "Put":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if not self._sealed:
+                self._abandon()
+        finally:
+            self._turn.pass_on()
+
+    def check(self, source: Source) -> None:
+        """Does all that can fail on bad input."""
+        _limits.text("the key", self._key)
+        self._source = source
+        values = {name: source.tree.entries[name] for name in source.outgoing.object_names}
+        self._objects = objects.pack(values) if values else None
+        self._request = wire.OpenRequest(
+            metadata=self._labels.metadata_json(), ttl_millis=self._labels.ttl_millis()
+        )
+        self._step = self._labels.checked_step()
+
+    def send(self, connection: Connection, call: Call) -> int:
+        writer = PieceWriter(connection, self._source.outgoing, self._objects, call)
+        self._turn.wait(call)
+        self._report_failures(connection, call)
+        self._request.put.CopyFrom(
+            self._named(_Identity(self._id, self.group, self._step), connection, call)
+        )
+        self._opened = True
+        opened = writer.open(self._request)
+        self._turn.pass_on()
+        compared = self.group is not None and self.group.size > 1
+        writer.fill_and_seal(
+            opened, self._id, self._source.outgoing.sampler.take(call) if compared else []
+        )
+        self._sealed = True
+        return opened.version
+
+    def _named(self, put: _Identity, connection: Connection, call: Call) -> wire.Put:
+        member = put.group.member(connection, call) if put.group else None
+        return wire.Put(id=put.put_id, key=connection.key(self._key), writer=member, step=put.step)
+
+    def _abandon(self) -> None:
+        counted = self.group is not None and self.group.size > 1 and self._labels.step is None
+        with suppress(TorchStoreError):
+            if counted or self._opened:
+                place = directory.checked_name(self._store_name), _limits.text("the key", self._key)
+                failure = _Identity(self._id, self.group, self._labels.checked_step())
+                _unreported.value.setdefault(place, []).append(failure)
+                self._report_failures(
+                    directory.connection(self._store_name), Call(_ABANDON_SECONDS)
+                )
+
+    def _report_failures(self, connection: Connection, call: Call) -> None:
+        place = self._store_name, self._key
+        failures = _unreported.value.get(place, [])
+        for failure in list(failures):
+            request = wire.AbandonRequest(put=self._named(failure, connection, call))
+            connection.controller.ask("Abandon", request, Done, call)
+            with suppress(ValueError):
+                failures.remove(failure)
+        if not failures:
+            _unreported.value.pop(place, None)
+
+
+def source_of(
+    connection: Connection, key: str, tree: Tree, casting: Casting, skips_replicas: bool
+) -> Source:
+    """Reuses the key's last plan if the value has the same names, boxes and addresses."""
+    holdings = Holdings(tree.entries, writable=False)
+    outgoing: Outgoing | None = connection.put_plans.get(_limits.text("the key", key))
+    if outgoing is None or not outgoing.fits(tree, holdings, casting, skips_replicas):
+        outgoing = connection.put_plans.put(key, Outgoing(tree, holdings, casting, skips_replicas))
+    return Source(tree, holdings, outgoing)
+
+
+def put_all(
+    store_name: str,
+    entries: Mapping[str, object],
+    writers: object,
+    labels: Labels,
+    is_state_dict: bool = False,
+    casting: Callable[[], Casting] = Casting,
+) -> Callable[[Call], dict[str, int]]:
+    """Takes a turn for each key now. The work checks all values before it sends any."""
+    entries = dict(entries)
+    puts = {key: Put(store_name, key, writers, labels) for key in entries}
+
+    def work(call: Call) -> dict[str, int]:
+        versions: dict[str, int] = {}
+
+        def send(key: str) -> None:
+            with explaining(f"put {quoted(key)}"):
+                versions[key] = puts[key].send(connection, call)
+
+        with ExitStack() as stack:
+            for put in puts.values():
+                stack.enter_context(put)
+            for key, put in puts.items():
+                with explaining(f"put {quoted(key)}"):
+                    put.group = writers_of(entries[key], is_state_dict, writers)
+            connection = directory.connection(store_name)
+            for key, put in puts.items():
+                with explaining(f"put {quoted(key)}"), call.touching():
+                    skips_replicas = writers is None and put.group is not None
+                    tree = Tree(entries[key], is_state_dict)
+                    put.check(source_of(connection, key, tree, casting(), skips_replicas))
+            call.run_all([functools.partial(send, key) for key in puts], _BATCH_THREADS)
+        return {key: versions[key] for key in puts}
+
+    return work

@@ -1,0 +1,193 @@
+"""A blocking twin of each call, for plain training loops."""
+
+import functools
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from torchstore import _lifecycle, _operations
+from torchstore._call import blocking, wrapping
+from torchstore._lifecycle import reset_client
+from torchstore._limits import Seconds
+from torchstore._operations import DEFAULT_NAME
+from torchstore._read.info import VersionInfo
+from torchstore._read.stream import DEFAULT_BATCH_BYTES, Streaming
+from torchstore._read.subscriber import Staging, Subscribing
+from torchstore._read.view import Viewing
+from torchstore._stats import stats
+from torchstore._write.publisher import Publishing
+
+__all__ = [
+    "Client",
+    "Publisher",
+    "Staged",
+    "Subscriber",
+    "client",
+    "connect",
+    "delete",
+    "delete_batch",
+    "exists",
+    "get",
+    "get_batch",
+    "get_state_dict",
+    "initialize",
+    "initialize_spmd",
+    "keys",
+    "pin",
+    "publisher",
+    "put",
+    "put_batch",
+    "put_state_dict",
+    "reset_client",
+    "shutdown",
+    "stats",
+    "stream",
+    "subscriber",
+    "unpin",
+    "versions",
+    "view",
+    "wait",
+]
+
+
+class Publisher:
+    """Puts one state dict again and again. Made by `publisher()`."""
+
+    def __init__(self, publishing: Publishing) -> None:
+        self._publishing = publishing
+
+    def publish(
+        self,
+        step: int | None = None,
+        *,
+        metadata: dict[str, Any] | None = None,
+        ttl: Seconds | None = None,
+        timeout: Seconds | None = None,
+    ) -> int:
+        """Stores the tensors' present values. Returns the version's number."""
+        return self._publishing.publish(step, metadata, ttl, timeout).run()
+
+
+class Staged:
+    """A version that is leased and ready to copy. Made by `Subscriber.prefetch()`."""
+
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self.info: VersionInfo = staging.info
+
+    def apply(self, timeout: Seconds | None = None) -> VersionInfo:
+        """Fills the state dict. It succeeds on all readers, or raises on all."""
+        return self._staging.apply(timeout).run()
+
+    def release(self) -> None:
+        """Gives the version up without applying it."""
+        self._staging.release()
+
+
+class Subscriber:
+    """Fills one state dict again and again. Made by `subscriber()`."""
+
+    def __init__(self, subscribing: Subscribing) -> None:
+        self._subscribing = subscribing
+
+    @property
+    def info(self) -> VersionInfo | None:
+        """The version that it last loaded."""
+        return self._subscribing.info
+
+    def update(self, timeout: Seconds | None = None) -> VersionInfo:
+        """Waits for a version newer than the one it holds, and loads it."""
+        return self._subscribing.update(timeout).run()
+
+    def prefetch(self, version: int | None = None, timeout: Seconds | None = None) -> Staged:
+        """Waits for that version or a newer one than it holds, and leases it. Fills nothing."""
+        return Staged(self._subscribing.prefetch(version, timeout).run())
+
+
+initialize = blocking(_lifecycle.initialize)
+initialize_spmd = blocking(_lifecycle.initialize_spmd)
+connect = blocking(_lifecycle.connect)
+shutdown = blocking(_lifecycle.shutdown)
+put = blocking(_operations.put)
+put_batch = blocking(_operations.put_batch)
+put_state_dict = blocking(_operations.put_state_dict)
+get = blocking(_operations.get)
+get_batch = blocking(_operations.get_batch)
+get_state_dict = blocking(_operations.get_state_dict)
+wait = blocking(_operations.wait)
+versions = blocking(_operations.versions)
+exists = blocking(_operations.exists)
+keys = blocking(_operations.keys)
+delete = blocking(_operations.delete)
+delete_batch = blocking(_operations.delete_batch)
+pin = blocking(_operations.pin)
+unpin = blocking(_operations.unpin)
+publisher = blocking(wrapping(_operations.publisher, Publisher))
+subscriber = blocking(wrapping(_operations.subscriber, Subscriber))
+
+
+def stream(
+    key: str,
+    device: torch.device | str | int = "cpu",
+    max_bytes: int = DEFAULT_BATCH_BYTES,
+    *,
+    version: int | None = None,
+    store_name: str = DEFAULT_NAME,
+    timeout: Seconds | None = None,
+) -> Generator[tuple[str, torch.Tensor], None, None]:
+    """Yields each tensor of one version with its name, fetching `max_bytes` at a time."""
+    streaming = Streaming(store_name, key, version, device, max_bytes, timeout)
+    try:
+        while batch := streaming.next_batch().run():
+            while batch:
+                yield batch.popleft()
+    finally:
+        streaming.close()
+
+
+@contextmanager
+def view(
+    key: str,
+    *,
+    version: int | None = None,
+    store_name: str = DEFAULT_NAME,
+    timeout: Seconds | None = None,
+) -> Iterator[Any]:
+    """Gives the value as tensors over this node's volume, to read only until the block ends."""
+    viewing = Viewing()
+    try:
+        yield viewing.open(store_name, key, version, timeout).run()
+    finally:
+        viewing.close()
+
+
+class Client:
+    """The calls, bound to one store name. Made by `client()`."""
+
+    def __init__(self, store_name: str) -> None:
+        self.put = functools.partial(put, store_name=store_name)
+        self.put_batch = functools.partial(put_batch, store_name=store_name)
+        self.put_state_dict = functools.partial(put_state_dict, store_name=store_name)
+        self.get = functools.partial(get, store_name=store_name)
+        self.get_batch = functools.partial(get_batch, store_name=store_name)
+        self.get_state_dict = functools.partial(get_state_dict, store_name=store_name)
+        self.wait = functools.partial(wait, store_name=store_name)
+        self.versions = functools.partial(versions, store_name=store_name)
+        self.exists = functools.partial(exists, store_name=store_name)
+        self.keys = functools.partial(keys, store_name=store_name)
+        self.delete = functools.partial(delete, store_name=store_name)
+        self.delete_batch = functools.partial(delete_batch, store_name=store_name)
+        self.pin = functools.partial(pin, store_name=store_name)
+        self.unpin = functools.partial(unpin, store_name=store_name)
+        self.publisher = functools.partial(publisher, store_name=store_name)
+        self.subscriber = functools.partial(subscriber, store_name=store_name)
+        self.stream = functools.partial(stream, store_name=store_name)
+        self.view = functools.partial(view, store_name=store_name)
+
+
+def client(store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None) -> Client:
+    """Connects, and gives the calls as methods."""
+    _lifecycle.reach(store_name, timeout).run()
+    return Client(store_name)

@@ -1,0 +1,268 @@
+from torchstore.v1 import common_pb2 as _common_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StoreInfo(_message.Message):
+    __slots__ = ("store_id", "now_millis", "volumes")
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    NOW_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    store_id: str
+    now_millis: int
+    volumes: _containers.RepeatedCompositeFieldContainer[_common_pb2.VolumeInfo]
+    def __init__(self, store_id: _Optional[str] = ..., now_millis: _Optional[int] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ...) -> None: ...
+
+class BlobChunk(_message.Message):
+    __slots__ = ("hash", "size_bytes", "offset", "data")
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    hash: bytes
+    size_bytes: int
+    offset: int
+    data: bytes
+    def __init__(self, hash: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class BlobProgress(_message.Message):
+    __slots__ = ("held_bytes",)
+    HELD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    held_bytes: int
+    def __init__(self, held_bytes: _Optional[int] = ...) -> None: ...
+
+class GetBlobsRequest(_message.Message):
+    __slots__ = ("hashes",)
+    HASHES_FIELD_NUMBER: _ClassVar[int]
+    hashes: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, hashes: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Member(_message.Message):
+    __slots__ = ("run", "rank", "size")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    rank: int
+    size: int
+    def __init__(self, run: _Optional[str] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Put(_message.Message):
+    __slots__ = ("id", "key", "writer", "step")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    key: _common_pb2.Key
+    writer: Member
+    step: int
+    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ...) -> None: ...
+
+class OpenRequest(_message.Message):
+    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis")
+    PUT_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    OBJECT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    TTL_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    put: Put
+    client_id: str
+    layout: bytes
+    blobs: _containers.RepeatedScalarFieldContainer[bytes]
+    object_bytes: int
+    metadata: str
+    ttl_millis: int
+    placement: PlacementHints
+    wait_millis: int
+    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+
+class PlacementHints(_message.Message):
+    __slots__ = ("local_volumes", "gpu", "preferred_volume", "only_volume", "only_local", "only_gpu")
+    LOCAL_VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    PREFERRED_VOLUME_FIELD_NUMBER: _ClassVar[int]
+    ONLY_VOLUME_FIELD_NUMBER: _ClassVar[int]
+    ONLY_LOCAL_FIELD_NUMBER: _ClassVar[int]
+    ONLY_GPU_FIELD_NUMBER: _ClassVar[int]
+    local_volumes: _containers.RepeatedScalarFieldContainer[str]
+    gpu: str
+    preferred_volume: str
+    only_volume: str
+    only_local: bool
+    only_gpu: bool
+    def __init__(self, local_volumes: _Optional[_Iterable[str]] = ..., gpu: _Optional[str] = ..., preferred_volume: _Optional[str] = ..., only_volume: _Optional[str] = ..., only_local: _Optional[bool] = ..., only_gpu: _Optional[bool] = ...) -> None: ...
+
+class OpenReply(_message.Message):
+    __slots__ = ("version", "piece", "volume", "after_order", "store_id")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    AFTER_ORDER_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    piece: PieceInfo
+    volume: _common_pb2.VolumeInfo
+    after_order: int
+    store_id: str
+    def __init__(self, version: _Optional[int] = ..., piece: _Optional[_Union[PieceInfo, _Mapping]] = ..., volume: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., after_order: _Optional[int] = ..., store_id: _Optional[str] = ...) -> None: ...
+
+class AbandonRequest(_message.Message):
+    __slots__ = ("put",)
+    PUT_FIELD_NUMBER: _ClassVar[int]
+    put: Put
+    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ...) -> None: ...
+
+class PieceInfo(_message.Message):
+    __slots__ = ("id", "layout", "skipped", "size_bytes", "holders")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    layout: bytes
+    skipped: _containers.RepeatedScalarFieldContainer[int]
+    size_bytes: int
+    holders: _containers.RepeatedCompositeFieldContainer[Holder]
+    def __init__(self, id: _Optional[int] = ..., layout: _Optional[bytes] = ..., skipped: _Optional[_Iterable[int]] = ..., size_bytes: _Optional[int] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ...) -> None: ...
+
+class Holder(_message.Message):
+    __slots__ = ("volume", "gpu")
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    volume: str
+    gpu: str
+    def __init__(self, volume: _Optional[str] = ..., gpu: _Optional[str] = ...) -> None: ...
+
+class VersionInfo(_message.Message):
+    __slots__ = ("number", "step", "run", "metadata", "size_bytes", "pinned")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    step: int
+    run: str
+    metadata: str
+    size_bytes: int
+    pinned: bool
+    def __init__(self, number: _Optional[int] = ..., step: _Optional[int] = ..., run: _Optional[str] = ..., metadata: _Optional[str] = ..., size_bytes: _Optional[int] = ..., pinned: _Optional[bool] = ...) -> None: ...
+
+class LocateRequest(_message.Message):
+    __slots__ = ("key", "version")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    key: _common_pb2.Key
+    version: int
+    def __init__(self, key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Located(_message.Message):
+    __slots__ = ("version", "pieces", "volumes", "store_id")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    version: VersionInfo
+    pieces: _containers.RepeatedCompositeFieldContainer[PieceInfo]
+    volumes: _containers.RepeatedCompositeFieldContainer[_common_pb2.VolumeInfo]
+    store_id: str
+    def __init__(self, version: _Optional[_Union[VersionInfo, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[PieceInfo, _Mapping]]] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., store_id: _Optional[str] = ...) -> None: ...
+
+class WaitRequest(_message.Message):
+    __slots__ = ("key", "after", "store_id")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    key: _common_pb2.Key
+    after: int
+    store_id: str
+    def __init__(self, key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., after: _Optional[int] = ..., store_id: _Optional[str] = ...) -> None: ...
+
+class ListVersionsRequest(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: _common_pb2.Key
+    def __init__(self, key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ...) -> None: ...
+
+class ListVersionsReply(_message.Message):
+    __slots__ = ("versions", "exists")
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    EXISTS_FIELD_NUMBER: _ClassVar[int]
+    versions: _containers.RepeatedCompositeFieldContainer[VersionInfo]
+    exists: bool
+    def __init__(self, versions: _Optional[_Iterable[_Union[VersionInfo, _Mapping]]] = ..., exists: _Optional[bool] = ...) -> None: ...
+
+class ListKeysRequest(_message.Message):
+    __slots__ = ("space", "prefix", "after")
+    SPACE_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    space: str
+    prefix: str
+    after: str
+    def __init__(self, space: _Optional[str] = ..., prefix: _Optional[str] = ..., after: _Optional[str] = ...) -> None: ...
+
+class ListKeysReply(_message.Message):
+    __slots__ = ("names", "more")
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    more: bool
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., more: _Optional[bool] = ...) -> None: ...
+
+class DeleteRequest(_message.Message):
+    __slots__ = ("request_id", "keys", "missing_ok")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    MISSING_OK_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    keys: _containers.RepeatedCompositeFieldContainer[_common_pb2.Key]
+    missing_ok: bool
+    def __init__(self, request_id: _Optional[str] = ..., keys: _Optional[_Iterable[_Union[_common_pb2.Key, _Mapping]]] = ..., missing_ok: _Optional[bool] = ...) -> None: ...
+
+class PinRequest(_message.Message):
+    __slots__ = ("request_id", "key", "version", "pinned")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PINNED_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    key: _common_pb2.Key
+    version: int
+    pinned: bool
+    def __init__(self, request_id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., version: _Optional[int] = ..., pinned: _Optional[bool] = ...) -> None: ...
+
+class MeetRequest(_message.Message):
+    __slots__ = ("key", "topic", "member", "word", "wait_millis")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
+    MEMBER_FIELD_NUMBER: _ClassVar[int]
+    WORD_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    key: _common_pb2.Key
+    topic: str
+    member: Member
+    word: bytes
+    wait_millis: int
+    def __init__(self, key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., topic: _Optional[str] = ..., member: _Optional[_Union[Member, _Mapping]] = ..., word: _Optional[bytes] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+
+class MeetReply(_message.Message):
+    __slots__ = ("words",)
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, words: _Optional[_Iterable[bytes]] = ...) -> None: ...

@@ -1,0 +1,158 @@
+from torchstore.v1 import common_pb2 as _common_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Hello(_message.Message):
+    __slots__ = ("client_id",)
+    CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
+    client_id: str
+    def __init__(self, client_id: _Optional[str] = ...) -> None: ...
+
+class Caller(_message.Message):
+    __slots__ = ("volume", "client_id", "local")
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_FIELD_NUMBER: _ClassVar[int]
+    volume: _common_pb2.VolumeRef
+    client_id: str
+    local: bool
+    def __init__(self, volume: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ..., client_id: _Optional[str] = ..., local: _Optional[bool] = ...) -> None: ...
+
+class LeaseRef(_message.Message):
+    __slots__ = ("caller", "id")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    caller: Caller
+    id: int
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
+
+class ReserveRequest(_message.Message):
+    __slots__ = ("lease", "piece", "size_bytes", "gpu", "after_order", "wait_millis")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    AFTER_ORDER_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    lease: LeaseRef
+    piece: int
+    size_bytes: int
+    gpu: str
+    after_order: int
+    wait_millis: int
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., after_order: _Optional[int] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+
+class Grant(_message.Message):
+    __slots__ = ("piece", "gpu", "extents")
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    EXTENTS_FIELD_NUMBER: _ClassVar[int]
+    piece: int
+    gpu: str
+    extents: _containers.RepeatedCompositeFieldContainer[Extent]
+    def __init__(self, piece: _Optional[int] = ..., gpu: _Optional[str] = ..., extents: _Optional[_Iterable[_Union[Extent, _Mapping]]] = ...) -> None: ...
+
+class Extent(_message.Message):
+    __slots__ = ("arena", "offset", "size_bytes")
+    ARENA_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    arena: int
+    offset: int
+    size_bytes: int
+    def __init__(self, arena: _Optional[int] = ..., offset: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class SealRequest(_message.Message):
+    __slots__ = ("lease", "piece", "put_id", "samples")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    PUT_ID_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    lease: LeaseRef
+    piece: int
+    put_id: str
+    samples: _containers.RepeatedCompositeFieldContainer[_common_pb2.Sample]
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., put_id: _Optional[str] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ...) -> None: ...
+
+class StoreRequest(_message.Message):
+    __slots__ = ("reserve", "seal", "data")
+    RESERVE_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    reserve: ReserveRequest
+    seal: SealRequest
+    data: bytes
+    def __init__(self, reserve: _Optional[_Union[ReserveRequest, _Mapping]] = ..., seal: _Optional[_Union[SealRequest, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class LeaseRequest(_message.Message):
+    __slots__ = ("lease", "pieces", "open_ended", "inline")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    OPEN_ENDED_FIELD_NUMBER: _ClassVar[int]
+    INLINE_FIELD_NUMBER: _ClassVar[int]
+    lease: LeaseRef
+    pieces: _containers.RepeatedScalarFieldContainer[int]
+    open_ended: bool
+    inline: bool
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[int]] = ..., open_ended: _Optional[bool] = ..., inline: _Optional[bool] = ...) -> None: ...
+
+class LeaseReply(_message.Message):
+    __slots__ = ("grants", "data")
+    GRANTS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    grants: _containers.RepeatedCompositeFieldContainer[Grant]
+    data: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class AttachRequest(_message.Message):
+    __slots__ = ("caller", "arena", "transport")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    ARENA_FIELD_NUMBER: _ClassVar[int]
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    caller: Caller
+    arena: int
+    transport: str
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., arena: _Optional[int] = ..., transport: _Optional[str] = ...) -> None: ...
+
+class Handle(_message.Message):
+    __slots__ = ("transport", "data")
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    transport: str
+    data: bytes
+    def __init__(self, transport: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Regions(_message.Message):
+    __slots__ = ("offsets", "counts", "strides", "run_bytes")
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    STRIDES_FIELD_NUMBER: _ClassVar[int]
+    RUN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    strides: _containers.RepeatedScalarFieldContainer[int]
+    run_bytes: int
+    def __init__(self, offsets: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., strides: _Optional[_Iterable[int]] = ..., run_bytes: _Optional[int] = ...) -> None: ...
+
+class ChunkRequest(_message.Message):
+    __slots__ = ("lease", "piece", "regions", "data")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    REGIONS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    lease: LeaseRef
+    piece: int
+    regions: _containers.RepeatedCompositeFieldContainer[Regions]
+    data: bytes
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., regions: _Optional[_Iterable[_Union[Regions, _Mapping]]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Chunk(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...

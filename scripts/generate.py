@@ -1,0 +1,85 @@
+"""Writes the Python client's generated files: protobuf modules and the two copy kernels.
+
+They are committed, so that installing the client needs no compiler. With --check, it fails if
+they differ from what their sources give.
+"""
+
+import argparse
+import ctypes
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PROTOS = ROOT / "protocol/src/main/proto"
+KERNELS = ROOT / "protocol/src/main/kernels"
+SOURCES = ROOT / "client-python/src"
+# A driver runs PTX only from its own CUDA release or an older one.
+NVRTC = "nvidia-cuda-nvrtc-cu12==12.1.105"
+NVRTC_FOLDER = ROOT / ".venv/nvrtc-12.1"
+
+
+def run(*command: object) -> None:
+    subprocess.run([str(word) for word in command], check=True)
+
+
+def write_protobuf(out: Path) -> None:
+    files = sorted(PROTOS.glob("torchstore/v1/*.proto"))
+    outputs = [f"--python_out={out}", f"--pyi_out={out}"]
+    run(sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTOS}", *outputs, *files)
+
+
+def write_machine_code(target: Path) -> None:
+    with tempfile.NamedTemporaryFile() as assembled:
+        run("as", "--64", "-o", assembled.name, KERNELS / "copy_rows.s")
+        run("objcopy", "-O", "binary", "--only-section=.text", assembled.name, target)
+
+
+def write_ptx(target: Path) -> None:
+    if not NVRTC_FOLDER.exists():
+        run(sys.executable, "-m", "pip", "install", "--quiet", "--target", NVRTC_FOLDER, NVRTC)
+    libraries = NVRTC_FOLDER / "nvidia/cuda_nvrtc/lib"
+    ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.1"))
+    nvrtc = ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
+    program = ctypes.c_void_p()
+    source = (KERNELS / "copy_table.cu").read_bytes()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"copy_table.cu", 0, None, None)
+
+    def output(name: str) -> str:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{name}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{name}")(program, text)
+        return text.value.decode()
+
+    options = (ctypes.c_char_p * 2)(b"--gpu-architecture=compute_70", b"--std=c++17")
+    if nvrtc.nvrtcCompileProgram(program, len(options), options):
+        sys.exit(output("ProgramLog"))
+    target.write_text(output("PTX"))
+
+
+def generate(out: Path) -> None:
+    kernels = out / "torchstore/_copy"
+    kernels.mkdir(parents=True, exist_ok=True)
+    write_protobuf(out)
+    write_machine_code(kernels / "copy_rows.bin")
+    write_ptx(kernels / "copy_table.ptx")
+
+
+def check() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        generate(Path(folder))
+        for fresh in filter(Path.is_file, Path(folder).rglob("*")):
+            kept = SOURCES / fresh.relative_to(folder)
+            if not kept.exists() or kept.read_bytes() != fresh.read_bytes():
+                sys.exit(f"{kept} is outdated: run scripts/generate.py")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    if parser.parse_args().check:
+        check()
+    else:
+        generate(SOURCES)

@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# Sourced by ./torchstore and ./check from the root of a clone. Builds what is missing or outdated.
+
+DIST=$PWD/cli/target/torchstore
+
+# Runs a command quietly, and shows its output only if it fails.
+quietly() {
+  local log
+  log=$(mktemp)
+  "$@" >"$log" 2>&1 || { cat "$log" >&2; rm "$log"; return 1; }
+  rm "$log"
+}
+
+maven() {
+  local jdk
+  jdk=$(cli/src/dist/bin/find-java javac) || return
+  JAVA_HOME=$jdk ./mvnw --batch-mode --no-transfer-progress "$@"
+}
+
+java_sources_hash() {
+  find pom.xml ./*/pom.xml ./*/src/main cli/src/dist -type f -print0 | LC_ALL=C sort -z |
+    xargs -0 sha256sum | sha256sum
+}
+
+# Starts a store once, to record the JVM's ahead-of-time cache of its classes.
+finish_server() {
+  rm -f "$DIST/lib/torchstore.aot"
+  TORCHSTORE_JAVA_OPTIONS=-XX:AOTCacheOutput=cli/target/torchstore.aot \
+    quietly "$DIST/bin/torchstore" serve --owned --port 0 --http-port 0 </dev/null
+  mv cli/target/torchstore.aot "$DIST/lib/"
+  java_sources_hash >"$DIST/sources.sha256"
+}
+
+build_server() {
+  [[ -f $DIST/sources.sha256 && $(<"$DIST/sources.sha256") == "$(java_sources_hash)" ]] && return
+  cli/src/dist/bin/find-java javac >/dev/null
+  echo "Building the server..." >&2
+  rm -rf "$DIST"
+  quietly maven package -Dmaven.test.skip
+  finish_server
+}
+
+find_python() {
+  local candidate
+  for candidate in python3 python3.12 python3.11 python3.13; do
+    if "$candidate" -c 'import sys, ensurepip; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  echo "torchstore: install Python 3.11 or later with its venv module (on Debian, python3-venv)." >&2
+  return 1
+}
+
+# Sets PYTHON to an interpreter with the client and the given extras. TORCHSTORE_PYTHON names one
+# to use as it is, such as that of a machine's own PyTorch.
+setup_python() {
+  if [[ -n ${TORCHSTORE_PYTHON:-} ]]; then
+    PYTHON=$TORCHSTORE_PYTHON
+    export PYTHONPATH=$PWD/client-python/src${PYTHONPATH:+:$PYTHONPATH}
+    return
+  fi
+  PYTHON=$PWD/.venv/bin/python
+  local extra=${1:-} stamp=.venv/installed-${1:-client} wanted base
+  wanted=$(cat client-python/pyproject.toml client-python/constraints.txt | sha256sum)
+  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+  echo "Installing Python packages into .venv (with PyTorch, about 5 GB)..." >&2
+  if [[ ! -x $PYTHON ]]; then
+    base=$(find_python)
+    "$base" -m venv .venv
+  fi
+  quietly "$PYTHON" -m pip install --no-compile --constraint client-python/constraints.txt \
+    --editable "client-python${extra:+[$extra]}"
+  echo "$wanted" >"$stamp"
+}
