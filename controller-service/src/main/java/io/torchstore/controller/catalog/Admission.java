@@ -77,16 +77,18 @@ final class Admission {
 
   /** Whether an older version of the key is idle and will not be finished, by every sign. */
   private boolean isLeftBehind(OpenVersion older, OpenVersion version, int rank) {
-    if (older.number >= version.number || older.isBeingWritten()) {
+    // Ranks fill the versions of a series in order, so none can be passed over for a later one.
+    if (older.number >= version.number
+        || older.series.equals(version.series)
+        || older.isBeingWritten()) {
       return false;
     }
     if (older.overtaken || !older.series.isOfRun(version.series)) {
       return true;
     }
     // A rank that it lacks has gone on to a later step.
-    return !older.series.equals(version.series)
-        && IntStream.range(0, older.series.size())
-            .anyMatch(other -> older.lacks(other) && (other == rank || !version.lacks(other)));
+    return IntStream.range(0, older.series.size())
+        .anyMatch(other -> older.lacks(other) && (other == rank || !version.lacks(other)));
   }
 
   /** For a rank that runs ahead: an upper estimate of what its run's older versions still need. */
