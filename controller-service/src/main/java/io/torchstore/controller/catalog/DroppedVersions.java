@@ -30,9 +30,6 @@ final class DroppedVersions {
   }
 
   void add(Series series, Dropped dropped) {
-    if (isInDoubt(series)) {
-      return;
-    }
     List<Dropped> all = bySeries.computeIfAbsent(series, _ -> new ArrayList<>());
     if (all.size() < MAX_IN_SERIES) {
       all.add(dropped);

@@ -219,12 +219,14 @@ final class Puts {
   }
 
   private void remember(Series series, Dropped remains) {
+    if (dropped.isInDoubt(series)) {
+      return; // The failure that raised the doubt drops the rest, in a loop and not by recursion.
+    }
     dropped.add(series, remains);
     if (dropped.isInDoubt(series)) {
       open.of(series.key()).stream()
           .filter(later -> later.series.equals(series))
-          .findFirst()
-          .ifPresent(later -> drop(later, remains.reason(), Optional.empty()));
+          .forEach(later -> drop(later, remains.reason(), Optional.empty()));
     }
   }
 
