@@ -37,6 +37,7 @@ final class Pieces {
       volume
           .capacityBytes()
           .forEach((gpu, size) -> freeBytes.put(new Pool(volume.id(), gpu), size));
+      changes.madeWay();
     } else if (known.incarnation() != volume.incarnation()) {
       throw StoreException.invalid("another volume is registered as " + volume.id());
     }
