@@ -69,7 +69,8 @@ public final class Ledger {
 
   /** The client's session, which this call keeps alive. */
   public synchronized Session touch(String clientId, boolean local) {
-    if (local && !sessions.containsKey(clientId)) {
+    Session known = sessions.get(clientId);
+    if (local && (known == null || !known.local)) {
       throw new StoreException(ErrorCode.UNAVAILABLE, "the volume's socket has closed");
     }
     Session session = sessions.computeIfAbsent(clientId, id -> new Session(id, false));
