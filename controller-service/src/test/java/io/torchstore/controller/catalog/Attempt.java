@@ -1,0 +1,124 @@
+package io.torchstore.controller.catalog;
+
+import static io.torchstore.controller.catalog.Store.KEY;
+
+import com.google.protobuf.ByteString;
+import io.torchstore.controller.placement.Hints;
+import io.torchstore.protocol.layout.BlobId;
+import java.util.List;
+import java.util.OptionalLong;
+import java.util.Set;
+
+/** One writer's put: set up, then taken through its commands. A refusal is thrown. */
+final class Attempt {
+  final String id;
+  private final Store store;
+  private Writer writer;
+  private Shard shard;
+  private KeyName key = KEY;
+  private OptionalLong step = OptionalLong.empty();
+  private String metadata = "";
+  private long ttlMillis;
+  private Hints hints = new Hints(Set.of(), "", "", "", false, false);
+  private boolean sendsBlobs = true;
+  private Outcome.Opened opened;
+
+  Attempt(Store store, Writer writer, Shard shard) {
+    this.id = store.newId();
+    this.store = store;
+    this.writer = writer;
+    this.shard = shard;
+  }
+
+  Attempt key(KeyName key) {
+    this.key = key;
+    return this;
+  }
+
+  Attempt run(String run) {
+    writer = new Writer(run, writer.rank(), writer.size());
+    return this;
+  }
+
+  Attempt step(long step) {
+    this.step = OptionalLong.of(step);
+    return this;
+  }
+
+  Attempt holding(Shard shard) {
+    this.shard = shard;
+    return this;
+  }
+
+  Attempt metadata(String metadata) {
+    this.metadata = metadata;
+    return this;
+  }
+
+  Attempt ttlMillis(long ttlMillis) {
+    this.ttlMillis = ttlMillis;
+    return this;
+  }
+
+  Attempt near(String volume) {
+    hints = new Hints(Set.of(volume), "", "", "", false, false);
+    return this;
+  }
+
+  Attempt withoutBlobs() {
+    sendsBlobs = false;
+    return this;
+  }
+
+  Put identity() {
+    return new Put(id, key, writer, step);
+  }
+
+  /** Each attempt is its own client. */
+  Outcome tryOpen() {
+    List<ByteString> blobs = sendsBlobs ? List.of(shard.schema, shard.layout) : List.of();
+    Outcome outcome =
+        store.apply(
+            new Command.Open(
+                identity(), id, BlobId.of(shard.layout), blobs, 0, metadata, ttlMillis, hints));
+    if (outcome instanceof Outcome.Opened success) {
+      opened = success;
+    }
+    return outcome;
+  }
+
+  Attempt open() {
+    tryOpen().orThrow();
+    return this;
+  }
+
+  Outcome trySeal(boolean held, Command.Seal.Sample... samples) {
+    return store.apply(new Command.Seal(id, piece().id(), held, List.of(samples)));
+  }
+
+  Attempt seal(Command.Seal.Sample... samples) {
+    trySeal(true, samples).orThrow();
+    return this;
+  }
+
+  /** Opens and seals, and returns the number of the version. */
+  long put() {
+    return open().seal().version();
+  }
+
+  void abandon() {
+    store.apply(new Command.Abandon(identity())).orThrow();
+  }
+
+  void die() {
+    store.apply(new Command.ClientGone(id)).orThrow();
+  }
+
+  long version() {
+    return opened.version();
+  }
+
+  Piece piece() {
+    return opened.piece();
+  }
+}

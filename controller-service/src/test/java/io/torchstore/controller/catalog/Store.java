@@ -1,0 +1,131 @@
+package io.torchstore.controller.catalog;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowableOfType;
+
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.OptionalLong;
+import java.util.TreeMap;
+import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
+
+/** A catalog with a clock that moves only when told, and a record of what it announced. */
+final class Store {
+  static final long PAGE = Limits.PAGE_BYTES;
+  static final long OPEN_TIMEOUT_MILLIS = 600_000;
+  static final KeyName KEY = keyNamed("policy");
+  static final Pool POOL = new Pool("v0", "");
+
+  final List<Version> published = new ArrayList<>();
+  final List<Long> freed = new ArrayList<>();
+  final Catalog catalog = new Catalog(new Recorder());
+  int waysMade;
+  long nowMillis = 1_000_000;
+  private int lastId;
+
+  private final class Recorder implements Changes {
+    private final Map<String, Long> orders = new HashMap<>();
+
+    @Override
+    public void published(Version version) {
+      published.add(version);
+    }
+
+    @Override
+    public void ordered(String volume, long order, long piece) {
+      assertThat(order)
+          .as("the next order to " + volume)
+          .isEqualTo(orders.merge(volume, 1L, Long::sum));
+      freed.add(piece);
+    }
+
+    @Override
+    public void madeWay() {
+      waysMade++;
+    }
+  }
+
+  /** It has one volume, and keeps two versions of a key. */
+  Store(long pages) {
+    apply(new Command.Start("store", 2, OPEN_TIMEOUT_MILLIS)).orThrow();
+    register(POOL.volume(), 1, pages);
+  }
+
+  static KeyName keyNamed(String name) {
+    return new KeyName("default", name);
+  }
+
+  static StoreException assertRefused(ErrorCode code, ThrowingCallable call, String... words) {
+    StoreException refusal = catchThrowableOfType(StoreException.class, call);
+    assertThat(refusal).as("a refusal with %s", code).isNotNull();
+    assertThat(refusal.code()).as(refusal.getMessage()).isEqualTo(code);
+    for (String word : words) {
+      assertThat(refusal).hasMessageContaining(word);
+    }
+    return refusal;
+  }
+
+  String newId() {
+    return "id-" + ++lastId;
+  }
+
+  Outcome apply(Command command) {
+    return catalog.apply(command, nowMillis);
+  }
+
+  void register(String volume, long incarnation, long pages) {
+    var capacities = new TreeMap<>(Map.of("", pages * PAGE));
+    apply(new Command.Register(new VolumeSpec(volume, incarnation, "", "", "", capacities)))
+        .orThrow();
+  }
+
+  void pass(long millis) {
+    nowMillis += millis;
+    apply(new Command.Tick()).orThrow();
+  }
+
+  Attempt lone(long pages) {
+    return new Attempt(this, Writer.LONE, Shard.whole(pages));
+  }
+
+  /** One of two ranks that hold a page each. */
+  Attempt rank(int rank) {
+    return rank(rank, 2);
+  }
+
+  Attempt rank(int rank, int size) {
+    return new Attempt(this, new Writer("run", rank, size), new Shard("w", size, rank, 1));
+  }
+
+  /** Both ranks put the step. Returns the number of the version. */
+  long putStep(long step) {
+    rank(0).step(step).put();
+    return rank(1).step(step).put();
+  }
+
+  void delete(KeyName key) {
+    apply(new Command.Delete(newId(), List.of(key), true)).orThrow();
+  }
+
+  void pin(long version, boolean pinned) {
+    apply(new Command.Pin(newId(), KEY, version, pinned)).orThrow();
+  }
+
+  Version newest() {
+    return catalog.locate(KEY, OptionalLong.empty());
+  }
+
+  List<Long> numbers() {
+    return catalog.versions(KEY).stream().map(Version::number).toList();
+  }
+
+  long freePages() {
+    return catalog.freeBytes(POOL) / PAGE;
+  }
+}

@@ -1,0 +1,66 @@
+package io.torchstore.controller.watch;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Version;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.OptionalLong;
+import java.util.concurrent.CompletableFuture;
+import org.junit.jupiter.api.Test;
+
+class WatchersTest {
+  private static final KeyName KEY = new KeyName("default", "policy");
+
+  private final Watchers watchers = new Watchers();
+  private final List<Long> told = new ArrayList<>();
+
+  private void publish(KeyName key, long number) {
+    watchers.published(
+        new Version(key, number, OptionalLong.empty(), "", "", Long.MAX_VALUE, List.of(), false));
+  }
+
+  @Test
+  void readerIsToldOnceOfTheFirstVersionOfItsKeyAboveItsOwn() {
+    watchers.awaitVersion(KEY, 5, version -> told.add(version.number()));
+
+    publish(KEY, 5);
+    publish(new KeyName("default", "other"), 6);
+    publish(KEY, 7);
+    publish(KEY, 8);
+
+    assertThat(told).containsExactly(7L);
+  }
+
+  @Test
+  void readerThatWithdrewIsNotTold() {
+    watchers.awaitVersion(KEY, 0, version -> told.add(version.number())).run();
+
+    publish(KEY, 1);
+
+    assertThat(told).isEmpty();
+  }
+
+  @Test
+  void volumeThatReconnectedGetsItsOrdersAfterItsOldStreamEnds() {
+    Runnable withdrawOld = watchers.follow("v0", (_, _) -> told.add(-1L));
+    watchers.follow("v0", (_, piece) -> told.add(piece));
+    withdrawOld.run();
+
+    watchers.ordered("v0", 1, 10);
+    watchers.ordered("v1", 1, 11);
+
+    assertThat(told).containsExactly(10L);
+  }
+
+  @Test
+  void patientPutIsWokenOnlyByAWayMadeAfterItAsked() {
+    CompletableFuture<Boolean> before = watchers.nextWayMade();
+
+    watchers.madeWay();
+
+    assertThat(before).isCompleted();
+    assertThat(watchers.nextWayMade()).isNotDone();
+  }
+}
