@@ -1,0 +1,194 @@
+"""The ways to sync weights. Each is set up in the parent, and then runs in two other processes."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import os
+import pickle
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.multiprocessing.reductions import reduce_tensor
+
+import torchstore as ts
+from footprint import idle_store
+from workloads import StateDict, Workload
+
+Step = Callable[[], object]
+
+
+@dataclass
+class Contender:
+    """`peer` is a pipe to the other side, for those that need to say when and where."""
+
+    workload: Workload
+    name: str = field(init=False)
+    notes: list[str] = field(default_factory=list)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        yield
+
+    def writer(self, tensors: StateDict, peer: Connection) -> Step:
+        raise NotImplementedError
+
+    def reader(self, tensors: StateDict, peer: Connection) -> Step:
+        raise NotImplementedError
+
+
+class Prepared(Contender):
+    name = "TorchStore, prepared"
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        # Twice the model's size, which is the least that a key needs.
+        size = 2 * self.workload.nbytes + (64 << 20)
+        on_gpu = self.workload.transport == "cuda-ipc"
+        os.environ["TORCHSTORE_TRANSPORT"] = self.workload.transport
+        began = time.monotonic()
+        ts.sync.initialize(memory=size, gpu_memory=size if on_gpu else 0)
+        started = time.monotonic() - began
+        try:
+            yield
+            if type(self) is Prepared:
+                self.notes.append(f"initialize() took {started:.1f} s. {idle_store()}")
+        finally:
+            ts.sync.shutdown()
+
+    def writer(self, tensors: StateDict, peer: Connection) -> Step:
+        run = asyncio.Runner().run
+        prepared = functools.cache(lambda: run(ts.publisher("weights", tensors)))
+        return lambda: run(prepared().publish())
+
+    def reader(self, tensors: StateDict, peer: Connection) -> Step:
+        run = asyncio.Runner().run
+        prepared = functools.cache(lambda: run(ts.subscriber("weights", tensors)))
+        return lambda: run(prepared().update())
+
+
+class Plain(Prepared):
+    name = "TorchStore, plain calls"
+
+    def writer(self, tensors: StateDict, peer: Connection) -> Step:
+        run = asyncio.Runner().run
+        return lambda: run(ts.put_state_dict(tensors, "weights"))
+
+    def reader(self, tensors: StateDict, peer: Connection) -> Step:
+        run, loaded = asyncio.Runner().run, 0
+
+        async def load() -> None:
+            nonlocal loaded
+            loaded = (await ts.wait("weights", after=loaded)).version
+            await ts.get_state_dict("weights", tensors, version=loaded)
+
+        return lambda: run(load())
+
+
+class Ray(Contender):
+    """NumPy arrays, which Ray reads without a copy, in one object."""
+
+    name = "Ray object store"
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        import ray
+        from ray.util.queue import Queue
+
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        size = 3 * self.workload.nbytes + (128 << 20)
+        context: Any = ray.init(
+            "local", object_store_memory=size, include_dashboard=False, logging_level=logging.ERROR
+        )
+        self.name = f"Ray {ray.__version__} object store"
+        self._address = context.address_info["gcs_address"]
+        queue = Queue()
+        self._queue = ray.cloudpickle.dumps(queue)
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+    def _join(self) -> tuple[Any, Any]:
+        import ray
+
+        ray.init(self._address, logging_level=logging.ERROR)
+        return ray, pickle.loads(self._queue)
+
+    def writer(self, tensors: StateDict, peer: Connection) -> Step:
+        ray, queue = self._join()
+        arrays = [tensor.view(torch.int16).numpy() for tensor in tensors.values()]
+        return lambda: queue.put([ray.put(arrays)])
+
+    def reader(self, tensors: StateDict, peer: Connection) -> Step:
+        ray, queue = self._join()
+        targets = [tensor.view(torch.int16) for tensor in tensors.values()]
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return lambda: torch._foreach_copy_(
+            targets, list(map(torch.from_numpy, ray.get(queue.get()[0])))
+        )
+
+
+class Safetensors(Contender):
+    name = "safetensors file on tmpfs"
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+            self._file = Path(folder, "weights.safetensors")
+            yield
+
+    def writer(self, tensors: StateDict, peer: Connection) -> Step:
+        from safetensors.torch import save_file
+
+        def write() -> None:
+            save_file(tensors, self._file)
+            peer.send(None)
+
+        return write
+
+    def reader(self, tensors: StateDict, peer: Connection) -> Step:
+        from safetensors import safe_open
+
+        def read() -> None:
+            peer.recv()
+            with safe_open(self._file, "pt") as file:
+                for name, tensor in tensors.items():
+                    tensor.copy_(file.get_tensor(name))
+
+        return read
+
+
+class IpcHandles(Contender):
+    """It copies once and keeps no version, so the writer must stand still while it is read."""
+
+    name = "PyTorch's IPC handle for each tensor"
+
+    def writer(self, tensors: StateDict, peer: Connection) -> Step:
+        return lambda: peer.send([reduce_tensor(tensor) for tensor in tensors.values()])
+
+    def reader(self, tensors: StateDict, peer: Connection) -> Step:
+        targets = list(tensors.values())
+
+        def read() -> None:
+            sources = [rebuild(*arguments) for rebuild, arguments in peer.recv()]
+            torch._foreach_copy_(targets, sources)
+            torch.cuda.synchronize()
+
+        return read
+
+
+def contenders(workload: Workload, with_baselines: bool, with_ray: bool) -> list[Contender]:
+    kinds: list[type[Contender]] = [Prepared]
+    if with_baselines and workload.device == "cpu":
+        kinds += [Plain, Ray, Safetensors] if with_ray else [Plain, Safetensors]
+    elif with_baselines and workload.transport == "cuda-ipc":
+        kinds += [Plain, IpcHandles]
+    return [kind(workload) for kind in kinds]

@@ -1,0 +1,99 @@
+"""Measures a weight sync between two processes, beside the hardware's limit and the baselines."""
+
+import argparse
+import os
+from statistics import median
+
+import torch
+
+from contenders import Prepared, contenders
+from isolation import enter_private_network
+from limits import Limit
+from pair import measure
+from workloads import WORKLOADS, Workload
+
+# The cold round, and those in which the store takes its second copy's pages.
+WARM_UP_ROUNDS = 4
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.{1 if seconds < 0.1 else 0}f}"
+
+
+def report(workload: Workload, rounds: int, with_baselines: bool, with_ray: bool) -> None:
+    on_cpu = workload.device == "cpu"
+    hardware = f"{len(os.sched_getaffinity(0))} cores" if on_cpu else torch.cuda.get_device_name()
+    print(
+        f"\n{workload.name}: {len(workload.shapes):,} tensors, {workload.nbytes / 1e9:.2f} GB, "
+        f"{workload.transport}, {hardware}\n"
+    )
+    row("", "Median, ms", "Range, ms", "Of which publish, ms", "x limit", "Cold, ms")
+    row("---", *["---:"] * 5)
+    limit, notes = Limit(workload), []
+    for contender in contenders(workload, with_baselines, with_ray):
+        # The limit is measured between the rounds that have a target, so both see the same noise.
+        has_target = type(contender) is Prepared
+        timings = measure(contender, WARM_UP_ROUNDS + rounds, limit.measure if has_target else list)
+        limits, steady = limit.seconds[WARM_UP_ROUNDS:], timings.seconds[WARM_UP_ROUNDS:]
+        ratio = median(steady) / median(limits)
+        if has_target:
+            row(f"Limit: {limit.name}", *spread(limits), "", "1.00", "")
+            limit.release()
+            verdict = "met" if ratio <= workload.target else "MISSED"
+            notes.append(f"Target of {workload.target:g} x the limit: {verdict}.")
+            notes.append(f"A client grew by at most {timings.client_mebibytes:.0f} MiB.")
+        publish = milliseconds(median(timings.publish_seconds[WARM_UP_ROUNDS:]))
+        row(
+            contender.name,
+            *spread(steady),
+            publish,
+            f"{ratio:.2f}",
+            milliseconds(timings.seconds[0]),
+        )
+        notes += contender.notes
+    print("\n" + " ".join(notes))
+
+
+def spread(seconds: list[float]) -> tuple[str, str]:
+    return milliseconds(
+        median(seconds)
+    ), f"{milliseconds(min(seconds))} to {milliseconds(max(seconds))}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./torchstore benchmark", description=__doc__)
+    parser.add_argument(
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"{', '.join(WORKLOADS)}; by default all that this machine can run",
+    )
+    parser.add_argument("--rounds", type=int, default=11, help="timed rounds (default 11)")
+    parser.add_argument(
+        "--no-baselines", action="store_true", help="only the limit and a prepared sync"
+    )
+    options = parser.parse_args()
+    runnable = [
+        name
+        for name, each in WORKLOADS.items()
+        if each.device == "cpu" or torch.cuda.device_count()
+    ]
+    if unknown := set(options.workloads) - set(runnable):
+        parser.error(f"this machine can run {', '.join(runnable)}, and not {', '.join(unknown)}")
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    chosen = [WORKLOADS[name] for name in options.workloads or runnable]
+    with_ray = not options.no_baselines and any(each.device == "cpu" for each in chosen)
+    if with_ray and not enter_private_network():
+        print("Ray is left out: it needs a network namespace, which this user cannot make.")
+        with_ray = False
+    for workload in chosen:
+        report(workload, options.rounds, not options.no_baselines, with_ray)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Real stores and real processes for the tests."""

@@ -1,0 +1,80 @@
+"""`torchstore serve` as a child process."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import torch
+
+from harness.checks import eventually
+
+COMMAND = str(Path(__file__).parents[3] / "cli/target/torchstore/bin/torchstore")
+
+
+class Server:
+    def __init__(self, memory, *options, port=0):
+        self.folder = Path(tempfile.mkdtemp(prefix="ts-"))
+        self.log = self.folder / "log"
+        gpu_memory = memory if torch.cuda.is_available() else "0"
+        arguments = [f"--port={port}", "--http-port=0", f"--memory={memory}"]
+        if not any(option.startswith("--gpu-memory") for option in options):
+            arguments.append(f"--gpu-memory={gpu_memory}")
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [COMMAND, "serve", "--owned", *arguments, *options],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env={**os.environ, "TORCHSTORE_JAVA_OPTIONS": f"-Djava.io.tmpdir={self.folder}"},
+            )
+        self.ready_line = self.process.stdout.readline()
+        assert self.ready_line.startswith("ready "), self.log.read_text()
+        self.address, self.http = (word.split("=")[1] for word in self.ready_line.split()[1:])
+        self.port = int(self.address.split(":")[1])
+
+    def socket(self):
+        return next(self.folder.glob("torchstore-*/volume-0"))
+
+    def arena_bytes(self):
+        return arena_bytes(self.process.pid)
+
+    @contextlib.contextmanager
+    def suspended(self):
+        with suspended(self.process.pid):
+            yield
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        self.process.stdin.close()
+        self.process.stdout.close()
+        shutil.rmtree(self.folder)
+
+
+def arena_bytes(pid):
+    """The size of the host arenas that a process has mapped."""
+    lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
+    ranges = [line.split()[0].split("-") for line in lines if "torchstore-arena" in line]
+    return sum(int(end, 16) - int(start, 16) for start, end in ranges)
+
+
+@contextlib.contextmanager
+def suspended(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        eventually(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

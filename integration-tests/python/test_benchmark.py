@@ -1,0 +1,47 @@
+"""The benchmark's own checks. Its timings are not tested."""
+
+import pytest
+
+from contenders import Prepared, Safetensors
+from pair import measure
+from workloads import WORKLOADS, Weights, Workload
+
+TINY = Workload("tiny", {"a": (300, 200), "b": (7,)}, "cpu", "shm", 1)
+
+
+def test_the_workloads_have_their_models_sizes():
+    sizes = {
+        name: (len(each.shapes), round(each.nbytes / 1e9, 2)) for name, each in WORKLOADS.items()
+    }
+    assert sizes == {
+        "dense-1b": (146, 2.47),
+        "experts-small": (18_432, 1.81),
+        "dense-8b": (291, 16.06),
+        "experts": (18_432, 7.25),
+        "dense-8b-host": (291, 16.06),
+    }
+
+
+def test_every_tensor_changes_each_round():
+    weights = Weights(TINY)
+    weights.fill(0)
+    before = [tensor.clone() for tensor in weights._bits]
+    weights.fill(1)
+    assert (weights.hold(0), weights.hold(1)) == (False, True)
+    assert not any(a.equal(b) for a, b in zip(before, weights._bits, strict=True))
+
+
+def test_a_sync_is_timed_each_round(monkeypatch):
+    monkeypatch.setenv("TORCHSTORE_TRANSPORT", "shm")
+    monkeypatch.setattr("contenders.idle_store", str)
+    assert len(measure(Prepared(TINY), 3, list).seconds) == 3
+
+
+class LosesATensor(Safetensors):
+    def reader(self, tensors, peer):
+        return super().reader({"a": tensors["a"]}, peer)
+
+
+def test_wrong_bytes_fail_the_run():
+    with pytest.raises(RuntimeError, match="bytes differ"):
+        measure(LosesATensor(TINY), 1, list)

@@ -1,0 +1,158 @@
+"""What only a GPU can get wrong."""
+
+import asyncio
+import logging
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import torchstore as ts
+from harness.checks import MIB, assert_same
+from harness.processes import run
+from torchstore import sync
+
+pytestmark = pytest.mark.gpu
+TRANSPORTS = ["cuda-ipc", "shm", "grpc"]
+A_WHILE = 400_000_000  # GPU cycles
+
+
+def growth(before):
+    return {
+        name: {k: n - before[name][k] for k, n in counts.items() if n != before[name][k]}
+        for name, counts in ts.stats().items()
+    }
+
+
+def test_gpu_tensors_use_cuda_ipc_unasked(store):
+    before, source = ts.stats(), torch.randn(MIB, device="cuda")
+    sync.put("k", source)
+    assert_same(sync.get("k", torch.zeros_like(source)), source)
+    assert growth(before) == {
+        "cuda-ipc": {"bytes_read": 4 * MIB, "bytes_written": 4 * MIB},
+        "shm": {},
+        "grpc": {},
+    }
+
+
+def test_one_launch_copies_reshards_and_casts_a_whole_state_dict(store, pair):
+    wholes = {f"w{n}": torch.randn(64 + n, 96, device="cuda") for n in range(50)}
+    for rank, writers in enumerate(pair):
+        rows = {
+            n: ts.LocalShard(w[32:] if rank else w[:32], (32 * rank, 0), w.shape)
+            for n, w in wholes.items()
+        }
+        sync.put_state_dict(rows, "k", writers=writers)
+    columns = {
+        n: ts.LocalShard(torch.zeros_like(w[:, 48:]).bfloat16(), (0, 48), w.shape)
+        for n, w in wholes.items()
+    }
+    staged = sync.subscriber("k", columns).prefetch()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        staged.apply()
+    on_device = [event.name for event in profile.events() if event.device_type.name == "CUDA"]
+    assert on_device == ["copy_table"]
+    for name, whole in wholes.items():
+        assert_same(columns[name].tensor, whole[:, 48:].bfloat16())
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+@pytest.mark.parametrize("awaited", [False, True])
+def test_calls_are_ordered_on_the_callers_stream(store, monkeypatch, transport, awaited):
+    monkeypatch.setenv("TORCHSTORE_TRANSPORT", transport)
+    put, get = (
+        (lambda *a, f=f: asyncio.run(getattr(ts, f)(*a))) if awaited else getattr(sync, f)
+        for f in ("put", "get")
+    )
+    source, target = torch.zeros(2, 2 * MIB, device="cuda")
+    # Attaching and pinning may themselves wait for the GPU, which would hide a missing wait.
+    for _ in range(4):
+        put("k", source)
+        get("k", target)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(A_WHILE)
+        source.fill_(1)
+        put("k", source)
+        torch.cuda._sleep(A_WHILE)
+        target.fill_(2)
+        get("k", target)
+        assert target.unique().tolist() == [1]
+
+
+def with_expandable_segments():
+    source = {
+        "a": torch.randn(10 * MIB, device="cuda"),
+        "b": torch.randn(100, 100, device="cuda").t(),
+    }
+    assert any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+    sync.put_state_dict(source, "k")
+    loaded = sync.get_state_dict(
+        "k", {name: torch.zeros_like(each) for name, each in source.items()}
+    )
+    torch.testing.assert_close(loaded, source, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_expandable_segments_work(store, monkeypatch, transport):
+    monkeypatch.setenv("TORCHSTORE_TRANSPORT", transport)
+    monkeypatch.setenv("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    program = "import test_gpu; test_gpu.with_expandable_segments()"
+    subprocess.run([sys.executable, "-c", program], cwd=os.path.dirname(__file__), check=True)
+
+
+def test_a_full_gpu_arena_spills_to_the_host_and_says_so(small_store, caplog):
+    source = torch.randn(3 * MIB, device="cuda")
+    sync.put("first", source)
+    before = ts.stats()
+    with caplog.at_level(logging.WARNING, "torchstore"):
+        sync.put("k", source)
+    assert growth(before)["shm"] == {"bytes_written": 12 * MIB, "fallbacks": 1}
+    assert "no room on the writer's GPU" in caplog.text
+    assert_same(sync.get("k", torch.zeros_like(source)), source)
+
+
+def read_without_a_gpu():
+    column = sync.get("k", ts.LocalShard(torch.zeros(1024, 3), (0, 5), (1024, 1024))).tensor
+    assert_same(column, sync.get("k")[:, 5:8])
+    return column[:, 0].tolist(), ts.stats()["grpc"]["fallbacks"]
+
+
+def test_a_reader_with_no_gpu_gets_gpu_pieces_over_grpc(store, monkeypatch):
+    source = torch.randn(1024, 1024, device="cuda")
+    sync.put("k", source)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert run(read_without_a_gpu) == (source[:, 5].tolist(), 2)
+
+
+def test_a_forced_transport_that_cannot_reach_the_piece_fails(store, monkeypatch):
+    sync.put_batch({"gpu": torch.ones(MIB, device="cuda"), "host": torch.ones(MIB)})
+    for transport, key in (("shm", "gpu"), ("cuda-ipc", "host")):
+        monkeypatch.setenv("TORCHSTORE_TRANSPORT", transport)
+        with pytest.raises(ts.TransportUnavailable, match=f"{transport} is forced"):
+            sync.get(key)
+
+
+def test_a_view_of_gpu_memory_copies_nothing(store):
+    source = {"w": torch.randn(4 * MIB, device="cuda"), "step": 3}
+    sync.put_state_dict(source, "k")
+    allocated = torch.cuda.memory_allocated()
+    with sync.view("k") as weights:
+        assert weights["w"].is_cuda
+        assert torch.cuda.memory_allocated() - allocated < MIB
+        assert_same(weights["w"], source["w"])
+    assert weights["w"].numel() == 0
+
+
+def test_a_prepared_publisher_follows_a_parameter_off_the_gpu_and_frees_it(store):
+    weight = torch.nn.Parameter(torch.ones(4 * MIB, device="cuda"))
+    publisher = sync.publisher("k", {"w": weight})
+    publisher.publish()
+    allocated = torch.cuda.memory_allocated()
+    weight.data = torch.full((4 * MIB,), 2.0)
+    assert torch.cuda.memory_allocated() == allocated - 16 * MIB
+    torch.cuda.empty_cache()
+    publisher.publish()
+    assert sync.get("k/w").unique().tolist() == [2]

@@ -1,0 +1,84 @@
+"""`torchstore serve`."""
+
+import json
+import re
+import socket
+import stat
+import subprocess
+import urllib.request
+
+import psutil
+import pytest
+import torch
+
+from harness.checks import MIB
+from harness.server import COMMAND, Server
+from torchstore import sync
+
+
+def fetch(server, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return direct.open(f"http://{server.http}{path}").read().decode()
+
+
+def test_it_says_when_it_is_ready_and_reports_its_health(large_server):
+    assert re.fullmatch(
+        r"ready grpc=127\.0\.0\.1:\d+ http=127\.0\.0\.1:\d+\n", large_server.ready_line
+    )
+    for probe in ("liveness", "readiness"):
+        assert json.loads(fetch(large_server, f"/actuator/health/{probe}"))["status"] == "UP"
+    assert "jvm_memory_used_bytes" in fetch(large_server, "/actuator/prometheus")
+
+
+def test_it_listens_on_loopback_and_on_a_socket_that_only_its_owner_reaches(large_server):
+    listening = [
+        each
+        for each in psutil.Process(large_server.process.pid).net_connections()
+        if each.status == "LISTEN"
+    ]
+    assert {each.laddr.ip.removeprefix("::ffff:") for each in listening} == {"127.0.0.1"}
+    assert stat.S_IMODE(large_server.socket().parent.stat().st_mode) == 0o700
+
+
+def test_with_no_gpu_it_says_so_once_and_stops_cleanly(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with Server("64Mi", "--gpu-memory=1Gi", "--volumes=2", "--keep-versions=1") as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        newest = [sync.put("k", torch.ones(MIB)) for _ in range(2)][-1]
+        assert [each.version for each in sync.versions("k")] == [newest]
+        server.process.terminate()
+        server.process.wait()
+        (line,) = server.log.read_text().splitlines()
+        assert "No GPU" in line
+        assert list(server.folder.glob("torchstore-*")) == []
+
+
+def test_junk_on_the_unix_socket_closes_that_connection_alone(store):
+    sync.put("k", torch.ones(MIB))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as junk:
+        junk.connect(str(store.socket()))
+        junk.send(b"\xff" * 100)
+        assert junk.recv(100) == b""
+    assert sync.get("k").sum() == MIB
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--memory=-1", "not a size"),
+        ("--volumes=0", "from 1 to 256"),
+        ("--replication=2", "must be 1"),
+    ],
+)
+def test_a_bad_option_is_named(option, cause):
+    ended = subprocess.run([COMMAND, "serve", option], capture_output=True, text=True)
+    assert ended.returncode == 2
+    assert re.search(f"{option.split('=')[0]}.*{cause}", ended.stderr)
+
+
+def test_a_port_in_use_is_named_in_one_line(large_server):
+    options = [f"--port={large_server.port}", "--http-port=0"]
+    ended = subprocess.run([COMMAND, "serve", *options], capture_output=True, text=True)
+    assert ended.returncode == 1
+    (line,) = ended.stderr.splitlines()
+    assert f"cannot listen on ports {large_server.port}" in line
