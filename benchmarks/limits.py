@@ -13,7 +13,7 @@ from workloads import Workload, finish_gpu_work
 
 # As many as the client copies with.
 THREADS = min(len(os.sched_getaffinity(0)), 8)
-_PINNED_BYTES = 1 << 30
+_BLOCK_BYTES = 2 << 30
 
 
 def _memmoves(nbytes: int) -> Callable[[], None]:
@@ -30,25 +30,16 @@ def _memmoves(nbytes: int) -> Callable[[], None]:
     return run
 
 
-def _device_copies(nbytes: int) -> Callable[[], None]:
-    a, b = (torch.randint(256, (nbytes,), dtype=torch.uint8, device="cuda") for _ in range(2))
+def _gpu_copies(nbytes: int, through_host: bool) -> Callable[[], None]:
+    """In blocks far larger than the GPU's cache, as the contenders need most of its memory."""
+    here = torch.randint(256, (_BLOCK_BYTES,), dtype=torch.uint8, device="cuda")
+    there = here.cpu().pin_memory() if through_host else here.clone()
+    sizes = [min(_BLOCK_BYTES, nbytes - start) for start in range(0, nbytes, _BLOCK_BYTES)]
 
     def run() -> None:
-        b.copy_(a)
-        a.copy_(b)
-
-    return run
-
-
-def _pinned_copies(nbytes: int) -> Callable[[], None]:
-    chunks = torch.randint(256, (nbytes,), dtype=torch.uint8, device="cuda").split(_PINNED_BYTES)
-    pinned = torch.empty(_PINNED_BYTES, dtype=torch.uint8, pin_memory=True)
-
-    def run() -> None:
-        for chunk in chunks:
-            pinned[: len(chunk)].copy_(chunk, non_blocking=True)
-        for chunk in chunks:
-            chunk.copy_(pinned[: len(chunk)], non_blocking=True)
+        for source, target in ((here, there), (there, here)):
+            for size in sizes:
+                target[:size].copy_(source[:size], non_blocking=True)
 
     return run
 
@@ -56,12 +47,12 @@ def _pinned_copies(nbytes: int) -> Callable[[], None]:
 class Limit:
     def __init__(self, workload: Workload) -> None:
         if workload.device == "cpu":
-            self.name, make = f"two flat memmoves on {THREADS} threads", _memmoves
-        elif workload.transport == "cuda-ipc":
-            self.name, make = "two flat device copies", _device_copies
+            self.name = f"two flat memmoves on {THREADS} threads"
+            self._run = _memmoves(workload.nbytes)
         else:
-            self.name, make = "pinned copies to the host and back", _pinned_copies
-        self._run = make(workload.nbytes)
+            through_host = workload.transport == "shm"
+            self.name = "pinned copies there and back" if through_host else "two flat device copies"
+            self._run = _gpu_copies(workload.nbytes, through_host)
         self.seconds: list[float] = []
 
     def measure(self) -> None:

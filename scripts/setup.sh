@@ -69,7 +69,7 @@ setup_python() {
     base=$(find_python)
     "$base" -m venv .venv
   fi
-  quietly "$PYTHON" -m pip install --no-compile --constraint client-python/constraints.txt \
+  quietly "$PYTHON" -m pip install --constraint client-python/constraints.txt \
     --editable "client-python${extra:+[$extra]}"
   echo "$wanted" >"$stamp"
 }

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from torchstore import _limits
 from torchstore._copy.plan import Copies, Plan, Side, dense_strides
 from torchstore._layout import OBJECT, Box, Form, Layout, Schema
 from torchstore._lru import Lru
@@ -100,7 +101,7 @@ def _describe(tree: Tree, holdings: Holdings, casting: Casting, skips_replicas: 
     for index, (parent, key, kind) in enumerate(tree.nodes):
         node = schema.nodes.add(parent=parent)
         if isinstance(key, str):
-            node.text = key
+            node.text = _limits.text(f"the key {key!a}", key) if not key.isascii() else key
         else:
             node.number = key
         if kind != ENTRY:

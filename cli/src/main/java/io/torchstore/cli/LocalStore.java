@@ -1,18 +1,17 @@
 package io.torchstore.cli;
 
-import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannel;
-import io.grpc.netty.NettyChannelBuilder;
+import io.grpc.Server;
+import io.grpc.inprocess.InProcessChannelBuilder;
+import io.grpc.inprocess.InProcessServerBuilder;
 import io.torchstore.controller.ControllerConfiguration;
 import io.torchstore.controller.ControllerSettings;
+import io.torchstore.controller.rpc.MembershipEndpoint;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeConfiguration;
 import io.torchstore.volume.VolumeSettings;
 import io.torchstore.volume.Volumes;
 import java.io.IOException;
-import java.net.BindException;
-import java.net.InetAddress;
-import java.net.InetSocketAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -54,16 +53,22 @@ final class LocalStore implements AutoCloseable {
   private final Path folder;
   private final ConfigurableApplicationContext context;
   private final int grpcPort;
+  private final Server membership;
   private final ManagedChannel toController;
 
-  private LocalStore(Path folder, ConfigurableApplicationContext context) {
+  private LocalStore(Path folder, ConfigurableApplicationContext context) throws IOException {
     this.folder = folder;
     this.context = context;
     grpcPort = context.getBean(GrpcServerLifecycle.class).getPort();
-    toController =
-        NettyChannelBuilder.forAddress(
-                new InetSocketAddress(InetAddress.ofLiteral(HOST), grpcPort), InsecureChannelCredentials.create())
-            .build();
+    // A volume's report then costs no hop between threads, on the path of every sync.
+    String name = InProcessServerBuilder.generateName();
+    membership =
+        InProcessServerBuilder.forName(name)
+            .directExecutor()
+            .addService(context.getBean(MembershipEndpoint.class))
+            .build()
+            .start();
+    toController = InProcessChannelBuilder.forName(name).directExecutor().build();
     context.getBean(Volumes.class).start(grpcAddress(), toController);
   }
 
@@ -74,10 +79,13 @@ final class LocalStore implements AutoCloseable {
       return new LocalStore(folder, run(options, folder));
     } catch (RuntimeException failure) {
       FileSystemUtils.deleteRecursively(folder);
-      if (NestedExceptionUtils.getMostSpecificCause(failure) instanceof BindException busy) {
+      // Netty's native transport throws no BindException.
+      String cause =
+          String.valueOf(NestedExceptionUtils.getMostSpecificCause(failure).getMessage());
+      if (cause.contains("Address already in use")) {
         throw StoreException.invalid(
-            "cannot listen on ports %d and %d (%s). Choose others with --port and --http-port."
-                .formatted(options.port, options.httpPort, busy.getMessage()));
+            "cannot listen on ports %d and %d: one is in use. Choose others with --port and --http-port."
+                .formatted(options.port, options.httpPort));
       }
       throw failure;
     }
@@ -118,6 +126,7 @@ final class LocalStore implements AutoCloseable {
   public void close() {
     context.getBean(Volumes.class).close();
     toController.shutdownNow();
+    membership.shutdownNow();
     context.close();
     FileSystemUtils.deleteRecursively(folder.toFile());
   }
