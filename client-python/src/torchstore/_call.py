@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 
 from torchstore import _limits, _workers
 from torchstore._errors import DeadlineExceeded, TorchStoreError
+from torchstore._process import PerProcess
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -21,6 +23,7 @@ U = TypeVar("U")
 DEFAULT_TIMEOUT_SECONDS = 600.0
 # What stands in for no timeout: locks and gRPC take no infinity.
 _LONGEST_SECONDS = 365 * 24 * 3600.0
+_LEAST_ATTEMPT_SECONDS = 0.25
 
 
 class Cancelled(BaseException):
@@ -35,8 +38,11 @@ class Call:
         self.timeout = min(given, _LONGEST_SECONDS)
         self._deadline = time.monotonic() + self.timeout
         self.dirty = False
+        self.chores: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        """What must be done before the call returns, and can be while it waits for a GPU."""
         self.cancelled = threading.Event()
-        self.interrupt: Callable[[], object] | None = None
+        self.interrupts: set[Callable[[], object]] = set()
+        """Ways to end what it is waiting for."""
         self._lock = threading.Lock()
         self._touching = 0
         self.device = 0
@@ -48,6 +54,10 @@ class Call:
 
     def remaining(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
+
+    def attempt_seconds(self) -> float:
+        """A call with no time left still gets one attempt, so timeout=0 finds what is there."""
+        return max(self.remaining(), _LEAST_ATTEMPT_SECONDS)
 
     def expired(self) -> DeadlineExceeded:
         return DeadlineExceeded(f"the timeout of {self.timeout:g} s passed")
@@ -77,22 +87,37 @@ class Call:
         finally:
             lock.release()
 
+    def do_chores(self) -> None:
+        with suppress(Empty):
+            while True:
+                self.chores.get_nowait()()
+
     def as_caller(self, task: Callable[[], T]) -> T:
         """Runs a task with the caller's CUDA streams current."""
+        if not self._streams:
+            return task()
         with ExitStack() as stack:
             for stream in self._streams:
                 stack.enter_context(torch.cuda.stream(stream))
             return task()
 
-    def run_all(self, tasks: Sequence[Callable[[], object]], threads: int) -> None:
-        _workers.run_all([functools.partial(self.as_caller, task) for task in tasks], threads)
+    def run_all(
+        self,
+        tasks: Sequence[Callable[[], object]],
+        threads: int,
+        pool: PerProcess[_workers.Workers] = _workers.helpers,
+    ) -> None:
+        _workers.run_all([functools.partial(self.as_caller, task) for task in tasks], threads, pool)
+
+    def interrupt(self) -> None:
+        for interrupt in list(self.interrupts):
+            interrupt()
 
     async def cancel(self) -> None:
         """Returns once the call will not touch the caller's memory again."""
         with self._lock:
             self.cancelled.set()
-        if interrupt := self.interrupt:
-            interrupt()
+        self.interrupt()
         while self._touching:
             with suppress(asyncio.CancelledError):
                 await asyncio.sleep(0.001)

@@ -46,10 +46,14 @@ class Workers:
 # Waits have threads of their own, so that they cannot crowd out the puts that would end them.
 calls = PerProcess(lambda: Workers("torchstore-call", 64))
 waits = PerProcess(lambda: Workers("torchstore-wait", 4096))
-_helpers = PerProcess(lambda: Workers("torchstore-copy", 32))
+helpers = PerProcess(lambda: Workers("torchstore-copy", 32))
+# The C library keeps what a thread has freed for that thread, so few should handle big messages.
+chunk_helpers = PerProcess(lambda: Workers("torchstore-chunk", 4))
 
 
-def run_all(tasks: Sequence[Callable[[], object]], threads: int) -> None:
+def run_all(
+    tasks: Sequence[Callable[[], object]], threads: int, pool: PerProcess[Workers] = helpers
+) -> None:
     """Runs the tasks here and on helpers. Nothing is still running when it returns or raises."""
     pending = iter(tasks)
     errors: list[BaseException] = []
@@ -63,13 +67,13 @@ def run_all(tasks: Sequence[Callable[[], object]], threads: int) -> None:
         except BaseException as error:
             errors.append(error)
 
-    helpers = [_helpers.value.submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
+    started = [pool.value.submit(drain) for _ in range(min(threads, len(tasks)) - 1)]
     drain()
-    while helpers:
+    while started:
         try:
-            if not helpers[-1].cancel():
-                helpers[-1].result()
-            helpers.pop()
+            if not started[-1].cancel():
+                started[-1].result()
+            started.pop()
         except KeyboardInterrupt as interrupt:
             errors.append(interrupt)
     if errors:

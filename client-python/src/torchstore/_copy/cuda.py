@@ -63,6 +63,19 @@ def context(device: int) -> Iterator[None]:
         _call("cuCtxPopCurrent")
 
 
+@contextmanager
+def awaited(device: int, stream: int) -> Iterator[None]:
+    """A context to queue work in. Leaving it waits for that work, and for nothing queued later."""
+    with context(device):
+        event = _call("cuEventCreate", _driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        try:
+            yield
+        finally:
+            _call("cuEventRecord", event, stream)
+            _call("cuEventSynchronize", event)
+            _call("cuEventDestroy", event)
+
+
 def pin(address: int, nbytes: int, device: int) -> None:
     """Lets every GPU reach host memory at full speed, and at the same address."""
     driver = _driver()

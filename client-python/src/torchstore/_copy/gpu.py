@@ -130,18 +130,14 @@ class GpuProgram:
         words, self._families, self._tiles = table(by_kernel, reading)
         self._table = torch.from_numpy(words).to(torch.device("cuda", device))
 
-    def __call__(self) -> None:
+    def __call__(self, meanwhile: Callable[[], object] = bool) -> None:
         """Runs after what the current stream has queued. Returns when the bytes have landed."""
-        with torch.cuda.device(self._device), cuda.context(self._device):
-            stream = torch.cuda.current_stream()
-            try:
-                if self._tiles:
-                    cuda.launch_copy_kernel(
-                        self._table, self._families, self._tiles, _THREADS, stream.cuda_stream
-                    )
-                for target, source, nbytes in self._dma:
-                    cuda.copy_async(target, source, nbytes, stream.cuda_stream)
-                for copy in self._by_torch:
-                    copy()
-            finally:
-                stream.record_event().synchronize()
+        stream = torch.cuda.current_stream(self._device).cuda_stream
+        with cuda.awaited(self._device, stream):
+            if self._tiles:
+                cuda.launch_copy_kernel(self._table, self._families, self._tiles, _THREADS, stream)
+            for target, source, nbytes in self._dma:
+                cuda.copy_async(target, source, nbytes, stream)
+            for copy in self._by_torch:
+                copy()
+            meanwhile()

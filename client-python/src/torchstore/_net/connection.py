@@ -76,6 +76,7 @@ class Connection:
             if link is None or link.info.ref != volume.ref:
                 link = Link(volume, self.client_id, self.target.token, call)
                 self._links[volume.ref.id] = link
+                self.controller.relay = link.relay or self.controller.relay
             return link
 
     def local_links(self, call: Call) -> list[Link]:

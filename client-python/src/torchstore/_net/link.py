@@ -10,11 +10,11 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 
 from torchstore._call import Call
 from torchstore._errors import TorchStoreError, TransportUnavailable, Unavailable
-from torchstore._net import forks
+from torchstore._net import local
 from torchstore._net.rpc import Peer
 from torchstore._process import when_collected
 from torchstore.v1 import common_pb2 as common
@@ -23,7 +23,6 @@ from torchstore.v1 import volume_pb2 as wire
 R = TypeVar("R", bound=Message)
 T = TypeVar("T")
 
-_PACKET_BYTES = 4096
 _RENEW_SECONDS = 10.0
 
 
@@ -39,6 +38,7 @@ class Link:
     ) -> None:
         self.info = info
         self.is_gone = False
+        self.relay: local.Relay | None = None
         self.leases: weakref.WeakSet[object] = weakref.WeakSet()
         self._peer = Peer("Volume", [info.address], token)
         self._lease_ids = itertools.count(1)
@@ -49,7 +49,8 @@ class Link:
         if (sock := self._socket) is None:
             _in_thread(_renew_leases, weakref.ref(self))
         else:
-            when_collected(self, lambda: _hang_up(sock))
+            self.relay = self._peer.relay = relay = local.Relay(info)
+            when_collected(self, lambda: _hang_up(sock, relay))
             _in_thread(_await_close, weakref.ref(self), sock)
 
     @property
@@ -87,10 +88,10 @@ class Link:
         """
         assert self._socket is not None
         try:
-            self._socket.settimeout(max(call.remaining(), 0.25))
+            self._socket.settimeout(call.attempt_seconds())
             self._socket.send(packet)
             while True:
-                echo, files, _, _ = socket.recv_fds(self._socket, _PACKET_BYTES, 1)
+                echo, files, _, _ = socket.recv_fds(self._socket, local.PACKET_BYTES, 1)
                 if not echo:
                     raise self._gone()
                 if not files:
@@ -113,35 +114,23 @@ class Link:
 
 
 def _greet(info: common.VolumeInfo, client_id: str, call: Call) -> tuple[socket.socket | None, str]:
-    """The socket, or why there is none. Another container may have another at the same path."""
-    sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    forks.keep_from_children(sock)
+    """The socket, or why there is none."""
     try:
-        sock.settimeout(max(call.remaining(), 0.25))
-        sock.connect(info.socket_path)
-        sock.send(wire.Hello(client_id=client_id).SerializeToString())
-        if common.VolumeRef.FromString(sock.recv(_PACKET_BYTES)) == info.ref:
-            return sock, ""
-        cause = "another volume answers there"
+        return local.greet(info, wire.Hello(client_id=client_id), call.attempt_seconds()), ""
     except TimeoutError:
-        sock.close()
         raise call.expired() from None
-    except (OSError, DecodeError) as error:
-        cause = str(error)
-    sock.close()
-    return (
-        None,
-        f"the socket of volume {info.ref.id}, {info.socket_path}, is out of reach ({cause})",
-    )
+    except OSError as error:
+        where = f"the socket of volume {info.ref.id}, {info.socket_path},"
+        return None, f"{where} is out of reach ({error})"
 
 
 def _in_thread(task: Callable[..., None], *arguments: object) -> None:
     threading.Thread(target=task, args=arguments, name="torchstore-link", daemon=True).start()
 
 
-def _hang_up(sock: socket.socket) -> None:
-    with suppress(OSError):
-        sock.shutdown(socket.SHUT_RDWR)
+def _hang_up(sock: socket.socket, relay: local.Relay) -> None:
+    relay.close()
+    local.hang_up(sock)
 
 
 def _await_close(reference: weakref.ref[Link], sock: socket.socket) -> None:

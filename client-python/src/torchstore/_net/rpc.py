@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from torchstore import _errors
 from torchstore._call import Call, Cancelled
 from torchstore._net import forks
+from torchstore._net.local import Relay
 from torchstore._process import when_collected
 from torchstore.v1 import common_pb2 as common
 
@@ -20,8 +21,6 @@ T = TypeVar("T")
 # How long an unreachable store is tried before the call fails.
 _RECONNECT_SECONDS = 3.0
 _RETRY_PAUSE_SECONDS = 0.05
-# A call with no time left still gets one attempt, so that timeout=0 can find what is there.
-_LEAST_ATTEMPT_SECONDS = 0.25
 _SLICE_SECONDS = 1.0
 
 _OPTIONS = {
@@ -39,6 +38,10 @@ class BlobMissing(_errors.TorchStoreError):
     """The controller lacks a schema or a layout. Callers send it, or locate the key again."""
 
 
+class _Status(Exception):
+    """A relayed call's status code, description and Failure."""
+
+
 _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.INVALID_INPUT: _errors.InvalidInput,
     common.KEY_NOT_FOUND: _errors.KeyNotFound,
@@ -52,6 +55,11 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.TRANSPORT_UNAVAILABLE: _errors.TransportUnavailable,
     common.BLOB_MISSING: BlobMissing,
 }
+# The calls of a steady-state sync.
+_RELAYED = frozenset({"Open", "Locate", "Wait", "Reserve", "Seal", "Store", "Lease", "Release"})
+# A volume cannot tell that a relayed call's client has left, so a long one is made again and again.
+_RELAY_SECONDS = 60.0
+_TIMED_OUT = grpc.StatusCode.DEADLINE_EXCEEDED
 _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL)
 
 
@@ -73,17 +81,25 @@ class Peer:
         self._current = 0
         self._methods: dict[tuple[int, str], Any] = {}
         self._closed = False
+        self.relay: Relay | None = None
+        self._relaying: set[Call] = set()
         self._close = when_collected(self, lambda: [channel.close() for channel in channels])
 
     def close(self) -> None:
         self._closed = True
+        for call in list(self._relaying):
+            call.interrupt()
         self._close()
 
     def ask(
         self, method: str, request: Message, reply: type[R], call: Call, *, background: bool = False
     ) -> R:
         def attempt(timeout: float) -> R:
-            answer: R = self._method(method, reply)(request, timeout, self._metadata)
+            relayed = self._relayed(method, request, timeout, call)
+            if relayed is not None:
+                return reply.FromString(relayed)
+            with forks.calling(background):
+                answer: R = self._method(method, reply)(request, timeout, self._metadata)
             return answer
 
         return self._persist(attempt, call, background)
@@ -91,22 +107,25 @@ class Peer:
     def wait_for(
         self, method: str, request: Message, reply: type[R], call: Call, grace_seconds: float = 0
     ) -> R:
-        """For a long call, which ends at once if its task is cancelled."""
+        """For a long call, which ends at once if its task is cancelled or the peer is closed."""
 
         def attempt(timeout: float) -> R:
-            future = self._method(method, reply).future(
-                request, timeout + grace_seconds, self._metadata
-            )
-            call.interrupt = future.cancel
-            try:
-                call.check_cancelled()
-                answer: R = future.result()
-                return answer
-            except grpc.FutureCancelledError:
-                raise Cancelled from None
-            finally:
-                call.interrupt = None
-                future.cancel()
+            relayed = self._relayed(method, request, timeout, call)
+            if relayed is not None:
+                return reply.FromString(relayed)
+            with forks.calling(background=False):
+                timeout = call.attempt_seconds() + grace_seconds
+                future = self._method(method, reply).future(request, timeout, self._metadata)
+                call.interrupts.add(future.cancel)
+                try:
+                    call.check_cancelled()
+                    answer: R = future.result()
+                except grpc.FutureCancelledError:
+                    raise Cancelled from None
+                finally:
+                    call.interrupts.discard(future.cancel)
+                    future.cancel()
+            return answer
 
         return self._persist(attempt, call, background=False)
 
@@ -116,7 +135,26 @@ class Peer:
                 self._method(method, reply, "unary_stream")(request, timeout, self._metadata)
             )
 
-        return self._persist(attempt, call, background=False)
+        with forks.calling(background=False):
+            return self._persist(attempt, call, background=False)
+
+    def _relayed(self, method: str, request: Message, timeout: float, call: Call) -> bytes | None:
+        """The reply by way of a local volume, or None if gRPC must carry the call."""
+        if self.relay is None or method not in _RELAYED or self._closed:
+            return None
+        name, timeout = f"torchstore.v1.{self._service}/{method}", min(timeout, _RELAY_SECONDS)
+        self._relaying.add(call)
+        try:
+            answer = self.relay.ask(name, request.SerializeToString(), timeout, call.interrupts)
+        except TimeoutError:
+            raise _Status(_TIMED_OUT, "", None) from None
+        finally:
+            self._relaying.discard(call)
+        if answer and answer.status == _TIMED_OUT.value[0]:
+            raise _Status(_TIMED_OUT, "", None)
+        if answer and answer.HasField("failure"):
+            raise _Status(grpc.StatusCode.UNKNOWN, answer.description, answer.failure)
+        return answer.reply if answer and answer.HasField("reply") else None
 
     def _method(self, name: str, reply: type[Message], kind: str = "unary_unary") -> Any:
         key = self._current, name
@@ -135,8 +173,9 @@ class Peer:
             call.check_cancelled()
             used, began = self._current, time.monotonic()
             try:
-                with forks.calling(background):
-                    return attempt(max(call.remaining(), _LEAST_ATTEMPT_SECONDS))
+                return attempt(call.attempt_seconds())
+            except _Status as status:
+                code, details, failure = status.args
             except grpc.RpcError as error:
                 code, details, failure = error.code(), error.details() or "", _failure(error)
             except ValueError:
@@ -145,12 +184,14 @@ class Peer:
             if self._closed:
                 raise _errors.Unavailable("the client was shut down or reset")
             now = time.monotonic()
+            if code == _TIMED_OUT and not failure and call.remaining() > _RETRY_PAUSE_SECONDS:
+                continue
             if failure:
                 refusal = _ERRORS.get(failure.code, _errors.TorchStoreError), details
                 first_refused = min(first_refused, began)
                 if now - first_refused >= failure.patience_millis / 1000 or not call.remaining():
                     raise refusal[0](refusal[1])
-            elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
+            elif code == _TIMED_OUT:
                 raise refusal[0](refusal[1]) if refusal else call.expired()
             elif code in _LOST:
                 first_lost = now if now - began > _RECONNECT_SECONDS else min(first_lost, now)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import torch
+from torch.autograd.graph import increment_version
 
 from torchstore import _limits
 from torchstore._call import Call, explaining
@@ -36,8 +36,11 @@ class Load:
         if given.tensors:
             call.dirty = True
             # The copy bypasses autograd, which must still learn that saved values are stale.
-            torch.autograd.graph.increment_version(given.tensors + given.dtensors)
-        self._copy(call)
+            call.chores.put(lambda: increment_version(given.tensors + given.dtensors))
+        try:
+            self._copy(call)
+        finally:
+            call.do_chores()
         with call.touching():
             return self._target.finish(self._objects)
 

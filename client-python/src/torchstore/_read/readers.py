@@ -64,7 +64,7 @@ class Readers:
             topic="subscriber",
             member=self._member,
             word=json.dumps(word).encode(),
-            wait_millis=int(max(call.remaining(), 0.25) * 1000),
+            wait_millis=int(call.attempt_seconds() * 1000),
         )
         reply = connection.controller.wait_for(
             "Meet", request, wire.MeetReply, call, _GRACE_SECONDS

@@ -45,6 +45,7 @@ class Subscribing:
         self._last: Incoming | None = None
         self._lock = threading.Lock()
         connection = directory.connection(store_name)
+        connection.local_links(call)
         self._store_id = connection.describe(call).store_id
         self._readers = Readers(connection, self._key, readers, call)
         self.info: VersionInfo | None = None

@@ -9,10 +9,12 @@ from torchstore._copy import staging
 from torchstore._copy.plan import Copies, Plan, Span, batches, packed, placed
 from torchstore._errors import TorchStoreError
 from torchstore._transports.base import Access, Copy, Programs, Transport
+from torchstore._workers import chunk_helpers
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.common_pb2 import Done
 
 _CHUNKS_IN_FLIGHT = 4
+_CHUNK_BYTES = 1 << 20
 
 
 class Grpc(Transport):
@@ -28,13 +30,12 @@ class Grpc(Transport):
         chunks = [
             (access, batch)
             for access in accesses
-            for batch in batches(access.plan.families, staging.BUFFER_BYTES)
+            for batch in batches(access.plan.families, _CHUNK_BYTES)
         ]
 
         def copy(call: Call) -> None:
-            call.run_all(
-                [functools.partial(move, *chunk, call) for chunk in chunks], _CHUNKS_IN_FLIGHT
-            )
+            tasks = [functools.partial(move, *chunk, call) for chunk in chunks]
+            call.run_all(tasks, _CHUNKS_IN_FLIGHT, chunk_helpers)
 
         return copy
 

@@ -35,4 +35,7 @@ class InOrder:
     def __call__(self, call: Call) -> None:
         with call.touching():
             for step in self._steps:
-                step()
+                if isinstance(step, GpuProgram):
+                    step(meanwhile=call.do_chores)
+                else:
+                    step()

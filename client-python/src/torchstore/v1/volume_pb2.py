@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from torchstore.v1 import common_pb2 as torchstore_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/volume.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\"\x1a\n\x05Hello\x12\x11\n\tclient_id\x18\x01 \x01(\t\"T\n\x06\x43\x61ller\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\r\n\x05local\x18\x03 \x01(\x08\"=\n\x08LeaseRef\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\x04\"\x92\x01\n\x0eReserveRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0b\n\x03gpu\x18\x04 \x01(\t\x12\x13\n\x0b\x61\x66ter_order\x18\x05 \x01(\x04\x12\x13\n\x0bwait_millis\x18\x06 \x01(\r\"K\n\x05Grant\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12&\n\x07\x65xtents\x18\x03 \x03(\x0b\x32\x15.torchstore.v1.Extent\";\n\x06\x45xtent\x12\r\n\x05\x61rena\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"|\n\x0bSealRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06put_id\x18\x03 \x01(\t\x12&\n\x07samples\x18\x04 \x03(\x0b\x32\x15.torchstore.v1.Sample\"v\n\x0cStoreRequest\x12.\n\x07reserve\x18\x01 \x01(\x0b\x32\x1d.torchstore.v1.ReserveRequest\x12(\n\x04seal\x18\x02 \x01(\x0b\x32\x1a.torchstore.v1.SealRequest\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"j\n\x0cLeaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x0e\n\x06pieces\x18\x02 \x03(\x04\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x0e\n\x06inline\x18\x04 \x01(\x08\"@\n\nLeaseReply\x12$\n\x06grants\x18\x01 \x03(\x0b\x32\x14.torchstore.v1.Grant\x12\x0c\n\x04\x64\x61ta\x18\x02 \x03(\x0c\"X\n\rAttachRequest\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\r\n\x05\x61rena\x18\x02 \x01(\r\x12\x11\n\ttransport\x18\x03 \x01(\t\")\n\x06Handle\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"N\n\x07Regions\x12\x0f\n\x07offsets\x18\x01 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x0f\n\x07strides\x18\x03 \x03(\x04\x12\x11\n\trun_bytes\x18\x04 \x01(\x04\"|\n\x0c\x43hunkRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\'\n\x07regions\x18\x03 \x03(\x0b\x32\x16.torchstore.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xa0\x04\n\x06Volume\x12>\n\x07Reserve\x12\x1d.torchstore.v1.ReserveRequest\x1a\x14.torchstore.v1.Grant\x12\x37\n\x04Seal\x12\x1a.torchstore.v1.SealRequest\x1a\x13.torchstore.v1.Done\x12\x39\n\x05Store\x12\x1b.torchstore.v1.StoreRequest\x1a\x13.torchstore.v1.Done\x12?\n\x05Lease\x12\x1b.torchstore.v1.LeaseRequest\x1a\x19.torchstore.v1.LeaseReply\x12\x37\n\x07Release\x12\x17.torchstore.v1.LeaseRef\x1a\x13.torchstore.v1.Done\x12\x33\n\x05Renew\x12\x15.torchstore.v1.Caller\x1a\x13.torchstore.v1.Done\x12=\n\x06\x41ttach\x12\x1c.torchstore.v1.AttachRequest\x1a\x15.torchstore.v1.Handle\x12\x39\n\x04Read\x12\x1b.torchstore.v1.ChunkRequest\x1a\x14.torchstore.v1.Chunk\x12\x39\n\x05Write\x12\x1b.torchstore.v1.ChunkRequest\x1a\x13.torchstore.v1.DoneB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/volume.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\"-\n\x05Hello\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x11\n\tfor_calls\x18\x02 \x01(\x08\"D\n\tLocalCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0f\n\x07request\x18\x02 \x01(\x0c\x12\x16\n\x0etimeout_millis\x18\x03 \x01(\x04\"\x8b\x01\n\nLocalReply\x12\x12\n\x05reply\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x0e\n\x06status\x18\x02 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.torchstore.v1.Failure\x12\x11\n\ttoo_large\x18\x05 \x01(\x08\x42\x08\n\x06_reply\"T\n\x06\x43\x61ller\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\r\n\x05local\x18\x03 \x01(\x08\"=\n\x08LeaseRef\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\x04\"\x92\x01\n\x0eReserveRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0b\n\x03gpu\x18\x04 \x01(\t\x12\x13\n\x0b\x61\x66ter_order\x18\x05 \x01(\x04\x12\x13\n\x0bwait_millis\x18\x06 \x01(\r\"K\n\x05Grant\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12&\n\x07\x65xtents\x18\x03 \x03(\x0b\x32\x15.torchstore.v1.Extent\";\n\x06\x45xtent\x12\r\n\x05\x61rena\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"|\n\x0bSealRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06put_id\x18\x03 \x01(\t\x12&\n\x07samples\x18\x04 \x03(\x0b\x32\x15.torchstore.v1.Sample\"v\n\x0cStoreRequest\x12.\n\x07reserve\x18\x01 \x01(\x0b\x32\x1d.torchstore.v1.ReserveRequest\x12(\n\x04seal\x18\x02 \x01(\x0b\x32\x1a.torchstore.v1.SealRequest\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"j\n\x0cLeaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x0e\n\x06pieces\x18\x02 \x03(\x04\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x0e\n\x06inline\x18\x04 \x01(\x08\"@\n\nLeaseReply\x12$\n\x06grants\x18\x01 \x03(\x0b\x32\x14.torchstore.v1.Grant\x12\x0c\n\x04\x64\x61ta\x18\x02 \x03(\x0c\"X\n\rAttachRequest\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\r\n\x05\x61rena\x18\x02 \x01(\r\x12\x11\n\ttransport\x18\x03 \x01(\t\")\n\x06Handle\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"N\n\x07Regions\x12\x0f\n\x07offsets\x18\x01 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x0f\n\x07strides\x18\x03 \x03(\x04\x12\x11\n\trun_bytes\x18\x04 \x01(\x04\"|\n\x0c\x43hunkRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\'\n\x07regions\x18\x03 \x03(\x0b\x32\x16.torchstore.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xa0\x04\n\x06Volume\x12>\n\x07Reserve\x12\x1d.torchstore.v1.ReserveRequest\x1a\x14.torchstore.v1.Grant\x12\x37\n\x04Seal\x12\x1a.torchstore.v1.SealRequest\x1a\x13.torchstore.v1.Done\x12\x39\n\x05Store\x12\x1b.torchstore.v1.StoreRequest\x1a\x13.torchstore.v1.Done\x12?\n\x05Lease\x12\x1b.torchstore.v1.LeaseRequest\x1a\x19.torchstore.v1.LeaseReply\x12\x37\n\x07Release\x12\x17.torchstore.v1.LeaseRef\x1a\x13.torchstore.v1.Done\x12\x33\n\x05Renew\x12\x15.torchstore.v1.Caller\x1a\x13.torchstore.v1.Done\x12=\n\x06\x41ttach\x12\x1c.torchstore.v1.AttachRequest\x1a\x15.torchstore.v1.Handle\x12\x39\n\x04Read\x12\x1b.torchstore.v1.ChunkRequest\x1a\x14.torchstore.v1.Chunk\x12\x39\n\x05Write\x12\x1b.torchstore.v1.ChunkRequest\x1a\x13.torchstore.v1.DoneB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,35 +34,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\022io.torchstore.wireP\001'
   _globals['_HELLO']._serialized_start=73
-  _globals['_HELLO']._serialized_end=99
-  _globals['_CALLER']._serialized_start=101
-  _globals['_CALLER']._serialized_end=185
-  _globals['_LEASEREF']._serialized_start=187
-  _globals['_LEASEREF']._serialized_end=248
-  _globals['_RESERVEREQUEST']._serialized_start=251
-  _globals['_RESERVEREQUEST']._serialized_end=397
-  _globals['_GRANT']._serialized_start=399
-  _globals['_GRANT']._serialized_end=474
-  _globals['_EXTENT']._serialized_start=476
-  _globals['_EXTENT']._serialized_end=535
-  _globals['_SEALREQUEST']._serialized_start=537
-  _globals['_SEALREQUEST']._serialized_end=661
-  _globals['_STOREREQUEST']._serialized_start=663
-  _globals['_STOREREQUEST']._serialized_end=781
-  _globals['_LEASEREQUEST']._serialized_start=783
-  _globals['_LEASEREQUEST']._serialized_end=889
-  _globals['_LEASEREPLY']._serialized_start=891
-  _globals['_LEASEREPLY']._serialized_end=955
-  _globals['_ATTACHREQUEST']._serialized_start=957
-  _globals['_ATTACHREQUEST']._serialized_end=1045
-  _globals['_HANDLE']._serialized_start=1047
-  _globals['_HANDLE']._serialized_end=1088
-  _globals['_REGIONS']._serialized_start=1090
-  _globals['_REGIONS']._serialized_end=1168
-  _globals['_CHUNKREQUEST']._serialized_start=1170
-  _globals['_CHUNKREQUEST']._serialized_end=1294
-  _globals['_CHUNK']._serialized_start=1296
-  _globals['_CHUNK']._serialized_end=1317
-  _globals['_VOLUME']._serialized_start=1320
-  _globals['_VOLUME']._serialized_end=1864
+  _globals['_HELLO']._serialized_end=118
+  _globals['_LOCALCALL']._serialized_start=120
+  _globals['_LOCALCALL']._serialized_end=188
+  _globals['_LOCALREPLY']._serialized_start=191
+  _globals['_LOCALREPLY']._serialized_end=330
+  _globals['_CALLER']._serialized_start=332
+  _globals['_CALLER']._serialized_end=416
+  _globals['_LEASEREF']._serialized_start=418
+  _globals['_LEASEREF']._serialized_end=479
+  _globals['_RESERVEREQUEST']._serialized_start=482
+  _globals['_RESERVEREQUEST']._serialized_end=628
+  _globals['_GRANT']._serialized_start=630
+  _globals['_GRANT']._serialized_end=705
+  _globals['_EXTENT']._serialized_start=707
+  _globals['_EXTENT']._serialized_end=766
+  _globals['_SEALREQUEST']._serialized_start=768
+  _globals['_SEALREQUEST']._serialized_end=892
+  _globals['_STOREREQUEST']._serialized_start=894
+  _globals['_STOREREQUEST']._serialized_end=1012
+  _globals['_LEASEREQUEST']._serialized_start=1014
+  _globals['_LEASEREQUEST']._serialized_end=1120
+  _globals['_LEASEREPLY']._serialized_start=1122
+  _globals['_LEASEREPLY']._serialized_end=1186
+  _globals['_ATTACHREQUEST']._serialized_start=1188
+  _globals['_ATTACHREQUEST']._serialized_end=1276
+  _globals['_HANDLE']._serialized_start=1278
+  _globals['_HANDLE']._serialized_end=1319
+  _globals['_REGIONS']._serialized_start=1321
+  _globals['_REGIONS']._serialized_end=1399
+  _globals['_CHUNKREQUEST']._serialized_start=1401
+  _globals['_CHUNKREQUEST']._serialized_end=1525
+  _globals['_CHUNK']._serialized_start=1527
+  _globals['_CHUNK']._serialized_end=1548
+  _globals['_VOLUME']._serialized_start=1551
+  _globals['_VOLUME']._serialized_end=2095
 # @@protoc_insertion_point(module_scope)

@@ -8,10 +8,36 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("client_id",)
+    __slots__ = ("client_id", "for_calls")
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
+    FOR_CALLS_FIELD_NUMBER: _ClassVar[int]
     client_id: str
-    def __init__(self, client_id: _Optional[str] = ...) -> None: ...
+    for_calls: bool
+    def __init__(self, client_id: _Optional[str] = ..., for_calls: _Optional[bool] = ...) -> None: ...
+
+class LocalCall(_message.Message):
+    __slots__ = ("method", "request", "timeout_millis")
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    method: str
+    request: bytes
+    timeout_millis: int
+    def __init__(self, method: _Optional[str] = ..., request: _Optional[bytes] = ..., timeout_millis: _Optional[int] = ...) -> None: ...
+
+class LocalReply(_message.Message):
+    __slots__ = ("reply", "status", "description", "failure", "too_large")
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    TOO_LARGE_FIELD_NUMBER: _ClassVar[int]
+    reply: bytes
+    status: int
+    description: str
+    failure: _common_pb2.Failure
+    too_large: bool
+    def __init__(self, reply: _Optional[bytes] = ..., status: _Optional[int] = ..., description: _Optional[str] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., too_large: _Optional[bool] = ...) -> None: ...
 
 class Caller(_message.Message):
     __slots__ = ("volume", "client_id", "local")

@@ -7,6 +7,7 @@
 constexpr int MAX_RANK = 6;
 constexpr int THREADS = 256;
 constexpr int IN_FLIGHT = 4;  // loads that a thread issues before its first store
+constexpr int FLAT_IN_FLIGHT = 8;
 constexpr int TILE_UNITS = 4096;
 
 enum Kind { PLAIN, F16, BF16, F32, F64 };
@@ -117,6 +118,20 @@ __device__ __forceinline__ void move(const Batch& batch, const Family& family) {
   else copy<unsigned char>(batch);
 }
 
+// Most of a model's bytes: no index to work out, so more loads fit in flight.
+__device__ __forceinline__ void copy_flat(const uint4* source, uint4* target, unsigned units) {
+#pragma unroll 1
+  for (unsigned first = threadIdx.x; first < units; first += THREADS * FLAT_IN_FLIGHT) {
+    uint4 loaded[FLAT_IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < FLAT_IN_FLIGHT; i++)
+      if (first + i * THREADS < units) loaded[i] = __ldcs(source + first + i * THREADS);
+#pragma unroll
+    for (int i = 0; i < FLAT_IN_FLIGHT; i++)
+      if (first + i * THREADS < units) __stcs(target + first + i * THREADS, loaded[i]);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS, 4)
 copy_table(const long long* __restrict__ table, int family_count) {
   const Family* families = reinterpret_cast<const Family*>(table);
@@ -140,6 +155,12 @@ copy_table(const long long* __restrict__ table, int family_count) {
   const unsigned end = min(begin + TILE_UNITS, static_cast<unsigned>(family.units));
   const int outermost = family.rank - 1;
 
+  if (outermost == 0 && family.source_kind == PLAIN && family.width == 16 &&
+      family.source_strides[0] == 16 && family.target_strides[0] == 16) {
+    copy_flat(reinterpret_cast<const uint4*>(source) + begin,
+              reinterpret_cast<uint4*>(target) + begin, end - begin);
+    return;
+  }
 #pragma unroll 1
   for (unsigned first = begin + threadIdx.x; first < end; first += THREADS * IN_FLIGHT) {
     Batch batch;

@@ -1,12 +1,12 @@
 package io.torchstore.cli;
 
+import io.grpc.BindableService;
 import io.grpc.ManagedChannel;
 import io.grpc.Server;
 import io.grpc.inprocess.InProcessChannelBuilder;
 import io.grpc.inprocess.InProcessServerBuilder;
 import io.torchstore.controller.ControllerConfiguration;
 import io.torchstore.controller.ControllerSettings;
-import io.torchstore.controller.rpc.MembershipEndpoint;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeConfiguration;
 import io.torchstore.volume.VolumeSettings;
@@ -53,23 +53,20 @@ final class LocalStore implements AutoCloseable {
   private final Path folder;
   private final ConfigurableApplicationContext context;
   private final int grpcPort;
-  private final Server membership;
-  private final ManagedChannel toController;
+  private final Server inProcess;
+  private final ManagedChannel toSelf;
 
   private LocalStore(Path folder, ConfigurableApplicationContext context) throws IOException {
     this.folder = folder;
     this.context = context;
     grpcPort = context.getBean(GrpcServerLifecycle.class).getPort();
-    // A volume's report then costs no hop between threads, on the path of every sync.
+    // Reports and relayed calls then cost no hop between threads, on the path of every sync.
     String name = InProcessServerBuilder.generateName();
-    membership =
-        InProcessServerBuilder.forName(name)
-            .directExecutor()
-            .addService(context.getBean(MembershipEndpoint.class))
-            .build()
-            .start();
-    toController = InProcessChannelBuilder.forName(name).directExecutor().build();
-    context.getBean(Volumes.class).start(grpcAddress(), toController);
+    var builder = InProcessServerBuilder.forName(name).directExecutor();
+    context.getBeansOfType(BindableService.class).values().forEach(builder::addService);
+    inProcess = builder.build().start();
+    toSelf = InProcessChannelBuilder.forName(name).directExecutor().build();
+    context.getBean(Volumes.class).start(grpcAddress(), toSelf, toSelf);
   }
 
   static LocalStore start(Options options) throws IOException {
@@ -125,8 +122,8 @@ final class LocalStore implements AutoCloseable {
   @Override
   public void close() {
     context.getBean(Volumes.class).close();
-    toController.shutdownNow();
-    membership.shutdownNow();
+    toSelf.shutdownNow();
+    inProcess.shutdownNow();
     context.close();
     FileSystemUtils.deleteRecursively(folder.toFile());
   }

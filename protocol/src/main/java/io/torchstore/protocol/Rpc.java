@@ -10,6 +10,7 @@ import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Failure;
 import java.time.Duration;
+import java.util.Optional;
 import java.util.function.Supplier;
 
 /** Carries a {@link StoreException} across gRPC, in both directions. */
@@ -57,7 +58,7 @@ public final class Rpc {
 
   /** A failure that the peer did not word itself is UNAVAILABLE: the call may have applied. */
   public static StoreException fromStatus(StatusRuntimeException error) {
-    Failure failure = error.getTrailers() == null ? null : error.getTrailers().get(FAILURE);
+    Failure failure = failureOf(error).orElse(null);
     if (failure == null) {
       return new StoreException(ErrorCode.UNAVAILABLE, String.valueOf(error.getMessage()));
     }
@@ -65,6 +66,10 @@ public final class Rpc {
         failure.getCode(),
         String.valueOf(error.getStatus().getDescription()),
         Duration.ofMillis(failure.getPatienceMillis()));
+  }
+
+  public static Optional<Failure> failureOf(StatusRuntimeException error) {
+    return Optional.ofNullable(error.getTrailers()).map(trailers -> trailers.get(FAILURE));
   }
 
   private static Status statusOf(ErrorCode code) {

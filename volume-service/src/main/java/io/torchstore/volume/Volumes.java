@@ -6,6 +6,7 @@ import io.grpc.Channel;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Gpu;
 import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.rpc.Volume;
 import io.torchstore.volume.rpc.VolumeEndpoint;
 import java.util.List;
@@ -33,7 +34,7 @@ public final class Volumes implements AutoCloseable {
 
   /** Returns once the controller knows every volume. {@code address} is where clients find them. */
   @SuppressWarnings("FutureReturnValueIgnored") // It runs until the timer is shut down.
-  public void start(String address, Channel toController) {
+  public void start(String address, Channel toController, Channel toSelf) {
     List<Gpu> gpus = gpus();
     for (int index = 0; index < settings.count(); index++) {
       var volume =
@@ -41,7 +42,8 @@ public final class Volumes implements AutoCloseable {
               Integer.toString(index),
               new Arenas(settings.memoryBytes(), gpus, settings.gpuMemoryBytes()),
               settings.socketFolder().resolve("volume-" + index),
-              toController);
+              toController,
+              new Relay(toController, toSelf));
       volumes.add(volume);
       endpoint.add(volume);
       volume.register(address, settings.node());

@@ -17,6 +17,8 @@ import java.util.Optional;
  * their thread, so that thread should not be virtual.
  */
 public final class PacketSocket implements AutoCloseable {
+  public static final int PACKET_BYTES = 64 << 10;
+
   private static final short AF_UNIX = 1;
   private static final long SOCK_SEQPACKET = 5;
   private static final long SOCK_CLOEXEC = 0x80000;
@@ -25,7 +27,6 @@ public final class PacketSocket implements AutoCloseable {
   private static final int SOL_SOCKET = 1;
   private static final int SCM_RIGHTS = 1;
   private static final int PATH_BYTES = 107;
-  private static final int PACKET_BYTES = 4096;
   private static final int BACKLOG = 1024;
 
   private final long descriptor;

@@ -7,6 +7,7 @@ import io.torchstore.transport.shm.ShmTransport;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Session;
 import io.torchstore.wire.Hello;
+import io.torchstore.wire.LocalCall;
 import io.torchstore.wire.VolumeRef;
 import java.io.UncheckedIOException;
 import java.nio.file.Path;
@@ -32,15 +33,22 @@ public final class LocalSocket implements AutoCloseable {
   private final VolumeRef self;
   private final Ledger ledger;
   private final ShmTransport shm;
+  private final Relay relay;
   private final Consumer<String> clientGone;
   private volatile boolean closed;
 
   public LocalSocket(
-      Path path, VolumeRef self, Ledger ledger, ShmTransport shm, Consumer<String> clientGone) {
+      Path path,
+      VolumeRef self,
+      Ledger ledger,
+      ShmTransport shm,
+      Relay relay,
+      Consumer<String> clientGone) {
     this.listener = PacketSocket.listen(path);
     this.self = self;
     this.ledger = ledger;
     this.shm = shm;
+    this.relay = relay;
     this.clientGone = clientGone;
     Thread.ofPlatform().daemon().name("socket-" + self.getId()).start(this::acceptClients);
   }
@@ -63,14 +71,28 @@ public final class LocalSocket implements AutoCloseable {
 
   private void serve(PacketSocket client) {
     try (client) {
-      Optional<byte[]> hello = client.receive();
-      if (hello.isPresent()) {
-        attend(client, Hello.parseFrom(hello.get()).getClientId());
+      Optional<byte[]> first = client.receive();
+      if (first.isPresent()) {
+        Hello hello = Hello.parseFrom(first.get());
+        if (hello.getForCalls()) {
+          relayCalls(client);
+        } else {
+          attend(client, hello.getClientId());
+        }
       }
-    } catch (InvalidProtocolBufferException | StoreException | UncheckedIOException failure) {
+    } catch (UncheckedIOException hungUp) {
+      LOG.debug("A local client left before its answer: {}", hungUp.getMessage());
+    } catch (InvalidProtocolBufferException | StoreException failure) {
       LOG.warn("Closed a local client's socket: {}", failure.getMessage());
     } finally {
       clients.remove(client);
+    }
+  }
+
+  private void relayCalls(PacketSocket client) throws InvalidProtocolBufferException {
+    client.send(self.toByteArray());
+    for (var call = client.receive(); call.isPresent(); call = client.receive()) {
+      client.send(relay.answer(LocalCall.parseFrom(call.get())).toByteArray());
     }
   }
 

@@ -16,6 +16,7 @@ import io.torchstore.volume.ledger.LeaseId;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
 import io.torchstore.volume.local.LocalSocket;
+import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.membership.ControllerLink;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
@@ -55,7 +56,7 @@ public final class Volume implements AutoCloseable {
   private final List<Transport> transports;
   private final LocalSocket socket;
 
-  public Volume(String id, Arenas arenas, Path socketPath, Channel toController) {
+  public Volume(String id, Arenas arenas, Path socketPath, Channel toController, Relay relay) {
     this.self =
         VolumeRef.newBuilder()
             .setId(id)
@@ -67,7 +68,7 @@ public final class Volume implements AutoCloseable {
     controller = new ControllerLink(toController, ledger);
     var shm = new ShmTransport();
     transports = List.of(new CudaIpcTransport(), shm, new GrpcTransport());
-    socket = new LocalSocket(socketPath, self, ledger, shm, controller::reportGone);
+    socket = new LocalSocket(socketPath, self, ledger, shm, relay, controller::reportGone);
   }
 
   public VolumeRef ref() {

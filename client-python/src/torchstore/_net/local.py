@@ -1,0 +1,103 @@
+"""A volume's Unix socket: the greeting, and calls that are relayed through it."""
+
+import functools
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
+from torchstore._net import forks
+from torchstore.v1 import common_pb2 as common
+from torchstore.v1 import volume_pb2 as wire
+
+PACKET_BYTES = 64 << 10
+_MOST_SOCKETS = 16
+
+
+def greet(volume: common.VolumeInfo, hello: wire.Hello, timeout: float) -> socket.socket:
+    """Raises OSError unless that very volume answers: another container may have another there."""
+    sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    forks.keep_from_children(sock)
+    try:
+        sock.settimeout(timeout)
+        sock.connect(volume.socket_path)
+        sock.send(hello.SerializeToString())
+        with suppress(DecodeError):
+            if common.VolumeRef.FromString(sock.recv(PACKET_BYTES)) == volume.ref:
+                return sock
+        raise ConnectionError("another volume answers there")
+    except BaseException:
+        sock.close()
+        raise
+
+
+def hang_up(sock: socket.socket) -> None:
+    """Wakes whoever is waiting on the socket."""
+    with suppress(OSError):
+        sock.shutdown(socket.SHUT_RDWR)
+
+
+class Relay:
+    """A shortcut at a fifth of gRPC's cost. Each of its few sockets carries one call at a time."""
+
+    def __init__(self, volume: common.VolumeInfo) -> None:
+        self._volume = volume
+        self._tickets = threading.Semaphore(_MOST_SOCKETS)
+        self._idle: list[socket.socket] = []
+        self._closed = False
+
+    def ask(
+        self, method: str, request: bytes, timeout: float, interrupts: set[Callable[[], object]]
+    ) -> wire.LocalReply | None:
+        """None if the call must be made over gRPC after all. Raises TimeoutError.
+
+        While it waits, `interrupts` has a way to end the wait.
+        """
+        call = wire.LocalCall(method=method, request=request, timeout_millis=int(timeout * 1000))
+        if (
+            self._closed
+            or call.ByteSize() > PACKET_BYTES
+            or not self._tickets.acquire(blocking=False)
+        ):
+            return None
+        try:
+            packet = self._exchange(call.SerializeToString(), timeout, interrupts)
+        except TimeoutError:
+            raise
+        except OSError:
+            return None
+        finally:
+            self._tickets.release()
+        reply = wire.LocalReply.FromString(packet)
+        return None if reply.too_large else reply
+
+    def _exchange(
+        self, packet: bytes, timeout: float, interrupts: set[Callable[[], object]]
+    ) -> bytes:
+        try:
+            sock = self._idle.pop()
+        except IndexError:
+            sock = greet(self._volume, wire.Hello(for_calls=True), timeout)
+        interrupts.add(interrupt := functools.partial(hang_up, sock))
+        try:
+            sock.settimeout(timeout)
+            sock.send(packet)
+            if not (answer := sock.recv(PACKET_BYTES)):
+                raise ConnectionResetError
+        except BaseException:
+            sock.close()
+            raise
+        finally:
+            interrupts.discard(interrupt)
+        self._idle.append(sock)
+        if self._closed:
+            self.close()
+        return answer
+
+    def close(self) -> None:
+        self._closed = True
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()

@@ -1,0 +1,81 @@
+package io.torchstore.volume.local;
+
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import com.google.protobuf.ByteString;
+import io.grpc.CallOptions;
+import io.grpc.Channel;
+import io.grpc.MethodDescriptor;
+import io.grpc.Status;
+import io.grpc.StatusRuntimeException;
+import io.grpc.stub.ClientCalls;
+import io.torchstore.protocol.Rpc;
+import io.torchstore.transport.linux.PacketSocket;
+import io.torchstore.wire.ControllerGrpc;
+import io.torchstore.wire.LocalCall;
+import io.torchstore.wire.LocalReply;
+import io.torchstore.wire.VolumeGrpc;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+
+/**
+ * Makes unary gRPC calls for local clients. From Python, a packet on the Unix socket costs a fifth
+ * of a gRPC call, and a sync has four calls in a row.
+ */
+public final class Relay {
+  private static final MethodDescriptor.Marshaller<ByteString> BYTES =
+      new MethodDescriptor.Marshaller<>() {
+        @Override
+        public InputStream stream(ByteString message) {
+          return message.newInput();
+        }
+
+        @Override
+        public ByteString parse(InputStream message) {
+          try {
+            return ByteString.copyFrom(message.readAllBytes());
+          } catch (IOException failure) {
+            throw new UncheckedIOException(failure);
+          }
+        }
+      };
+
+  private final Channel toController;
+  private final Channel toVolumes;
+
+  public Relay(Channel toController, Channel toVolumes) {
+    this.toController = toController;
+    this.toVolumes = toVolumes;
+  }
+
+  LocalReply answer(LocalCall call) {
+    var method =
+        MethodDescriptor.newBuilder(BYTES, BYTES)
+            .setType(MethodDescriptor.MethodType.UNARY)
+            .setFullMethodName(call.getMethod())
+            .build();
+    var options = CallOptions.DEFAULT.withDeadlineAfter(call.getTimeoutMillis(), MILLISECONDS);
+    var reply = LocalReply.newBuilder();
+    try {
+      reply.setReply(
+          ClientCalls.blockingUnaryCall(channelFor(method), method, options, call.getRequest()));
+    } catch (StatusRuntimeException error) {
+      reply.setStatus(error.getStatus().getCode().value());
+      reply.setDescription(String.valueOf(error.getStatus().getDescription()));
+      Rpc.failureOf(error).ifPresent(reply::setFailure);
+    }
+    LocalReply whole = reply.build();
+    return whole.getSerializedSize() <= PacketSocket.PACKET_BYTES
+        ? whole
+        : LocalReply.newBuilder().setTooLarge(true).build();
+  }
+
+  private Channel channelFor(MethodDescriptor<?, ?> method) {
+    return switch (String.valueOf(method.getServiceName())) {
+      case ControllerGrpc.SERVICE_NAME -> toController;
+      case VolumeGrpc.SERVICE_NAME -> toVolumes;
+      default -> throw Status.UNIMPLEMENTED.withDescription("no such service").asRuntimeException();
+    };
+  }
+}
