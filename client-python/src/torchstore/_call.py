@@ -1,6 +1,7 @@
 """One call of the API: its deadline, its cancellation, and the caller's CUDA streams."""
 
 import asyncio
+import copy
 import functools
 import threading
 import time
@@ -54,6 +55,12 @@ class Call:
 
     def remaining(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
+
+    def within(self, seconds: float) -> "Call":
+        """For a request of this call that must be answered sooner."""
+        sooner = copy.copy(self)
+        sooner._deadline = min(self._deadline, time.monotonic() + seconds)
+        return sooner
 
     def attempt_seconds(self) -> float:
         """A call with no time left still gets one attempt, so timeout=0 finds what is there."""

@@ -5,7 +5,7 @@ import threading
 
 from torchstore._process import PerProcess
 
-TRANSPORTS = ("cuda-ipc", "shm", "grpc")
+TRANSPORTS = ("cuda-ipc", "shm", "ucx", "tcp", "grpc")
 _log = logging.getLogger("torchstore")
 
 

@@ -1,6 +1,7 @@
 """This client's session with one volume."""
 
 import itertools
+import math
 import select
 import socket
 import threading
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from google.protobuf.message import Message
 
 from torchstore._call import Call
-from torchstore._errors import TorchStoreError, TransportUnavailable, Unavailable
+from torchstore._errors import DeadlineExceeded, TorchStoreError, TransportUnavailable, Unavailable
 from torchstore._net import local
 from torchstore._net.rpc import Peer
 from torchstore._process import when_collected
@@ -61,11 +62,28 @@ class Link:
         return wire.LeaseRef(caller=self.caller, id=next(self._lease_ids))
 
     def ask(
-        self, method: str, request: Message, reply: type[R], call: Call, *, background: bool = False
+        self,
+        method: str,
+        request: Message,
+        reply: type[R],
+        call: Call,
+        *,
+        background: bool = False,
+        patience: float = math.inf,
     ) -> R:
         if self.is_gone:
             raise self._gone()
-        return self._peer.ask(method, request, reply, call, background=background)
+        if patience >= call.remaining():
+            return self._peer.ask(method, request, reply, call, background=background)
+        try:
+            return self._peer.ask(
+                method, request, reply, call.within(patience), background=background
+            )
+        except DeadlineExceeded:
+            raise self.silent(patience) from None
+
+    def silent(self, seconds: float) -> Unavailable:
+        return Unavailable(f"volume {self.info.ref.id} has been silent for {seconds:g} s")
 
     def attached(
         self, transport: str, arena: int, key: Hashable, make: Callable[[bytes], T], call: Call

@@ -1,17 +1,23 @@
 """What every transport does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeVar
 
 import torch
+from google.protobuf.message import Message
 
 from torchstore._call import Call
-from torchstore._copy.plan import Plan
+from torchstore._copy.plan import Copies, Plan
 from torchstore._errors import TransportUnavailable
 from torchstore._lru import Lru
 from torchstore._net.lease import Lease
-from torchstore.v1.volume_pb2 import Grant
+from torchstore.v1 import volume_pb2 as wire
+from torchstore.v1.common_pb2 import Done
+
+R = TypeVar("R", bound=Message)
+
+PATIENCE_SECONDS = 30.0
 
 Programs = Lru[Callable[[], None]]
 """Compiled copies, by plan and addresses. A volume reuses its pages, so they come round again."""
@@ -27,8 +33,34 @@ class Access(NamedTuple):
     """A leased piece, and what to copy to or from it."""
 
     lease: Lease
-    grant: Grant
+    grant: wire.Grant
     plan: Plan
+    patience: float = PATIENCE_SECONDS
+    """How long a remote holder may be silent before the copy fails with Unavailable."""
+
+    def chunk(self, batch: Iterable[Copies]) -> wire.ChunkRequest:
+        """Names the stored bytes of a batch, in the order that `packed` lays them out."""
+        request = wire.ChunkRequest(lease=self.lease.ref, piece=self.grant.piece)
+        for family in batch:
+            counts, strides = family.shape, family.stored.strides
+            run_bytes = family.stored.dtype.itemsize
+            while counts and strides[-1] == run_bytes:
+                counts, strides, run_bytes = counts[:-1], strides[:-1], run_bytes * counts[-1]
+            offsets = family.stored.starts.tolist()
+            request.regions.add(
+                offsets=offsets, counts=counts, strides=strides, run_bytes=run_bytes
+            )
+        return request
+
+    def ask(self, method: str, request: Message, reply: type[R], call: Call) -> R:
+        return self.lease.link.ask(method, request, reply, call, patience=self.patience)
+
+    def confirm(self, transport: str, call: Call) -> None:
+        """Follows a read that the holder took no part in. It fails if the lease had lapsed."""
+        request = wire.ConfirmRequest(
+            lease=self.lease.ref, transport=transport, size_bytes=self.plan.nbytes
+        )
+        self.ask("Confirm", request, Done, call)
 
 
 class Transport(ABC):

@@ -13,10 +13,11 @@ from torchstore._transports.base import Access, Copy, Programs, Transport, Windo
 from torchstore._transports.chunks import Grpc
 from torchstore._transports.cuda_ipc import CudaIpc
 from torchstore._transports.shm import Shm
+from torchstore._transports.ucx import Ucx
 from torchstore.transport import TransportType
 
-CUDA_IPC, SHM, GRPC = CudaIpc(), Shm(), Grpc()
-_BY_NAME: dict[str, Transport] = {each.name: each for each in (CUDA_IPC, SHM, GRPC)}
+CUDA_IPC, SHM, UCX, GRPC = CudaIpc(), Shm(), Ucx(), Grpc()
+_BY_NAME: dict[str, Transport] = {each.name: each for each in (CUDA_IPC, SHM, UCX, GRPC)}
 _FORCING = {
     TransportType.CudaIpc: "cuda-ipc",
     TransportType.SharedMemory: "shm",

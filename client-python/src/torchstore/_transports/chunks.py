@@ -40,24 +40,9 @@ class Grpc(Transport):
         return copy
 
 
-def _request(access: Access, batch: list[Copies]) -> wire.ChunkRequest:
-    request = wire.ChunkRequest(lease=access.lease.ref, piece=access.grant.piece)
-    for family in batch:
-        counts, strides, run_bytes = (
-            family.shape,
-            family.stored.strides,
-            family.stored.dtype.itemsize,
-        )
-        while counts and strides[-1] == run_bytes:
-            counts, strides, run_bytes = counts[:-1], strides[:-1], run_bytes * counts[-1]
-        offsets = family.stored.starts.tolist()
-        request.regions.add(offsets=offsets, counts=counts, strides=strides, run_bytes=run_bytes)
-    return request
-
-
 def _read(access: Access, batch: list[Copies], call: Call) -> None:
     _check_deadline(call)
-    data = access.lease.link.ask("Read", _request(access, batch), wire.Chunk, call).data
+    data = access.ask("Read", access.chunk(batch), wire.Chunk, call).data
     if len(data) != sum(family.nbytes for family in batch):
         raise TorchStoreError("the volume sent a chunk of the wrong size")
     with staging.buffer() as buffer, call.touching():
@@ -67,11 +52,11 @@ def _read(access: Access, batch: list[Copies], call: Call) -> None:
 
 def _write(access: Access, batch: list[Copies], call: Call) -> None:
     _check_deadline(call)
-    request = _request(access, batch)
+    request = access.chunk(batch)
     with staging.buffer() as buffer, call.touching():
         staging.run(packed(batch, buffer.address), False, buffer)
         request.data = ctypes.string_at(buffer.address, sum(family.nbytes for family in batch))
-    access.lease.link.ask("Write", request, Done, call)
+    access.ask("Write", request, Done, call)
 
 
 def _check_deadline(call: Call) -> None:

@@ -52,7 +52,7 @@ class Shm(Transport):
     ) -> Copy:
         arenas: list[_Arena] = []
         pieces: list[mapped.Mapped] = []
-        for lease, grant, plan in accesses:
+        for lease, grant, plan, _ in accesses:
             spans = []
             for extent in grant.extents:
                 arenas.append(arena := self._arena(lease.link, extent.arena, call))

@@ -21,6 +21,7 @@ class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STORE_REPLACED: _ClassVar[ErrorCode]
     TRANSPORT_UNAVAILABLE: _ClassVar[ErrorCode]
     BLOB_MISSING: _ClassVar[ErrorCode]
+    ACCESS_DENIED: _ClassVar[ErrorCode]
 ERROR_CODE_UNSPECIFIED: ErrorCode
 INVALID_INPUT: ErrorCode
 KEY_NOT_FOUND: ErrorCode
@@ -33,6 +34,7 @@ DEADLINE_EXCEEDED: ErrorCode
 STORE_REPLACED: ErrorCode
 TRANSPORT_UNAVAILABLE: ErrorCode
 BLOB_MISSING: ErrorCode
+ACCESS_DENIED: ErrorCode
 
 class Failure(_message.Message):
     __slots__ = ("code", "patience_millis")
@@ -59,18 +61,24 @@ class VolumeRef(_message.Message):
     def __init__(self, id: _Optional[str] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class VolumeInfo(_message.Message):
-    __slots__ = ("ref", "address", "node", "socket_path", "pools")
+    __slots__ = ("ref", "address", "node", "socket_path", "pools", "has_rdma", "offer", "away")
     REF_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
     SOCKET_PATH_FIELD_NUMBER: _ClassVar[int]
     POOLS_FIELD_NUMBER: _ClassVar[int]
+    HAS_RDMA_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    AWAY_FIELD_NUMBER: _ClassVar[int]
     ref: VolumeRef
     address: str
     node: str
     socket_path: str
     pools: _containers.RepeatedCompositeFieldContainer[PoolInfo]
-    def __init__(self, ref: _Optional[_Union[VolumeRef, _Mapping]] = ..., address: _Optional[str] = ..., node: _Optional[str] = ..., socket_path: _Optional[str] = ..., pools: _Optional[_Iterable[_Union[PoolInfo, _Mapping]]] = ...) -> None: ...
+    has_rdma: bool
+    offer: bytes
+    away: bool
+    def __init__(self, ref: _Optional[_Union[VolumeRef, _Mapping]] = ..., address: _Optional[str] = ..., node: _Optional[str] = ..., socket_path: _Optional[str] = ..., pools: _Optional[_Iterable[_Union[PoolInfo, _Mapping]]] = ..., has_rdma: _Optional[bool] = ..., offer: _Optional[bytes] = ..., away: _Optional[bool] = ...) -> None: ...
 
 class PoolInfo(_message.Message):
     __slots__ = ("gpu", "capacity_bytes")

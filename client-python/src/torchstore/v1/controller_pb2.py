@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from torchstore.v1 import common_pb2 as torchstore_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etorchstore/v1/controller.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\"\x11\n\x0f\x44\x65scribeRequest\"]\n\tStoreInfo\x12\x10\n\x08store_id\x18\x01 \x01(\t\x12\x12\n\nnow_millis\x18\x02 \x01(\x03\x12*\n\x07volumes\x18\x03 \x03(\x0b\x32\x19.torchstore.v1.VolumeInfo\"K\n\tBlobChunk\x12\x0c\n\x04hash\x18\x01 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\"\n\x0c\x42lobProgress\x12\x12\n\nheld_bytes\x18\x01 \x01(\x04\"!\n\x0fGetBlobsRequest\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\"1\n\x06Member\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\r\"u\n\x03Put\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.torchstore.v1.Key\x12%\n\x06writer\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Member\x12\x11\n\x04step\x18\x04 \x01(\x12H\x00\x88\x01\x01\x42\x07\n\x05_step\"\xe3\x01\n\x0bOpenRequest\x12\x1f\n\x03put\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Put\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x0e\n\x06layout\x18\x03 \x01(\x0c\x12\r\n\x05\x62lobs\x18\x04 \x03(\x0c\x12\x14\n\x0cobject_bytes\x18\x05 \x01(\x04\x12\x10\n\x08metadata\x18\x06 \x01(\t\x12\x12\n\nttl_millis\x18\x07 \x01(\x04\x12\x30\n\tplacement\x18\x08 \x01(\x0b\x32\x1d.torchstore.v1.PlacementHints\x12\x13\n\x0bwait_millis\x18\t \x01(\r\"\x89\x01\n\x0ePlacementHints\x12\x15\n\rlocal_volumes\x18\x01 \x03(\t\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12\x18\n\x10preferred_volume\x18\x03 \x01(\t\x12\x13\n\x0bonly_volume\x18\x04 \x01(\t\x12\x12\n\nonly_local\x18\x05 \x01(\x08\x12\x10\n\x08only_gpu\x18\x06 \x01(\x08\"\x97\x01\n\tOpenReply\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\'\n\x05piece\x18\x02 \x01(\x0b\x32\x18.torchstore.v1.PieceInfo\x12)\n\x06volume\x18\x03 \x01(\x0b\x32\x19.torchstore.v1.VolumeInfo\x12\x13\n\x0b\x61\x66ter_order\x18\x04 \x01(\x04\x12\x10\n\x08store_id\x18\x05 \x01(\t\"1\n\x0e\x41\x62\x61ndonRequest\x12\x1f\n\x03put\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Put\"t\n\tPieceInfo\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06layout\x18\x02 \x01(\x0c\x12\x0f\n\x07skipped\x18\x03 \x03(\r\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12&\n\x07holders\x18\x05 \x03(\x0b\x32\x15.torchstore.v1.Holder\"%\n\x06Holder\x12\x0e\n\x06volume\x18\x01 \x01(\t\x12\x0b\n\x03gpu\x18\x02 \x01(\t\"|\n\x0bVersionInfo\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x11\n\x04step\x18\x02 \x01(\x12H\x00\x88\x01\x01\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x10\n\x08metadata\x18\x04 \x01(\t\x12\x12\n\nsize_bytes\x18\x05 \x01(\x04\x12\x0e\n\x06pinned\x18\x06 \x01(\x08\x42\x07\n\x05_step\"R\n\rLocateRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\x14\n\x07version\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_version\"\x9e\x01\n\x07Located\x12+\n\x07version\x18\x01 \x01(\x0b\x32\x1a.torchstore.v1.VersionInfo\x12(\n\x06pieces\x18\x02 \x03(\x0b\x32\x18.torchstore.v1.PieceInfo\x12*\n\x07volumes\x18\x03 \x03(\x0b\x32\x19.torchstore.v1.VolumeInfo\x12\x10\n\x08store_id\x18\x04 \x01(\t\"O\n\x0bWaitRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x10\n\x08store_id\x18\x03 \x01(\t\"6\n\x13ListVersionsRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\"Q\n\x11ListVersionsReply\x12,\n\x08versions\x18\x01 \x03(\x0b\x32\x1a.torchstore.v1.VersionInfo\x12\x0e\n\x06\x65xists\x18\x02 \x01(\x08\"^\n\x0fListKeysRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x06prefix\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05\x61\x66ter\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_prefixB\x08\n\x06_after\",\n\rListKeysReply\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04more\x18\x02 \x01(\x08\"Y\n\rDeleteRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12 \n\x04keys\x18\x02 \x03(\x0b\x32\x12.torchstore.v1.Key\x12\x12\n\nmissing_ok\x18\x03 \x01(\x08\"b\n\nPinRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06pinned\x18\x04 \x01(\x08\"\x87\x01\n\x0bMeetRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\r\n\x05topic\x18\x02 \x01(\t\x12%\n\x06member\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Member\x12\x0c\n\x04word\x18\x04 \x01(\x0c\x12\x13\n\x0bwait_millis\x18\x05 \x01(\x04\"\x1a\n\tMeetReply\x12\r\n\x05words\x18\x01 \x03(\x0c\x32\xa7\x06\n\nController\x12\x44\n\x08\x44\x65scribe\x12\x1e.torchstore.v1.DescribeRequest\x1a\x18.torchstore.v1.StoreInfo\x12@\n\x07PutBlob\x12\x18.torchstore.v1.BlobChunk\x1a\x1b.torchstore.v1.BlobProgress\x12\x46\n\x08GetBlobs\x12\x1e.torchstore.v1.GetBlobsRequest\x1a\x18.torchstore.v1.BlobChunk0\x01\x12<\n\x04Open\x12\x1a.torchstore.v1.OpenRequest\x1a\x18.torchstore.v1.OpenReply\x12=\n\x07\x41\x62\x61ndon\x12\x1d.torchstore.v1.AbandonRequest\x1a\x13.torchstore.v1.Done\x12>\n\x06Locate\x12\x1c.torchstore.v1.LocateRequest\x1a\x16.torchstore.v1.Located\x12:\n\x04Wait\x12\x1a.torchstore.v1.WaitRequest\x1a\x16.torchstore.v1.Located\x12T\n\x0cListVersions\x12\".torchstore.v1.ListVersionsRequest\x1a .torchstore.v1.ListVersionsReply\x12H\n\x08ListKeys\x12\x1e.torchstore.v1.ListKeysRequest\x1a\x1c.torchstore.v1.ListKeysReply\x12;\n\x06\x44\x65lete\x12\x1c.torchstore.v1.DeleteRequest\x1a\x13.torchstore.v1.Done\x12\x35\n\x03Pin\x12\x19.torchstore.v1.PinRequest\x1a\x13.torchstore.v1.Done\x12<\n\x04Meet\x12\x1a.torchstore.v1.MeetRequest\x1a\x18.torchstore.v1.MeetReplyB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1etorchstore/v1/controller.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\"\x11\n\x0f\x44\x65scribeRequest\"]\n\tStoreInfo\x12\x10\n\x08store_id\x18\x01 \x01(\t\x12\x12\n\nnow_millis\x18\x02 \x01(\x03\x12*\n\x07volumes\x18\x03 \x03(\x0b\x32\x19.torchstore.v1.VolumeInfo\"K\n\tBlobChunk\x12\x0c\n\x04hash\x18\x01 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\"\n\x0c\x42lobProgress\x12\x12\n\nheld_bytes\x18\x01 \x01(\x04\"!\n\x0fGetBlobsRequest\x12\x0e\n\x06hashes\x18\x01 \x03(\x0c\"1\n\x06Member\x12\x0b\n\x03run\x18\x01 \x01(\t\x12\x0c\n\x04rank\x18\x02 \x01(\r\x12\x0c\n\x04size\x18\x03 \x01(\r\"u\n\x03Put\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.torchstore.v1.Key\x12%\n\x06writer\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Member\x12\x11\n\x04step\x18\x04 \x01(\x12H\x00\x88\x01\x01\x42\x07\n\x05_step\"\xb5\x02\n\x0bOpenRequest\x12\x1f\n\x03put\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Put\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\x0e\n\x06layout\x18\x03 \x01(\x0c\x12\r\n\x05\x62lobs\x18\x04 \x03(\x0c\x12\x14\n\x0cobject_bytes\x18\x05 \x01(\x04\x12\x10\n\x08metadata\x18\x06 \x01(\t\x12\x12\n\nttl_millis\x18\x07 \x01(\x04\x12\x30\n\tplacement\x18\x08 \x01(\x0b\x32\x1d.torchstore.v1.PlacementHints\x12\x13\n\x0bwait_millis\x18\t \x01(\r\x12(\n\x05offer\x18\n \x01(\x0b\x32\x19.torchstore.v1.VolumeInfo\x12&\n\x07samples\x18\x0b \x03(\x0b\x32\x15.torchstore.v1.Sample\"\x89\x01\n\x0ePlacementHints\x12\x15\n\rlocal_volumes\x18\x01 \x03(\t\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12\x18\n\x10preferred_volume\x18\x03 \x01(\t\x12\x13\n\x0bonly_volume\x18\x04 \x01(\t\x12\x12\n\nonly_local\x18\x05 \x01(\x08\x12\x10\n\x08only_gpu\x18\x06 \x01(\x08\"\x97\x01\n\tOpenReply\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\'\n\x05piece\x18\x02 \x01(\x0b\x32\x18.torchstore.v1.PieceInfo\x12)\n\x06volume\x18\x03 \x01(\x0b\x32\x19.torchstore.v1.VolumeInfo\x12\x13\n\x0b\x61\x66ter_order\x18\x04 \x01(\x04\x12\x10\n\x08store_id\x18\x05 \x01(\t\"1\n\x0e\x41\x62\x61ndonRequest\x12\x1f\n\x03put\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Put\"o\n\x0eRetractRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.torchstore.v1.Key\x12(\n\x06writer\x18\x03 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\"t\n\tPieceInfo\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x0e\n\x06layout\x18\x02 \x01(\x0c\x12\x0f\n\x07skipped\x18\x03 \x03(\r\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12&\n\x07holders\x18\x05 \x03(\x0b\x32\x15.torchstore.v1.Holder\"6\n\x06Holder\x12\x0e\n\x06volume\x18\x01 \x01(\t\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12\x0f\n\x07is_copy\x18\x03 \x01(\x08\"|\n\x0bVersionInfo\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x11\n\x04step\x18\x02 \x01(\x12H\x00\x88\x01\x01\x12\x0b\n\x03run\x18\x03 \x01(\t\x12\x10\n\x08metadata\x18\x04 \x01(\t\x12\x12\n\nsize_bytes\x18\x05 \x01(\x04\x12\x0e\n\x06pinned\x18\x06 \x01(\x08\x42\x07\n\x05_step\"R\n\rLocateRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\x14\n\x07version\x18\x02 \x01(\x04H\x00\x88\x01\x01\x42\n\n\x08_version\"\x9e\x01\n\x07Located\x12+\n\x07version\x18\x01 \x01(\x0b\x32\x1a.torchstore.v1.VersionInfo\x12(\n\x06pieces\x18\x02 \x03(\x0b\x32\x18.torchstore.v1.PieceInfo\x12*\n\x07volumes\x18\x03 \x03(\x0b\x32\x19.torchstore.v1.VolumeInfo\x12\x10\n\x08store_id\x18\x04 \x01(\t\"O\n\x0bWaitRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x04\x12\x10\n\x08store_id\x18\x03 \x01(\t\"6\n\x13ListVersionsRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\"Q\n\x11ListVersionsReply\x12,\n\x08versions\x18\x01 \x03(\x0b\x32\x1a.torchstore.v1.VersionInfo\x12\x0e\n\x06\x65xists\x18\x02 \x01(\x08\"^\n\x0fListKeysRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12\x13\n\x06prefix\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05\x61\x66ter\x18\x03 \x01(\tH\x01\x88\x01\x01\x42\t\n\x07_prefixB\x08\n\x06_after\",\n\rListKeysReply\x12\r\n\x05names\x18\x01 \x03(\t\x12\x0c\n\x04more\x18\x02 \x01(\x08\"Y\n\rDeleteRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12 \n\x04keys\x18\x02 \x03(\x0b\x32\x12.torchstore.v1.Key\x12\x12\n\nmissing_ok\x18\x03 \x01(\x08\"b\n\nPinRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12\x1f\n\x03key\x18\x02 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12\x0e\n\x06pinned\x18\x04 \x01(\x08\"\x87\x01\n\x0bMeetRequest\x12\x1f\n\x03key\x18\x01 \x01(\x0b\x32\x12.torchstore.v1.Key\x12\r\n\x05topic\x18\x02 \x01(\t\x12%\n\x06member\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Member\x12\x0c\n\x04word\x18\x04 \x01(\x0c\x12\x13\n\x0bwait_millis\x18\x05 \x01(\x04\"\x1a\n\tMeetReply\x12\r\n\x05words\x18\x01 \x03(\x0c\x32\xe6\x06\n\nController\x12\x44\n\x08\x44\x65scribe\x12\x1e.torchstore.v1.DescribeRequest\x1a\x18.torchstore.v1.StoreInfo\x12@\n\x07PutBlob\x12\x18.torchstore.v1.BlobChunk\x1a\x1b.torchstore.v1.BlobProgress\x12\x46\n\x08GetBlobs\x12\x1e.torchstore.v1.GetBlobsRequest\x1a\x18.torchstore.v1.BlobChunk0\x01\x12<\n\x04Open\x12\x1a.torchstore.v1.OpenRequest\x1a\x18.torchstore.v1.OpenReply\x12=\n\x07\x41\x62\x61ndon\x12\x1d.torchstore.v1.AbandonRequest\x1a\x13.torchstore.v1.Done\x12=\n\x07Retract\x12\x1d.torchstore.v1.RetractRequest\x1a\x13.torchstore.v1.Done\x12>\n\x06Locate\x12\x1c.torchstore.v1.LocateRequest\x1a\x16.torchstore.v1.Located\x12:\n\x04Wait\x12\x1a.torchstore.v1.WaitRequest\x1a\x16.torchstore.v1.Located\x12T\n\x0cListVersions\x12\".torchstore.v1.ListVersionsRequest\x1a .torchstore.v1.ListVersionsReply\x12H\n\x08ListKeys\x12\x1e.torchstore.v1.ListKeysRequest\x1a\x1c.torchstore.v1.ListKeysReply\x12;\n\x06\x44\x65lete\x12\x1c.torchstore.v1.DeleteRequest\x1a\x13.torchstore.v1.Done\x12\x35\n\x03Pin\x12\x19.torchstore.v1.PinRequest\x1a\x13.torchstore.v1.Done\x12<\n\x04Meet\x12\x1a.torchstore.v1.MeetRequest\x1a\x18.torchstore.v1.MeetReplyB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -48,41 +48,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PUT']._serialized_start=390
   _globals['_PUT']._serialized_end=507
   _globals['_OPENREQUEST']._serialized_start=510
-  _globals['_OPENREQUEST']._serialized_end=737
-  _globals['_PLACEMENTHINTS']._serialized_start=740
-  _globals['_PLACEMENTHINTS']._serialized_end=877
-  _globals['_OPENREPLY']._serialized_start=880
-  _globals['_OPENREPLY']._serialized_end=1031
-  _globals['_ABANDONREQUEST']._serialized_start=1033
-  _globals['_ABANDONREQUEST']._serialized_end=1082
-  _globals['_PIECEINFO']._serialized_start=1084
-  _globals['_PIECEINFO']._serialized_end=1200
-  _globals['_HOLDER']._serialized_start=1202
-  _globals['_HOLDER']._serialized_end=1239
-  _globals['_VERSIONINFO']._serialized_start=1241
-  _globals['_VERSIONINFO']._serialized_end=1365
-  _globals['_LOCATEREQUEST']._serialized_start=1367
-  _globals['_LOCATEREQUEST']._serialized_end=1449
-  _globals['_LOCATED']._serialized_start=1452
-  _globals['_LOCATED']._serialized_end=1610
-  _globals['_WAITREQUEST']._serialized_start=1612
-  _globals['_WAITREQUEST']._serialized_end=1691
-  _globals['_LISTVERSIONSREQUEST']._serialized_start=1693
-  _globals['_LISTVERSIONSREQUEST']._serialized_end=1747
-  _globals['_LISTVERSIONSREPLY']._serialized_start=1749
-  _globals['_LISTVERSIONSREPLY']._serialized_end=1830
-  _globals['_LISTKEYSREQUEST']._serialized_start=1832
-  _globals['_LISTKEYSREQUEST']._serialized_end=1926
-  _globals['_LISTKEYSREPLY']._serialized_start=1928
-  _globals['_LISTKEYSREPLY']._serialized_end=1972
-  _globals['_DELETEREQUEST']._serialized_start=1974
-  _globals['_DELETEREQUEST']._serialized_end=2063
-  _globals['_PINREQUEST']._serialized_start=2065
-  _globals['_PINREQUEST']._serialized_end=2163
-  _globals['_MEETREQUEST']._serialized_start=2166
-  _globals['_MEETREQUEST']._serialized_end=2301
-  _globals['_MEETREPLY']._serialized_start=2303
-  _globals['_MEETREPLY']._serialized_end=2329
-  _globals['_CONTROLLER']._serialized_start=2332
-  _globals['_CONTROLLER']._serialized_end=3139
+  _globals['_OPENREQUEST']._serialized_end=819
+  _globals['_PLACEMENTHINTS']._serialized_start=822
+  _globals['_PLACEMENTHINTS']._serialized_end=959
+  _globals['_OPENREPLY']._serialized_start=962
+  _globals['_OPENREPLY']._serialized_end=1113
+  _globals['_ABANDONREQUEST']._serialized_start=1115
+  _globals['_ABANDONREQUEST']._serialized_end=1164
+  _globals['_RETRACTREQUEST']._serialized_start=1166
+  _globals['_RETRACTREQUEST']._serialized_end=1277
+  _globals['_PIECEINFO']._serialized_start=1279
+  _globals['_PIECEINFO']._serialized_end=1395
+  _globals['_HOLDER']._serialized_start=1397
+  _globals['_HOLDER']._serialized_end=1451
+  _globals['_VERSIONINFO']._serialized_start=1453
+  _globals['_VERSIONINFO']._serialized_end=1577
+  _globals['_LOCATEREQUEST']._serialized_start=1579
+  _globals['_LOCATEREQUEST']._serialized_end=1661
+  _globals['_LOCATED']._serialized_start=1664
+  _globals['_LOCATED']._serialized_end=1822
+  _globals['_WAITREQUEST']._serialized_start=1824
+  _globals['_WAITREQUEST']._serialized_end=1903
+  _globals['_LISTVERSIONSREQUEST']._serialized_start=1905
+  _globals['_LISTVERSIONSREQUEST']._serialized_end=1959
+  _globals['_LISTVERSIONSREPLY']._serialized_start=1961
+  _globals['_LISTVERSIONSREPLY']._serialized_end=2042
+  _globals['_LISTKEYSREQUEST']._serialized_start=2044
+  _globals['_LISTKEYSREQUEST']._serialized_end=2138
+  _globals['_LISTKEYSREPLY']._serialized_start=2140
+  _globals['_LISTKEYSREPLY']._serialized_end=2184
+  _globals['_DELETEREQUEST']._serialized_start=2186
+  _globals['_DELETEREQUEST']._serialized_end=2275
+  _globals['_PINREQUEST']._serialized_start=2277
+  _globals['_PINREQUEST']._serialized_end=2375
+  _globals['_MEETREQUEST']._serialized_start=2378
+  _globals['_MEETREQUEST']._serialized_end=2513
+  _globals['_MEETREPLY']._serialized_start=2515
+  _globals['_MEETREPLY']._serialized_end=2541
+  _globals['_CONTROLLER']._serialized_start=2544
+  _globals['_CONTROLLER']._serialized_end=3414
 # @@protoc_insertion_point(module_scope)

@@ -68,7 +68,7 @@ class Put(_message.Message):
     def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis")
+    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples")
     PUT_FIELD_NUMBER: _ClassVar[int]
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +78,8 @@ class OpenRequest(_message.Message):
     TTL_MILLIS_FIELD_NUMBER: _ClassVar[int]
     PLACEMENT_FIELD_NUMBER: _ClassVar[int]
     WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
     put: Put
     client_id: str
     layout: bytes
@@ -87,7 +89,9 @@ class OpenRequest(_message.Message):
     ttl_millis: int
     placement: PlacementHints
     wait_millis: int
-    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+    offer: _common_pb2.VolumeInfo
+    samples: _containers.RepeatedCompositeFieldContainer[_common_pb2.Sample]
+    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ...) -> None: ...
 
 class PlacementHints(_message.Message):
     __slots__ = ("local_volumes", "gpu", "preferred_volume", "only_volume", "only_local", "only_gpu")
@@ -125,6 +129,16 @@ class AbandonRequest(_message.Message):
     put: Put
     def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ...) -> None: ...
 
+class RetractRequest(_message.Message):
+    __slots__ = ("request_id", "key", "writer")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    WRITER_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    key: _common_pb2.Key
+    writer: _common_pb2.VolumeRef
+    def __init__(self, request_id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ...) -> None: ...
+
 class PieceInfo(_message.Message):
     __slots__ = ("id", "layout", "skipped", "size_bytes", "holders")
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -140,12 +154,14 @@ class PieceInfo(_message.Message):
     def __init__(self, id: _Optional[int] = ..., layout: _Optional[bytes] = ..., skipped: _Optional[_Iterable[int]] = ..., size_bytes: _Optional[int] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ...) -> None: ...
 
 class Holder(_message.Message):
-    __slots__ = ("volume", "gpu")
+    __slots__ = ("volume", "gpu", "is_copy")
     VOLUME_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
+    IS_COPY_FIELD_NUMBER: _ClassVar[int]
     volume: str
     gpu: str
-    def __init__(self, volume: _Optional[str] = ..., gpu: _Optional[str] = ...) -> None: ...
+    is_copy: bool
+    def __init__(self, volume: _Optional[str] = ..., gpu: _Optional[str] = ..., is_copy: _Optional[bool] = ...) -> None: ...
 
 class VersionInfo(_message.Message):
     __slots__ = ("number", "step", "run", "metadata", "size_bytes", "pinned")

@@ -1,5 +1,7 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable
 from typing import ClassVar as _ClassVar, Optional as _Optional
 
 DESCRIPTOR: _descriptor.FileDescriptor
@@ -21,3 +23,35 @@ class CudaIpcHandle(_message.Message):
     size_bytes: int
     gpu: str
     def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ...) -> None: ...
+
+class TcpHandle(_message.Message):
+    __slots__ = ("host", "port", "secret")
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    port: int
+    secret: bytes
+    def __init__(self, host: _Optional[str] = ..., port: _Optional[int] = ..., secret: _Optional[bytes] = ...) -> None: ...
+
+class UcxHandle(_message.Message):
+    __slots__ = ("worker", "key", "address", "size_bytes")
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    worker: bytes
+    key: bytes
+    address: int
+    size_bytes: int
+    def __init__(self, worker: _Optional[bytes] = ..., key: _Optional[bytes] = ..., address: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+
+class OfferHandle(_message.Message):
+    __slots__ = ("blocks", "dtypes", "parts")
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    DTYPES_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedScalarFieldContainer[bytes]
+    dtypes: _containers.RepeatedScalarFieldContainer[str]
+    parts: bytes
+    def __init__(self, blocks: _Optional[_Iterable[bytes]] = ..., dtypes: _Optional[_Iterable[str]] = ..., parts: _Optional[bytes] = ...) -> None: ...

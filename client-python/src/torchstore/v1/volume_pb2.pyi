@@ -128,12 +128,47 @@ class LeaseRequest(_message.Message):
     def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[int]] = ..., open_ended: _Optional[bool] = ..., inline: _Optional[bool] = ...) -> None: ...
 
 class LeaseReply(_message.Message):
-    __slots__ = ("grants", "data")
+    __slots__ = ("grants", "data", "live_arenas")
     GRANTS_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    LIVE_ARENAS_FIELD_NUMBER: _ClassVar[int]
     grants: _containers.RepeatedCompositeFieldContainer[Grant]
     data: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    live_arenas: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ..., live_arenas: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class FetchRequest(_message.Message):
+    __slots__ = ("lease", "pieces", "open_ended", "wait_millis")
+    class Wanted(_message.Message):
+        __slots__ = ("piece", "layout", "size_bytes", "wanted_bytes")
+        PIECE_FIELD_NUMBER: _ClassVar[int]
+        LAYOUT_FIELD_NUMBER: _ClassVar[int]
+        SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        WANTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+        piece: int
+        layout: bytes
+        size_bytes: int
+        wanted_bytes: int
+        def __init__(self, piece: _Optional[int] = ..., layout: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., wanted_bytes: _Optional[int] = ...) -> None: ...
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    OPEN_ENDED_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    lease: LeaseRef
+    pieces: _containers.RepeatedCompositeFieldContainer[FetchRequest.Wanted]
+    open_ended: bool
+    wait_millis: int
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[FetchRequest.Wanted, _Mapping]]] = ..., open_ended: _Optional[bool] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+
+class ConfirmRequest(_message.Message):
+    __slots__ = ("lease", "transport", "size_bytes")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    lease: LeaseRef
+    transport: str
+    size_bytes: int
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., transport: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class AttachRequest(_message.Message):
     __slots__ = ("caller", "arena", "transport")
@@ -182,3 +217,13 @@ class Chunk(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class TransferRequest(_message.Message):
+    __slots__ = ("chunk", "write", "remote")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    REMOTE_FIELD_NUMBER: _ClassVar[int]
+    chunk: ChunkRequest
+    write: bool
+    remote: Handle
+    def __init__(self, chunk: _Optional[_Union[ChunkRequest, _Mapping]] = ..., write: _Optional[bool] = ..., remote: _Optional[_Union[Handle, _Mapping]] = ...) -> None: ...

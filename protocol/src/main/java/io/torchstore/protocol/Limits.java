@@ -23,6 +23,9 @@ public final class Limits {
   /** The most that one message carries of a blob or a piece. */
   public static final int CHUNK_BYTES = 2 << 20;
 
+  /** The most that one request moves by tcp or ucx. */
+  public static final int TRANSFER_BYTES = 64 << 20;
+
   /** Pieces up to this size may travel inside the call that would have leased them. */
   public static final int INLINE_BYTES = 16 << 10;
 

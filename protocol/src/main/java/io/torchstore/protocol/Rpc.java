@@ -15,6 +15,10 @@ import java.util.function.Supplier;
 
 /** Carries a {@link StoreException} across gRPC, in both directions. */
 public final class Rpc {
+  /** Holds "Bearer " and the store's token. */
+  public static final Metadata.Key<String> AUTHORIZATION =
+      Metadata.Key.of("authorization", Metadata.ASCII_STRING_MARSHALLER);
+
   private static final Metadata.Key<Failure> FAILURE =
       Metadata.Key.of(
           "torchstore-failure-bin", ProtoUtils.metadataMarshaller(Failure.getDefaultInstance()));
@@ -78,6 +82,7 @@ public final class Rpc {
       case KEY_NOT_FOUND, VERSION_EVICTED -> Status.NOT_FOUND;
       case STORE_FULL -> Status.RESOURCE_EXHAUSTED;
       case UNAVAILABLE -> Status.UNAVAILABLE;
+      case ACCESS_DENIED -> Status.UNAUTHENTICATED;
       case VERSION_LOST -> Status.DATA_LOSS;
       case PUT_ABORTED -> Status.ABORTED;
       case DEADLINE_EXCEEDED -> Status.DEADLINE_EXCEEDED;

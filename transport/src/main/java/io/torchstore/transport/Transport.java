@@ -1,10 +1,14 @@
 package io.torchstore.transport;
 
 import com.google.protobuf.ByteString;
+import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Memory;
+import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.memory.Spans;
+import io.torchstore.wire.ErrorCode;
 
 /** The holder's end of one way to move bytes. */
-public interface Transport {
+public interface Transport extends AutoCloseable {
   /** As users spell it in TORCHSTORE_TRANSPORT. */
   String name();
 
@@ -15,4 +19,12 @@ public interface Transport {
    * call, so that clients can cache what they make of it.
    */
   ByteString export(Memory memory);
+
+  /** Answers Volume.Transfer. When it returns or throws, nothing touches the piece any more. */
+  default void transfer(Spans piece, Runs runs, boolean write, ByteString remote) {
+    throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, name() + " is not one-sided");
+  }
+
+  @Override
+  default void close() {}
 }

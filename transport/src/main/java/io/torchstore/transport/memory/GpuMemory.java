@@ -46,6 +46,15 @@ public final class GpuMemory implements Memory {
     return gpu;
   }
 
+  /** JCuda keeps it to itself. */
+  public long address() {
+    return new CUdeviceptr(pointer) {
+      long address() {
+        return getNativePointer();
+      }
+    }.address();
+  }
+
   /** The bytes of its CUipcMemHandle, which JCuda keeps in a private field. */
   public byte[] ipcHandle() {
     try {

@@ -21,6 +21,10 @@ public final class HostMemory implements Memory {
     return file.descriptor();
   }
 
+  public MemorySegment bytes() {
+    return bytes;
+  }
+
   @Override
   public long sizeBytes() {
     return bytes.byteSize();

@@ -166,6 +166,14 @@ public final class Ledger {
     return found;
   }
 
+  /** Lease numbers are never reused, so one that is here has held since it was granted. */
+  public synchronized void confirm(LeaseId id) {
+    if (!leasesOf(id).containsKey(id.number())) {
+      throw new StoreException(
+          ErrorCode.VERSION_EVICTED, "the client's lease on the volume has lapsed");
+    }
+  }
+
   public synchronized void release(LeaseId id) {
     Lease lease = leasesOf(id).remove(id.number());
     if (lease != null) {

@@ -10,7 +10,10 @@ import io.torchstore.transport.Transport;
 import io.torchstore.transport.cudaipc.CudaIpcTransport;
 import io.torchstore.transport.grpc.GrpcTransport;
 import io.torchstore.transport.memory.Memory;
+import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.shm.ShmTransport;
+import io.torchstore.transport.ucx.UcxTransport;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.LeaseId;
 import io.torchstore.volume.ledger.Ledger;
@@ -22,6 +25,7 @@ import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.Chunk;
 import io.torchstore.wire.ChunkRequest;
+import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Extent;
 import io.torchstore.wire.Grant;
@@ -34,10 +38,12 @@ import io.torchstore.wire.Regions;
 import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
+import io.torchstore.wire.TransferRequest;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
+import java.net.InetAddress;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
@@ -67,7 +73,12 @@ public final class Volume implements AutoCloseable {
     ledger = new Ledger(arenas, Ticker.systemTicker());
     controller = new ControllerLink(toController, ledger);
     var shm = new ShmTransport();
-    transports = List.of(new CudaIpcTransport(), shm, new GrpcTransport());
+    transports =
+        List.of(
+            new CudaIpcTransport(),
+            shm,
+            new UcxTransport(InetAddress.getLoopbackAddress()),
+            new GrpcTransport());
     socket = new LocalSocket(socketPath, self, ledger, shm, relay, controller::reportGone);
   }
 
@@ -82,6 +93,7 @@ public final class Volume implements AutoCloseable {
             .setRef(self)
             .setAddress(address)
             .setNode(node)
+            .setHasRdma(UcxTransport.hasRdma())
             .setSocketPath(socketPath.toString());
     for (String gpu : arenas.poolNames()) {
       info.addPools(
@@ -192,17 +204,43 @@ public final class Volume implements AutoCloseable {
 
   Handle attach(AttachRequest request) {
     Memory arena = arenas.arena(request.getArena());
-    Transport transport =
-        transports.stream()
-            .filter(each -> each.name().equals(request.getTransport()) && each.reaches(arena))
-            .findFirst()
-            .orElseThrow(() ->
-                new StoreException(
-                    ErrorCode.TRANSPORT_UNAVAILABLE, "that transport does not reach this arena"));
+    Transport transport = transport(request.getTransport());
+    if (!transport.reaches(arena)) {
+      throw new StoreException(
+          ErrorCode.TRANSPORT_UNAVAILABLE, "that transport does not reach this arena");
+    }
     return Handle.newBuilder()
         .setTransport(transport.name())
         .setData(transport.export(arena))
         .build();
+  }
+
+  private Transport transport(String name) {
+    return transports.stream()
+        .filter(each -> each.name().equals(name))
+        .findFirst()
+        .orElseThrow(() ->
+            new StoreException(
+                ErrorCode.TRANSPORT_UNAVAILABLE, "the volume has no such transport"));
+  }
+
+  void confirm(ConfirmRequest request) {
+    ledger.confirm(id(request.getLease()));
+  }
+
+  void transfer(TransferRequest request) {
+    ChunkRequest chunk = request.getChunk();
+    Transport transport = transport(request.getRemote().getTransport());
+    ledger.copying(
+        id(chunk.getLease()),
+        chunk.getPiece(),
+        request.getWrite(),
+        piece -> {
+          Spans spans = arenas.spans(piece.extents());
+          var runs = new Runs(chunk.getRegionsList(), spans.sizeBytes(), Limits.TRANSFER_BYTES);
+          transport.transfer(spans, runs, request.getWrite(), request.getRemote().getData());
+          return piece;
+        });
   }
 
   Chunk read(ChunkRequest request) {
@@ -262,5 +300,6 @@ public final class Volume implements AutoCloseable {
   public void close() {
     controller.close();
     socket.close();
+    transports.forEach(Transport::close);
   }
 }

@@ -9,6 +9,7 @@ import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.Chunk;
 import io.torchstore.wire.ChunkRequest;
+import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
@@ -19,6 +20,7 @@ import io.torchstore.wire.LeaseRequest;
 import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
+import io.torchstore.wire.TransferRequest;
 import io.torchstore.wire.VolumeGrpc;
 import io.torchstore.wire.VolumeRef;
 import java.util.Map;
@@ -60,6 +62,16 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase {
   @Override
   public void lease(LeaseRequest request, StreamObserver<LeaseReply> reply) {
     answer(reply, () -> volumeOf(request.getLease().getCaller()).lease(request));
+  }
+
+  @Override
+  public void confirm(ConfirmRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request.getLease().getCaller()).confirm(request));
+  }
+
+  @Override
+  public void transfer(TransferRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request.getChunk().getLease().getCaller()).transfer(request));
   }
 
   @Override

@@ -1,21 +1,21 @@
-package io.torchstore.transport.grpc;
+package io.torchstore.transport.memory;
 
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.Regions;
-import java.nio.ByteBuffer;
 import java.util.List;
 
 /** The contiguous runs that a client's regions select, checked before any is touched. */
-final class Runs {
-  interface Visitor {
-    void run(long offset, ByteBuffer packed);
+public final class Runs {
+  /** Is shown each run's offset in the piece, and its offset among the packed bytes. */
+  public interface Visitor {
+    void run(long offset, int packedOffset, int sizeBytes);
   }
 
   private final List<Regions> regions;
   private final int sizeBytes;
 
-  Runs(List<Regions> regions, long pieceBytes) {
+  public Runs(List<Regions> regions, long pieceBytes, int limitBytes) {
     this.regions = regions;
     long total = 0;
     try {
@@ -25,8 +25,14 @@ final class Runs {
     } catch (ArithmeticException overflow) {
       throw outOfBounds();
     }
-    Limits.check("the size of a chunk", total, Limits.CHUNK_BYTES);
+    Limits.check("the size of a chunk", total, limitBytes);
     sizeBytes = (int) total;
+  }
+
+  /** One range of a piece. */
+  public static Runs of(long offset, int sizeBytes) {
+    var range = Regions.newBuilder().addOffsets(offset).setRunBytes(sizeBytes).build();
+    return new Runs(sizeBytes == 0 ? List.of() : List.of(range), Long.MAX_VALUE, sizeBytes);
   }
 
   private static long checkedBytes(Regions each, long pieceBytes) {
@@ -55,29 +61,33 @@ final class Runs {
     return StoreException.invalid("a region is empty or reaches outside its piece");
   }
 
-  int sizeBytes() {
+  public List<Regions> regions() {
+    return regions;
+  }
+
+  public int sizeBytes() {
     return sizeBytes;
   }
 
-  /** Shows each run with its part of {@code packed}. */
-  void visit(ByteBuffer packed, Visitor visitor) {
+  /** Shows the runs in their packed order. */
+  public void visit(Visitor visitor) {
+    int packed = 0;
     for (Regions each : regions) {
-      for (long offset : each.getOffsetsList()) {
-        visit(each, 0, offset, packed, visitor);
+      for (int i = 0; i < each.getOffsetsCount(); i++) {
+        packed = visit(each, 0, each.getOffsets(i), packed, visitor);
       }
     }
   }
 
-  private static void visit(
-      Regions each, int dimension, long offset, ByteBuffer packed, Visitor visitor) {
+  private static int visit(Regions each, int dimension, long offset, int packed, Visitor visitor) {
     if (dimension == each.getCountsCount()) {
-      int length = (int) each.getRunBytes();
-      visitor.run(offset, packed.slice(packed.position(), length));
-      packed.position(packed.position() + length);
-      return;
+      visitor.run(offset, packed, (int) each.getRunBytes());
+      return packed + (int) each.getRunBytes();
     }
+    int next = packed;
     for (long i = 0; i < each.getCounts(dimension); i++) {
-      visit(each, dimension + 1, offset + i * each.getStrides(dimension), packed, visitor);
+      next = visit(each, dimension + 1, offset + i * each.getStrides(dimension), next, visitor);
     }
+    return next;
   }
 }

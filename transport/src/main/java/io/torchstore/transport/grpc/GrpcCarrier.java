@@ -1,0 +1,41 @@
+package io.torchstore.transport.grpc;
+
+import static io.torchstore.wire.VolumeGrpc.getReadMethod;
+import static io.torchstore.wire.VolumeGrpc.getWriteMethod;
+
+import com.google.protobuf.ByteString;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.remote.Carrier;
+import io.torchstore.transport.remote.Leased;
+import io.torchstore.wire.ErrorCode;
+import java.lang.foreign.MemorySegment;
+
+/** The client's end of the grpc transport. */
+public final class GrpcCarrier implements Carrier {
+  @Override
+  public String name() {
+    return GrpcTransport.NAME;
+  }
+
+  @Override
+  public int limitBytes() {
+    return Limits.CHUNK_BYTES;
+  }
+
+  @Override
+  public void read(Leased piece, Runs runs, MemorySegment target) {
+    ByteString data = piece.ask(getReadMethod(), piece.chunk(runs)).getData();
+    if (data.size() != runs.sizeBytes()) {
+      throw new StoreException(ErrorCode.UNAVAILABLE, "the volume sent a chunk of the wrong size");
+    }
+    data.copyTo(target.asByteBuffer());
+  }
+
+  @Override
+  public void write(Leased piece, Runs runs, MemorySegment source) {
+    ByteString data = ByteString.copyFrom(source.asByteBuffer());
+    piece.ask(getWriteMethod(), piece.chunk(runs).toBuilder().setData(data).build());
+  }
+}
