@@ -39,7 +39,7 @@ def by_kernel_table(families, reading):
     ends = [header[0] for header in headers[1:]] + [tiles]
     for header, end in zip(headers, ends, strict=False):
         first, per_member, members, units, width, *kinds, rank = header[:8]
-        assert per_member == -(-units // 4096)
+        assert per_member == -(-units // 512)
         sizes, *strides = (header[at : at + rank][::-1] for at in (8, 14, 20))
         indices = np.indices(sizes).reshape(rank, units)
         dtypes = [[torch.uint8, *FLOATS][kind] for kind in kinds]

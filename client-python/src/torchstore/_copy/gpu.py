@@ -12,8 +12,8 @@ from torchstore._copy.raw import torch_copies
 
 # As in the kernel.
 _MAX_RANK = 6
-_THREADS = 256
-_TILE_UNITS = 4096
+_THREADS = 128
+_TILE_UNITS = 512
 _FAMILY_WORDS = 8 + 3 * _MAX_RANK
 _KINDS = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4}
 

@@ -5,10 +5,9 @@
 // 16 bytes of a plain copy, or 1 or 4 elements of a cast. Each block moves one tile of one member.
 
 constexpr int MAX_RANK = 6;
-constexpr int THREADS = 256;
+constexpr int THREADS = 128;
 constexpr int IN_FLIGHT = 4;  // loads that a thread issues before its first store
-constexpr int FLAT_IN_FLIGHT = 8;
-constexpr int TILE_UNITS = 4096;
+constexpr int TILE_UNITS = THREADS * IN_FLIGHT;  // small tiles keep the blocks' addresses close
 
 enum Kind { PLAIN, F16, BF16, F32, F64 };
 
@@ -118,21 +117,19 @@ __device__ __forceinline__ void move(const Batch& batch, const Family& family) {
   else copy<unsigned char>(batch);
 }
 
-// Most of a model's bytes: no index to work out, so more loads fit in flight.
+// Most of a model's bytes, with no index to work out.
 __device__ __forceinline__ void copy_flat(const uint4* source, uint4* target, unsigned units) {
-#pragma unroll 1
-  for (unsigned first = threadIdx.x; first < units; first += THREADS * FLAT_IN_FLIGHT) {
-    uint4 loaded[FLAT_IN_FLIGHT];
+  const unsigned first = threadIdx.x;
+  uint4 loaded[IN_FLIGHT];
 #pragma unroll
-    for (int i = 0; i < FLAT_IN_FLIGHT; i++)
-      if (first + i * THREADS < units) loaded[i] = __ldcs(source + first + i * THREADS);
+  for (int i = 0; i < IN_FLIGHT; i++)
+    if (first + i * THREADS < units) loaded[i] = __ldg(source + first + i * THREADS);
 #pragma unroll
-    for (int i = 0; i < FLAT_IN_FLIGHT; i++)
-      if (first + i * THREADS < units) __stcs(target + first + i * THREADS, loaded[i]);
-  }
+  for (int i = 0; i < IN_FLIGHT; i++)
+    if (first + i * THREADS < units) __stcg(target + first + i * THREADS, loaded[i]);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 4)
+extern "C" __global__ void __launch_bounds__(THREADS, 8)
 copy_table(const long long* __restrict__ table, int family_count) {
   const Family* families = reinterpret_cast<const Family*>(table);
   int low = 0;
@@ -161,25 +158,22 @@ copy_table(const long long* __restrict__ table, int family_count) {
               reinterpret_cast<uint4*>(target) + begin, end - begin);
     return;
   }
-#pragma unroll 1
-  for (unsigned first = begin + threadIdx.x; first < end; first += THREADS * IN_FLIGHT) {
-    Batch batch;
+  Batch batch;
 #pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) {
-      unsigned unit = first + i * THREADS, rest = unit;
-      long long from = source, to = target;
+  for (int i = 0; i < IN_FLIGHT; i++) {
+    unsigned unit = begin + threadIdx.x + i * THREADS, rest = unit;
+    long long from = source, to = target;
 #pragma unroll 1
-      for (int d = 0; d < outermost; d++) {
-        unsigned size = family.sizes[d], outer = rest / size, index = rest - outer * size;
-        from += index * family.source_strides[d];
-        to += index * family.target_strides[d];
-        rest = outer;
-      }
-      from += rest * family.source_strides[outermost];
-      to += rest * family.target_strides[outermost];
-      batch.source[i] = unit < end ? reinterpret_cast<const char*>(from) : nullptr;
-      batch.target[i] = reinterpret_cast<char*>(to);
+    for (int d = 0; d < outermost; d++) {
+      unsigned size = family.sizes[d], outer = rest / size, index = rest - outer * size;
+      from += index * family.source_strides[d];
+      to += index * family.target_strides[d];
+      rest = outer;
     }
-    move(batch, family);
+    from += rest * family.source_strides[outermost];
+    to += rest * family.target_strides[outermost];
+    batch.source[i] = unit < end ? reinterpret_cast<const char*>(from) : nullptr;
+    batch.target[i] = reinterpret_cast<char*>(to);
   }
+  move(batch, family);
 }
