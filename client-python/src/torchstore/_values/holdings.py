@@ -13,6 +13,7 @@ from torchstore import _limits
 from torchstore._errors import InvalidInput, quoted
 from torchstore._layout import Box
 from torchstore._values import dtensor
+from torchstore._values.imprint import Imprint, is_reliable
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore._values.tree import TENSOR_TYPES, label
 
@@ -62,6 +63,11 @@ class Holdings:
                     self.by_name[name] = self._hold(value)
                 except InvalidInput as error:
                     raise InvalidInput(f"{label(name)}: {error}") from None
+
+    @functools.cached_property
+    def imprint(self) -> Imprint | None:
+        """How the tensors lie at its first use, where a move can be told."""
+        return Imprint(self.tensors) if is_reliable() else None
 
     def _hold(self, value: torch.Tensor | LocalShard | LocalShards) -> Held:
         if not isinstance(value, torch.Tensor):
