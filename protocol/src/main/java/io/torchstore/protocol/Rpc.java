@@ -1,6 +1,7 @@
 package io.torchstore.protocol;
 
 import com.google.common.base.Ascii;
+import com.google.protobuf.ByteString;
 import io.grpc.Metadata;
 import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
@@ -9,6 +10,7 @@ import io.grpc.stub.StreamObserver;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Failure;
+import io.torchstore.wire.LocalReply;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.function.Supplier;
@@ -74,6 +76,30 @@ public final class Rpc {
 
   public static Optional<Failure> failureOf(StatusRuntimeException error) {
     return Optional.ofNullable(error.getTrailers()).map(trailers -> trailers.get(FAILURE));
+  }
+
+  /** Words a failed call for a socket that is not gRPC's. */
+  public static LocalReply toReply(StatusRuntimeException error) {
+    var reply =
+        LocalReply.newBuilder()
+            .setStatus(error.getStatus().getCode().value())
+            .setDescription(String.valueOf(error.getStatus().getDescription()));
+    failureOf(error).ifPresent(reply::setFailure);
+    return reply.build();
+  }
+
+  /** The reply's body. A failure is thrown, as by {@link #fromStatus}. */
+  public static ByteString fromReply(LocalReply reply) {
+    if (reply.hasFailure()) {
+      throw new StoreException(
+          reply.getFailure().getCode(),
+          reply.getDescription(),
+          Duration.ofMillis(reply.getFailure().getPatienceMillis()));
+    }
+    if (reply.getStatus() != Status.Code.OK.value()) {
+      throw new StoreException(ErrorCode.UNAVAILABLE, reply.getDescription());
+    }
+    return reply.getReply();
   }
 
   private static Status statusOf(ErrorCode code) {

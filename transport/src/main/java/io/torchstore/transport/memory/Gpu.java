@@ -6,13 +6,18 @@ import static jcuda.driver.JCudaDriver.cuDeviceGetCount;
 import static jcuda.driver.JCudaDriver.cuDeviceGetUuid;
 import static jcuda.driver.JCudaDriver.cuDevicePrimaryCtxRetain;
 import static jcuda.driver.JCudaDriver.cuInit;
+import static jcuda.driver.JCudaDriver.cuMemFreeHost;
+import static jcuda.driver.JCudaDriver.cuMemHostAlloc;
 
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.stream.IntStream;
 import jcuda.CudaException;
+import jcuda.Pointer;
 import jcuda.driver.CUcontext;
 import jcuda.driver.CUdevice;
 import jcuda.driver.CUuuid;
@@ -55,6 +60,15 @@ public final class Gpu {
   /** In hexadecimal. Unlike an ordinal, it is the same in every process. */
   public String uuid() {
     return uuid;
+  }
+
+  /** Host memory that every device copies to and from at full speed, until the arena closes. */
+  MemorySegment pinned(int sizeBytes, Arena lifetime) {
+    var pointer = new Pointer();
+    run(() -> cuMemHostAlloc(pointer, sizeBytes, JCudaDriver.CU_MEMHOSTALLOC_PORTABLE));
+    long address = MemorySegment.ofBuffer(pointer.getByteBuffer(0, sizeBytes)).address();
+    return MemorySegment.ofAddress(address)
+        .reinterpret(sizeBytes, lifetime, _ -> run(() -> cuMemFreeHost(pointer)));
   }
 
   /**

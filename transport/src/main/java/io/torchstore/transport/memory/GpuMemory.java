@@ -74,22 +74,41 @@ public final class GpuMemory implements Memory {
 
   @Override
   public void read(long offset, ByteBuffer target) {
-    byte[] bytes = new byte[target.remaining()];
-    CUdeviceptr source = at(offset, bytes.length);
-    gpu.run(() -> cuMemcpyDtoH(Pointer.to(bytes), source, bytes.length));
-    target.put(bytes);
+    int size = target.remaining();
+    CUdeviceptr source = at(offset, size);
+    if (target.isDirect()) {
+      gpu.run(() -> cuMemcpyDtoH(start(target), source, size));
+      target.position(target.limit());
+    } else {
+      byte[] bytes = new byte[size];
+      gpu.run(() -> cuMemcpyDtoH(Pointer.to(bytes), source, size));
+      target.put(bytes);
+    }
   }
 
   @Override
   public void write(long offset, ByteBuffer source) {
-    byte[] bytes = new byte[source.remaining()];
-    source.get(bytes);
-    CUdeviceptr target = at(offset, bytes.length);
+    int size = source.remaining();
+    CUdeviceptr target = at(offset, size);
+    Pointer host;
+    if (source.isDirect()) {
+      host = start(source);
+      source.position(source.limit());
+    } else {
+      byte[] bytes = new byte[size];
+      source.get(bytes);
+      host = Pointer.to(bytes);
+    }
     gpu.run(() -> {
-      cuMemcpyHtoD(target, Pointer.to(bytes), bytes.length);
+      cuMemcpyHtoD(target, host, size);
       // From pageable memory, that call may return before the bytes have landed.
       cuStreamSynchronize(new CUstream());
     });
+  }
+
+  /** JCuda ignores a buffer's position, and a slice has none. */
+  private static Pointer start(ByteBuffer direct) {
+    return Pointer.to(direct.slice());
   }
 
   private CUdeviceptr at(long offset, int length) {

@@ -1,7 +1,6 @@
 package io.torchstore.transport.memory;
 
 import java.lang.foreign.MemorySegment;
-import java.nio.ByteBuffer;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -20,8 +19,9 @@ public final class Packing {
   private final Consumer<MemorySegment> stream;
   private int position;
   private int limit;
-  private @Nullable ByteBuffer window;
+  private @Nullable Staging window;
   private long windowStart;
+  private long windowEnd;
 
   private Packing(Spans piece, MemorySegment buffer, Consumer<MemorySegment> stream) {
     this.piece = piece;
@@ -33,8 +33,14 @@ public final class Packing {
   public static void read(
       Spans piece, Runs runs, MemorySegment buffer, Consumer<MemorySegment> sink) {
     var packing = new Packing(piece, buffer, sink);
-    runs.visit((offset, _, size) -> packing.pack(offset, size));
-    packing.flush();
+    try {
+      runs.visit((offset, _, size) -> packing.pack(offset, size));
+      packing.flush();
+    } finally {
+      if (packing.window != null) {
+        packing.window.close();
+      }
+    }
   }
 
   /** Has {@code source} fill block after block with the next packed bytes. */
@@ -56,7 +62,7 @@ public final class Packing {
     }
     for (int done = 0, size; done < sizeBytes; done += size) {
       size = (int) Math.min(sizeBytes - done, buffer.byteSize() - position);
-      fetch(offset + done, buffer.asSlice(position, size).asByteBuffer());
+      fetch(offset + done, size);
       position += size;
       if (position == buffer.byteSize()) {
         flush();
@@ -64,18 +70,18 @@ public final class Packing {
     }
   }
 
-  private void fetch(long offset, ByteBuffer target) {
-    int size = target.remaining();
+  private void fetch(long offset, int size) {
     if (!piece.onGpu() || size >= WINDOW_BYTES / 4) {
-      piece.read(offset, target);
+      piece.read(offset, buffer, position, size);
       return;
     }
-    window = window == null ? ByteBuffer.allocate(WINDOW_BYTES).limit(0) : window;
-    if (offset < windowStart || offset + size > windowStart + window.limit()) {
+    window = window == null ? Staging.borrowFor(piece) : window;
+    if (offset < windowStart || offset + size > windowEnd) {
       windowStart = offset;
-      piece.read(offset, window.limit((int) Math.min(WINDOW_BYTES, piece.sizeBytes() - offset)));
+      windowEnd = Math.min(offset + WINDOW_BYTES, piece.sizeBytes());
+      piece.read(offset, window.bytes(), 0, (int) (windowEnd - offset));
     }
-    target.put(0, window, (int) (offset - windowStart), size);
+    MemorySegment.copy(window.bytes(), offset - windowStart, buffer, position, size);
   }
 
   private void flush() {
@@ -98,7 +104,7 @@ public final class Packing {
         stream.accept(buffer.asSlice(0, limit));
       }
       size = Math.min(sizeBytes - done, limit - position);
-      piece.write(offset + done, buffer.asSlice(position, size).asByteBuffer());
+      piece.write(offset + done, buffer, position, size);
       position += size;
     }
   }

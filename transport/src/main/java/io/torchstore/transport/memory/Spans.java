@@ -15,12 +15,20 @@ public final class Spans {
     void run(Memory memory, long offset, int doneBytes, int sizeBytes);
   }
 
+  /** A span of host memory, and its place in the whole. */
+  private record Cursor(long start, long end, MemorySegment bytes) {}
+
   private final List<Span> spans;
   private final long sizeBytes;
+  private final boolean onGpu;
+
+  /** The span that was last used for a row. Any thread may replace it. */
+  private Cursor cursor = new Cursor(0, 0, MemorySegment.NULL);
 
   public Spans(List<Span> spans) {
     this.spans = List.copyOf(spans);
     this.sizeBytes = spans.stream().mapToLong(Span::sizeBytes).sum();
+    this.onGpu = !spans.isEmpty() && spans.getFirst().memory() instanceof GpuMemory;
   }
 
   public long sizeBytes() {
@@ -28,7 +36,7 @@ public final class Spans {
   }
 
   public boolean onGpu() {
-    return !spans.isEmpty() && spans.getFirst().memory() instanceof GpuMemory;
+    return onGpu;
   }
 
   /** Fills what remains of {@code target}, leaving its position as it was. */
@@ -39,12 +47,52 @@ public final class Spans {
         (memory, at, done, size) -> memory.read(at, target.slice(target.position() + done, size)));
   }
 
+  /** Allocates nothing for a row that lies within one span of host memory, as nearly all do. */
+  void read(long offset, MemorySegment target, int targetOffset, int sizeBytes) {
+    Cursor at = cursorAt(offset);
+    if (offset + sizeBytes <= at.end) {
+      MemorySegment.copy(at.bytes, offset - at.start, target, targetOffset, sizeBytes);
+    } else {
+      read(offset, target.asSlice(targetOffset, sizeBytes).asByteBuffer());
+    }
+  }
+
   /** Stores what remains of {@code source}, leaving its position as it was. */
   public void write(long offset, ByteBuffer source) {
     move(
         offset,
         source.remaining(),
         (memory, at, done, size) -> memory.write(at, source.slice(source.position() + done, size)));
+  }
+
+  void write(long offset, MemorySegment source, int sourceOffset, int sizeBytes) {
+    Cursor at = cursorAt(offset);
+    if (offset + sizeBytes <= at.end) {
+      MemorySegment.copy(source, sourceOffset, at.bytes, offset - at.start, sizeBytes);
+    } else {
+      write(offset, source.asSlice(sourceOffset, sizeBytes).asByteBuffer());
+    }
+  }
+
+  /** On a GPU, one that holds nothing. */
+  private Cursor cursorAt(long offset) {
+    Cursor at = cursor;
+    if (onGpu || (offset >= at.start && offset < at.end)) {
+      return at;
+    }
+    long start = 0;
+    for (Span span : spans) {
+      if (offset < start + span.sizeBytes()) {
+        MemorySegment arena = ((HostMemory) span.memory()).bytes();
+        at =
+            new Cursor(
+                start, start + span.sizeBytes(), arena.asSlice(span.offset(), span.sizeBytes()));
+        cursor = at;
+        break;
+      }
+      start += span.sizeBytes();
+    }
+    return at;
   }
 
   /** Shows a range of host memory as it lies, span by span. */

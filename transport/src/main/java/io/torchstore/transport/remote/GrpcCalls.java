@@ -6,6 +6,7 @@ import io.grpc.Context;
 import io.grpc.Grpc;
 import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannel;
+import io.grpc.ManagedChannelBuilder;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
 import io.grpc.StatusRuntimeException;
@@ -22,16 +23,21 @@ public final class GrpcCalls implements Calls {
 
   /** {@code token} may be empty. */
   public GrpcCalls(String address, String token) {
+    channel = channelTo(address, token).build();
+  }
+
+  /** A channel to {@code host:port} that shows the token, if there is one, and uses no proxy. */
+  public static ManagedChannelBuilder<?> channelTo(String address, String token) {
     var headers = new Metadata();
     if (!token.isEmpty()) {
       headers.put(Rpc.AUTHORIZATION, "Bearer " + token);
     }
-    channel =
-        Grpc.newChannelBuilder("dns:///" + address, InsecureChannelCredentials.create())
-            .proxyDetector(_ -> null)
-            .maxInboundMessageSize(REPLY_BYTES)
-            .intercept(MetadataUtils.newAttachHeadersInterceptor(headers))
-            .build();
+    // A URI has no brackets in its path.
+    String target = "dns:///" + address.replace("%", "%25").replace("[", "%5B").replace("]", "%5D");
+    return Grpc.newChannelBuilder(target, InsecureChannelCredentials.create())
+        .proxyDetector(_ -> null)
+        .maxInboundMessageSize(REPLY_BYTES)
+        .intercept(MetadataUtils.newAttachHeadersInterceptor(headers));
   }
 
   /** For streams. */

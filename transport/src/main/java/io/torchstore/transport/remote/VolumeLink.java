@@ -23,6 +23,7 @@ import java.util.function.Function;
 /** This process's session with one holder. Owns its leases, and what transports have attached. */
 public final class VolumeLink implements AutoCloseable {
   private static final Duration RENEW = Duration.ofSeconds(10);
+  private static final int ALL_ARENAS = -1;
 
   private record Attachment(String transport, int arena, Object key) {}
 
@@ -83,7 +84,11 @@ public final class VolumeLink implements AutoCloseable {
       Class<T> type,
       Function<ByteString, T> make,
       Duration timeout) {
-    var name = new Attachment(transport, arena, key);
+    return attached(new Attachment(transport, arena, key), arena, type, make, timeout);
+  }
+
+  private <T> T attached(
+      Attachment name, int arena, Class<T> type, Function<ByteString, T> make, Duration timeout) {
     synchronized (attached) {
       if (attached.containsKey(name)) {
         return type.cast(attached.get(name));
@@ -91,10 +96,20 @@ public final class VolumeLink implements AutoCloseable {
     }
     var request = AttachRequest.newBuilder().setCaller(caller).setArena(arena);
     ByteString handle =
-        ask(getAttachMethod(), request.setTransport(transport).build(), timeout).getData();
+        ask(getAttachMethod(), request.setTransport(name.transport).build(), timeout).getData();
     synchronized (attached) {
       return type.cast(attached.computeIfAbsent(name, _ -> make.apply(handle)));
     }
+  }
+
+  /** As {@link #attached}, for a transport whose handle is alike for every arena of a holder. */
+  public <T> T attachedForAllArenas(
+      String transport,
+      int anyArena,
+      Class<T> type,
+      Function<ByteString, T> make,
+      Duration timeout) {
+    return attached(new Attachment(transport, ALL_ARENAS, type), anyArena, type, make, timeout);
   }
 
   private void renew() {

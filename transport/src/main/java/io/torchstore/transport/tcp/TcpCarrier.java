@@ -1,0 +1,57 @@
+package io.torchstore.transport.tcp;
+
+import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.remote.Carrier;
+import io.torchstore.transport.remote.Leased;
+import io.torchstore.wire.DataRequest;
+import io.torchstore.wire.ErrorCode;
+import java.lang.foreign.MemorySegment;
+
+/** The far end of the tcp transport. Its connections last as long as the link that they serve. */
+public final class TcpCarrier implements Carrier {
+  @Override
+  public String name() {
+    return TcpTransport.NAME;
+  }
+
+  @Override
+  public void read(Leased piece, Runs runs, MemorySegment target) {
+    exchange(
+        piece,
+        runs,
+        connection -> {
+          connection.send(DataRequest.newBuilder().setRead(piece.chunk(runs)).build());
+          Connections.reply(connection);
+          connection.receive(target.asSlice(0, runs.sizeBytes()).asByteBuffer());
+          return target;
+        });
+  }
+
+  @Override
+  public void write(Leased piece, Runs runs, MemorySegment source) {
+    exchange(
+        piece,
+        runs,
+        connection -> {
+          connection.send(DataRequest.newBuilder().setWrite(piece.chunk(runs)).build());
+          connection.send(source.asSlice(0, runs.sizeBytes()).asByteBuffer());
+          return Connections.reply(connection);
+        });
+  }
+
+  private void exchange(Leased piece, Runs runs, Connections.Exchange<?> exchange) {
+    if (runs.sizeBytes() == 0) {
+      return;
+    }
+    // A holder that answers Attach and cannot be reached on its data port is behind a firewall.
+    piece
+        .link()
+        .attachedForAllArenas(
+            name(),
+            piece.grant().getExtents(0).getArena(),
+            Connections.class,
+            handle -> new Connections(handle, ErrorCode.TRANSPORT_UNAVAILABLE),
+            piece.patience())
+        .exchange(piece.patience(), exchange);
+  }
+}
