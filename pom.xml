@@ -33,6 +33,7 @@
   <properties>
     <java.version>25</java.version>
     <jcuda.version>12.6.0</jcuda.version>
+    <jucx.version>1.18.1</jucx.version>
     <picocli.version>4.7.7</picocli.version>
     <ratis.version>3.2.0</ratis.version>
   </properties>

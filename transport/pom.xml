@@ -36,5 +36,10 @@
       <scope>runtime</scope>
       <classifier>linux-x86_64</classifier>
     </dependency>
+    <dependency>
+      <groupId>org.openucx</groupId>
+      <artifactId>jucx</artifactId>
+      <version>${jucx.version}</version>
+    </dependency>
   </dependencies>
 </project>

@@ -5,10 +5,13 @@ import pytest
 
 import torchstore as ts
 from harness.server import Server
+from harness.ucx import needs_ucx
 
 ROUTES = [
     pytest.param(("shm", "cpu"), id="shm"),
     pytest.param(("grpc", "cpu"), id="grpc"),
+    pytest.param(("ucx", "cpu"), id="ucx", marks=needs_ucx),
+    pytest.param(("ucx", "cuda"), id="ucx-from-gpu", marks=[needs_ucx, pytest.mark.gpu]),
     pytest.param(("cuda-ipc", "cuda"), id="cuda-ipc", marks=pytest.mark.gpu),
     pytest.param(("cuda-ipc", "cpu"), id="cuda-ipc-from-cpu", marks=pytest.mark.gpu),
     pytest.param(("shm", "cuda"), id="shm-from-gpu", marks=pytest.mark.gpu),

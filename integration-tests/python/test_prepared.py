@@ -200,6 +200,6 @@ def test_a_piece_over_scattered_extents_reads_and_views_whole(small_store, devic
     source = torch.randn(1999, 1001, device=device)
     sync.put("k", source.t())
     assert_same(sync.get("k", torch.zeros(1001, 1999, device=device)), source.t())
-    if transport != "grpc":
+    if transport in ("shm", "cuda-ipc"):
         with sync.view("k") as tensor:
             assert_same(tensor, source.t())

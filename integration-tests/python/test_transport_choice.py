@@ -69,7 +69,7 @@ def test_a_forced_transport_fails_instead_of_falling_back(store, monkeypatch):
         for call in (lambda: sync.get("k"), lambda: sync.put("k", torch.ones(MIB))):
             with pytest.raises(ts.TransportUnavailable, match="shm is forced"):
                 call()
-    for name, error in (("ucx", ts.TransportUnavailable), ("pigeon", ts.InvalidInput)):
+    for name, error in (("cuda-ipc", ts.TransportUnavailable), ("pigeon", ts.InvalidInput)):
         monkeypatch.setenv("TORCHSTORE_TRANSPORT", name)
         with pytest.raises(error, match=name):
             sync.get("k")

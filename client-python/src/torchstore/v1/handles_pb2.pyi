@@ -35,16 +35,18 @@ class TcpHandle(_message.Message):
     def __init__(self, host: _Optional[str] = ..., port: _Optional[int] = ..., secret: _Optional[bytes] = ...) -> None: ...
 
 class UcxHandle(_message.Message):
-    __slots__ = ("worker", "key", "address", "size_bytes")
+    __slots__ = ("worker", "key", "address", "size_bytes", "ticket")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
     worker: bytes
     key: bytes
     address: int
     size_bytes: int
-    def __init__(self, worker: _Optional[bytes] = ..., key: _Optional[bytes] = ..., address: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+    ticket: int
+    def __init__(self, worker: _Optional[bytes] = ..., key: _Optional[bytes] = ..., address: _Optional[int] = ..., size_bytes: _Optional[int] = ..., ticket: _Optional[int] = ...) -> None: ...
 
 class OfferHandle(_message.Message):
     __slots__ = ("blocks", "dtypes", "parts")

@@ -1,14 +1,64 @@
 package io.torchstore.transport.ucx;
 
+import static io.torchstore.wire.VolumeGrpc.getConfirmMethod;
+import static io.torchstore.wire.VolumeGrpc.getRenewMethod;
+import static io.torchstore.wire.VolumeGrpc.getTransferMethod;
+
+import com.google.common.net.HostAndPort;
+import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.Carrier;
 import io.torchstore.transport.remote.Leased;
+import io.torchstore.transport.remote.VolumeLink;
+import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Extent;
+import io.torchstore.wire.Handle;
+import io.torchstore.wire.Regions;
+import io.torchstore.wire.TransferRequest;
+import io.torchstore.wire.VolumeInfo;
+import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
 
-/** The far end of the ucx transport. */
+/**
+ * The far end of the ucx transport. It gets long runs from the holder's arenas. For short ones, and
+ * for writes, it registers the caller's segment for the call and has the holder do the moving.
+ */
 public final class UcxCarrier implements Carrier {
+  private static final int SHORTEST_RUN_BYTES = 32 << 10;
+
+  /** So many gets cost less than a call, however short they are. */
+  private static final int FEW_RUNS = 16;
+
+  private static final Duration PROBE = Duration.ofSeconds(2);
+  private static final Duration UNREACHED = Duration.ofMinutes(10);
+
+  /** An arena of the holder. It has no remote if only the holder reaches it. */
+  private static final class Attached implements VolumeLink.Detachable {
+    final Worker worker;
+    final @Nullable Remote remote;
+    volatile boolean isConnected;
+    volatile String whyUnreached = "";
+    volatile long unreachedNanos;
+
+    Attached(Worker worker, ByteString handle) {
+      this.worker = worker;
+      remote = handle.isEmpty() ? null : worker.reach(handle);
+    }
+
+    @Override
+    public void detach() {
+      if (remote != null) {
+        worker.forget(remote);
+      }
+    }
+  }
+
   @Override
   public String name() {
     return UcxTransport.NAME;
@@ -16,11 +66,116 @@ public final class UcxCarrier implements Carrier {
 
   @Override
   public void read(Leased piece, Runs runs, MemorySegment target) {
-    throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, "this process has no UCX");
+    if (runs.sizeBytes() == 0) {
+      return;
+    }
+    List<Attached> arenas = attach(piece);
+    Local whole = Local.of(target.asSlice(0, runs.sizeBytes()));
+    if (!suitsGets(runs) || arenas.stream().anyMatch(arena -> arena.remote == null)) {
+      transfer(piece, runs, false, arenas.getFirst().worker, whole);
+      return;
+    }
+    var moves = new ArrayList<Worker.Move>();
+    runs.visit(
+        (offset, packed, size) -> locate(piece, arenas, offset, whole.slice(packed, size), moves));
+    arenas.getFirst().worker.move(false, moves, piece.patience(), () -> false);
+    if (!piece.lease().getCaller().getLocal()) {
+      var confirm = ConfirmRequest.newBuilder().setLease(piece.lease()).setTransport(name());
+      piece.ask(getConfirmMethod(), confirm.setSizeBytes(runs.sizeBytes()).build());
+    }
   }
 
   @Override
   public void write(Leased piece, Runs runs, MemorySegment source) {
-    throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, "this process has no UCX");
+    if (runs.sizeBytes() > 0) {
+      Local whole = Local.of(source.asSlice(0, runs.sizeBytes()));
+      transfer(piece, runs, true, attach(piece).getFirst().worker, whole);
+    }
+  }
+
+  private static boolean suitsGets(Runs runs) {
+    long count = 0;
+    for (Regions each : runs.regions()) {
+      count += each.getCountsList().stream().reduce((long) each.getOffsetsCount(), (a, b) -> a * b);
+    }
+    return count <= FEW_RUNS + runs.sizeBytes() / SHORTEST_RUN_BYTES;
+  }
+
+  /** Adds the gets that fill a target from an offset of the piece. */
+  private static void locate(
+      Leased piece, List<Attached> arenas, long offset, Local target, List<Worker.Move> moves) {
+    long start = 0;
+    for (int i = 0; i < arenas.size(); i++) {
+      Extent extent = piece.grant().getExtents(i);
+      Remote remote = arenas.get(i).remote;
+      long from = Math.max(offset, start);
+      long to = Math.min(offset + target.sizeBytes(), start + extent.getSizeBytes());
+      if (from < to && remote != null) {
+        Local part = target.slice(from - offset, to - from);
+        moves.add(new Worker.Move(remote, extent.getOffset() + from - start, part));
+      }
+      start += extent.getSizeBytes();
+    }
+    if (offset + target.sizeBytes() > start) {
+      throw StoreException.invalid("a region reaches outside its piece");
+    }
+  }
+
+  private void transfer(Leased piece, Runs runs, boolean write, Worker worker, Local packed) {
+    try (Registration memory = worker.register(packed, false)) {
+      var remote = Handle.newBuilder().setTransport(name()).setData(memory.handle().toByteString());
+      var request = TransferRequest.newBuilder().setChunk(piece.chunk(runs)).setWrite(write);
+      piece.ask(getTransferMethod(), request.setRemote(remote).build());
+    }
+  }
+
+  /** One for each extent, and connected: after this a get by RDMA needs only the holder's NIC. */
+  private List<Attached> attach(Leased piece) {
+    VolumeInfo holder = piece.link().info();
+    if (!holder.getOffer().isEmpty()) {
+      throw Library.unavailable("Java reads a direct_rdma offer by tcp, not by ucx");
+    }
+    String host = HostAndPort.fromString(holder.getAddress()).getHost();
+    var arenas = new ArrayList<Attached>();
+    for (Extent extent : piece.grant().getExtentsList()) {
+      Attached arena =
+          piece
+              .link()
+              .attached(
+                  name(),
+                  extent.getArena(),
+                  Attached.class,
+                  Attached.class,
+                  handle -> new Attached(Workers.choose(host, holder.getHasRdma(), null), handle),
+                  piece.patience());
+      connect(piece, arena);
+      arenas.add(arena);
+    }
+    return arenas;
+  }
+
+  /** Two hosts may each have RDMA, and no fabric in common. Such a holder still answers calls. */
+  private static void connect(Leased piece, Attached arena) {
+    if (arena.isConnected || arena.remote == null) {
+      return;
+    }
+    if (!arena.whyUnreached.isEmpty()
+        && System.nanoTime() - arena.unreachedNanos < UNREACHED.toNanos()) {
+      throw Library.unavailable(arena.whyUnreached);
+    }
+    try (var scratch = Arena.ofConfined()) {
+      var firstByte = new Worker.Move(arena.remote, 0, Local.of(scratch.allocate(1)));
+      arena.worker.move(false, List.of(firstByte), piece.patience(), () -> false);
+      arena.isConnected = true;
+    } catch (StoreException failure) {
+      if (failure.code() != ErrorCode.UNAVAILABLE || Thread.currentThread().isInterrupted()) {
+        throw failure;
+      }
+      piece.link().ask(getRenewMethod(), piece.lease().getCaller(), PROBE);
+      arena.unreachedNanos = System.nanoTime();
+      arena.whyUnreached =
+          "UCX does not reach the holder, which answers otherwise: " + failure.getMessage();
+      throw Library.unavailable(arena.whyUnreached);
+    }
   }
 }
