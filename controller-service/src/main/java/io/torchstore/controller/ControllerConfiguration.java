@@ -1,6 +1,7 @@
 package io.torchstore.controller;
 
 import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.rpc.ControllerEndpoint;
 import io.torchstore.controller.rpc.MembershipEndpoint;
@@ -16,8 +17,13 @@ import org.springframework.context.annotation.Configuration;
 @Configuration(proxyBeanMethods = false)
 public class ControllerConfiguration {
   @Bean
-  Watchers watchers() {
-    return new Watchers();
+  Copies copies() {
+    return new Copies();
+  }
+
+  @Bean
+  Watchers watchers(Copies copies) {
+    return new Watchers(copies);
   }
 
   @Bean
@@ -34,12 +40,12 @@ public class ControllerConfiguration {
   }
 
   @Bean
-  ControllerEndpoint controllerEndpoint(CatalogLog log, Watchers watchers) {
-    return new ControllerEndpoint(log, watchers);
+  ControllerEndpoint controllerEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
+    return new ControllerEndpoint(log, watchers, copies);
   }
 
   @Bean
-  MembershipEndpoint membershipEndpoint(CatalogLog log, Watchers watchers) {
-    return new MembershipEndpoint(log, watchers);
+  MembershipEndpoint membershipEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
+    return new MembershipEndpoint(log, watchers, copies);
   }
 }

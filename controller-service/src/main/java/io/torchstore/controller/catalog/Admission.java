@@ -36,6 +36,7 @@ final class Admission {
   }
 
   Room roomFor(OpenVersion version, int rank, long sizeBytes, Hints hints) {
+    checkNotAway(hints);
     List<Pool> pools = Placement.candidates(hints, pieces.pools(), pieces::freeBytes);
     long need = Limits.footprint(sizeBytes);
     long owed = need == 0 ? 0 : owedToSlowerRanks(version, rank);
@@ -54,6 +55,28 @@ final class Admission {
         !couldFit ? Duration.ZERO : owed > 0 ? StoreException.UNTIL_DEADLINE : patience(version));
   }
 
+  /** An offered piece stays where it is. */
+  Room roomFor(Offer offer, Hints hints) {
+    String id = offer.writer().id();
+    if (pieces.hasVolume(id)) {
+      throw StoreException.invalid("an offer cannot take the id of volume " + id);
+    }
+    return new Room(new Pool(id, hints.gpu()), List.of(), List.of());
+  }
+
+  private void checkNotAway(Hints hints) {
+    boolean chosen = pieces.isAway(hints.onlyVolume());
+    if (chosen || (pieces.pools().isEmpty() && !pieces.volumes().isEmpty())) {
+      throw new StoreException(
+          ErrorCode.UNAVAILABLE,
+          "the controller has lost touch with "
+              + (chosen
+                  ? "volume %s, which the strategy chose".formatted(hints.onlyVolume())
+                  : "every volume"),
+          StoreException.BRIEFLY);
+    }
+  }
+
   private Optional<Room> roomIn(Pool pool, long bytes, OpenVersion version, int rank) {
     long missing = bytes - pieces.freeBytes(pool);
     if (missing <= 0) {
@@ -62,11 +85,11 @@ final class Admission {
     KeyName key = version.series.key();
     List<Version> evict = versions.evictable(pool, Optional.of(key), missing);
     for (Version victim : evict) {
-      missing -= Piece.footprintIn(pool, victim.pieces());
+      missing -= pieces.footprintIn(pool, victim.pieces());
     }
     var drop = new ArrayList<OpenVersion>();
     for (OpenVersion other : open.of(key)) {
-      long there = Piece.footprintIn(pool, other.pieces());
+      long there = pieces.footprintIn(pool, other.pieces());
       if (missing > 0 && there > 0 && isLeftBehind(other, version, rank)) {
         drop.add(other);
         missing -= there;
@@ -167,16 +190,16 @@ final class Admission {
                 + (need > capacity ? "." : ", or delete or unpin a version."));
   }
 
-  private static Holder holder(Pool pool, Version version) {
+  private Holder holder(Pool pool, Version version) {
     return new Holder(
         "version %d of %s is %s"
             .formatted(version.number(), version.key(), version.pinned() ? "pinned" : "the newest"),
-        Piece.footprintIn(pool, version.pieces()));
+        pieces.footprintIn(pool, version.pieces()));
   }
 
-  private static Holder holder(Pool pool, OpenVersion version) {
+  private Holder holder(Pool pool, OpenVersion version) {
     return new Holder(
         "version %d of %s is being written".formatted(version.number, version.series.key()),
-        Piece.footprintIn(pool, version.pieces()));
+        pieces.footprintIn(pool, version.pieces()));
   }
 }

@@ -8,6 +8,7 @@ import io.torchstore.wire.ErrorCode;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
+import java.util.function.Predicate;
 
 /**
  * The store's state, as a deterministic state machine: only {@link #apply} changes it, and it has
@@ -55,10 +56,12 @@ public final class Catalog {
       }
       case Command.Start start -> start(start);
       case Command.Tick _ -> {}
-      case Command.Register register -> pieces.register(register.volume());
+      case Command.Register register -> register(register.volume());
+      case Command.Away away -> pieces.markAway(away.volume(), away.incarnation());
       case Command.AddChunk chunk -> blobs.add(chunk);
       case Command.Abandon abandon -> puts.abandon(abandon.put());
-      case Command.ClientGone gone -> puts.clientGone(gone.clientId());
+      case Command.ClientGone gone -> clientGone(gone.clientId());
+      case Command.Retract retract -> once(retract.requestId(), () -> retract(retract));
       case Command.MakeRoom room -> makeRoom(room.pool(), room.sizeBytes());
       case Command.Delete delete -> once(delete.requestId(), () -> delete(delete));
       case Command.Pin pin ->
@@ -73,6 +76,25 @@ public final class Catalog {
     storeId = storeId.isEmpty() ? start.storeId() : storeId;
     openTimeoutMillis = start.openTimeoutMillis();
     versions.keep(start.keepVersions());
+  }
+
+  private void register(VolumeSpec volume) {
+    if (pieces.register(volume)) {
+      puts.dropLost(volume.id());
+    }
+  }
+
+  private void clientGone(String clientId) {
+    puts.clientGone(clientId);
+    Predicate<Offer> its = offer -> offer.clientId().equals(clientId);
+    puts.dropOffered(Optional.empty(), its, "a rank died while its tensors were on offer");
+    versions.retract(Optional.empty(), its);
+  }
+
+  private void retract(Command.Retract retract) {
+    Predicate<Offer> its = offer -> offer.isBy(retract.writer(), retract.incarnation());
+    puts.dropOffered(Optional.of(retract.key()), its, "a rank retracted its offer");
+    versions.retract(Optional.of(retract.key()), its);
   }
 
   private void makeRoom(Pool pool, long bytes) {
@@ -148,6 +170,16 @@ public final class Catalog {
     return pieces.volume(id);
   }
 
+  /** Whether the controller has lost touch with the volume. */
+  public boolean isAway(String volume) {
+    return pieces.isAway(volume);
+  }
+
+  /** Whether that incarnation is the volume's latest, and is not away. */
+  public boolean isPresent(String volume, long incarnation) {
+    return pieces.isRegistered(volume, incarnation) && !pieces.isAway(volume);
+  }
+
   public long freeBytes(Pool pool) {
     return pieces.freeBytes(pool);
   }
@@ -157,7 +189,16 @@ public final class Catalog {
   }
 
   public boolean hasPiece(long id) {
-    return pieces.isLive(id);
+    return piece(id).isPresent();
+  }
+
+  public Optional<Piece> piece(long id) {
+    return pieces.find(id);
+  }
+
+  /** Whether the volume that it was written to has restarted since. Others may have copies. */
+  public boolean isLost(Piece piece) {
+    return pieces.isLost(piece);
   }
 
   public ByteString blob(BlobId id) {

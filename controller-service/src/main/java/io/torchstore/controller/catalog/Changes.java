@@ -8,6 +8,9 @@ public interface Changes {
   /** The volume is to free a piece. Orders are numbered from 1 for each volume. */
   void ordered(String volume, long order, long piece);
 
+  /** The catalog no longer has the piece, so its copies are to go too. */
+  void freed(long piece);
+
   /** A put that was told to be patient may now succeed. */
   void madeWay();
 }

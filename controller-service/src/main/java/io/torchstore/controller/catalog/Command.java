@@ -5,6 +5,7 @@ import io.torchstore.controller.placement.Hints;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.layout.BlobId;
 import java.util.List;
+import java.util.Optional;
 
 /** Everything that can change the catalog. The .proto files say what each field means. */
 public sealed interface Command {
@@ -13,6 +14,8 @@ public sealed interface Command {
   record Tick() implements Command {}
 
   record Register(VolumeSpec volume) implements Command {}
+
+  record Away(String volume, long incarnation) implements Command {}
 
   record AddChunk(BlobId id, long sizeBytes, long offset, ByteString data) implements Command {}
 
@@ -24,7 +27,9 @@ public sealed interface Command {
       long objectBytes,
       String metadata,
       long ttlMillis,
-      Hints hints)
+      Hints hints,
+      Optional<Offer> offer,
+      List<Seal.Sample> samples)
       implements Command {}
 
   record Seal(String putId, long piece, boolean held, List<Sample> samples) implements Command {
@@ -32,6 +37,9 @@ public sealed interface Command {
   }
 
   record Abandon(Put put) implements Command {}
+
+  record Retract(String requestId, KeyName key, String writer, long incarnation)
+      implements Command {}
 
   record ClientGone(String clientId) implements Command {}
 

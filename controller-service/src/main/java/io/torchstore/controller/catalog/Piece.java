@@ -5,17 +5,20 @@ import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.layout.Layout;
 import java.util.BitSet;
 import java.util.Collection;
+import java.util.Optional;
+import java.util.function.Predicate;
 
-/** One writer's bytes. {@code skipped} is never changed. */
-public record Piece(long id, Layout layout, BitSet skipped, Layout.Size size, Pool pool) {
+/**
+ * One writer's bytes. {@code skipped} is never changed. The pool of an offered piece names its
+ * writer, and is no volume's.
+ */
+public record Piece(
+    long id, Layout layout, BitSet skipped, Layout.Size size, Pool pool, Optional<Offer> offer) {
   long footprint() {
     return Limits.footprint(size.pieceBytes());
   }
 
-  static long footprintIn(Pool pool, Collection<Piece> pieces) {
-    return pieces.stream()
-        .filter(piece -> piece.pool.equals(pool))
-        .mapToLong(Piece::footprint)
-        .sum();
+  static boolean anyOffer(Collection<Piece> pieces, Predicate<Offer> which) {
+    return pieces.stream().anyMatch(piece -> piece.offer.filter(which).isPresent());
   }
 }

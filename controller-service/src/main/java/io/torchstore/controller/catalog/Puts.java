@@ -13,12 +13,14 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.function.Predicate;
 
 /**
  * Takes each put from open to sealed or failed. Owns the puts in flight and the version numbers.
  */
 final class Puts {
   private static final int RECEIPTS = 100_000;
+  private static final int OFFER_RECEIPTS = 16_384;
 
   private record InFlight(OpenVersion version, int rank) {
     Slot slot() {
@@ -36,6 +38,9 @@ final class Puts {
 
   /** How each put ended, so that a repeated message gets the same answer. */
   private final Recent<String, Outcome> receipts = new Recent<>(RECEIPTS);
+
+  /** An offer ends with its Open, whose answer is therefore kept too. */
+  private final Recent<String, Outcome> offerReceipts = new Recent<>(OFFER_RECEIPTS);
 
   private long lastNumber;
 
@@ -55,7 +60,8 @@ final class Puts {
     Outcome receipt = receipts.get(put.id());
     if (receipt != null) {
       receipt.orThrow();
-      throw StoreException.invalid("this put has already finished");
+      return Optional.ofNullable(offerReceipts.get(put.id()))
+          .orElseThrow(() -> StoreException.invalid("this put has already finished"));
     }
     OpenVersion version = versionFor(put);
     int rank = put.writer().rank();
@@ -73,9 +79,12 @@ final class Puts {
     }
     BitSet skipped = version.skippedBy(rank, layout);
     Layout.Size size = layout.size(skipped, command.objectBytes());
-    Admission.Room room = admission.roomFor(version, rank, size.pieceBytes(), command.hints());
+    Admission.Room room =
+        command.offer().isPresent()
+            ? admission.roomFor(command.offer().get(), command.hints())
+            : admission.roomFor(version, rank, size.pieceBytes(), command.hints());
 
-    Piece piece = pieces.place(layout, skipped, size, room.pool());
+    Piece piece = pieces.place(layout, skipped, size, room.pool(), command.offer());
     if (version.number > lastNumber) {
       lastNumber = version.number;
       open.add(version);
@@ -85,7 +94,12 @@ final class Puts {
     inFlight.put(put.id(), new InFlight(version, rank));
     room.evict().forEach(versions::remove);
     room.drop().forEach(left -> drop(left, "a later put needed its memory", Optional.empty()));
-    return new Outcome.Opened(version.number, piece);
+    var opened = new Outcome.Opened(version.number, piece);
+    if (command.offer().isPresent()) {
+      seal(new Command.Seal(put.id(), piece.id(), true, command.samples()), nowMillis).orThrow();
+      offerReceipts.put(put.id(), opened);
+    }
+    return opened;
   }
 
   /** A version that is new exists only once its number is taken. */
@@ -177,6 +191,27 @@ final class Puts {
         drop(
             writing.version,
             "rank %d died while writing".formatted(writing.rank),
+            Optional.empty());
+      }
+    }
+  }
+
+  /** Drops the open versions that hold such an offer, of one key or of all. */
+  void dropOffered(Optional<KeyName> key, Predicate<Offer> which, String reason) {
+    for (OpenVersion version : key.map(open::of).orElseGet(() -> List.copyOf(open.all()))) {
+      if (Piece.anyOffer(version.pieces(), which)) {
+        drop(version, reason, Optional.empty());
+      }
+    }
+  }
+
+  /** Drops the open versions that lost a piece when that volume restarted. */
+  void dropLost(String volume) {
+    for (OpenVersion version : List.copyOf(open.all())) {
+      if (version.pieces().stream().anyMatch(pieces::isLost)) {
+        drop(
+            version,
+            "volume %s restarted and lost a piece of it".formatted(volume),
             Optional.empty());
       }
     }

@@ -19,6 +19,10 @@ public record Version(
     return pieces.stream().mapToLong(piece -> piece.size().dataBytes()).sum();
   }
 
+  boolean isOffered() {
+    return Piece.anyOffer(pieces, _ -> true);
+  }
+
   Version withPinned(boolean pin) {
     return new Version(key, number, step, run, metadata, expiresAtMillis, pieces, pin);
   }

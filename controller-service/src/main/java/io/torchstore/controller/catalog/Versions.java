@@ -14,6 +14,7 @@ import java.util.NavigableSet;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.function.Predicate;
 import java.util.stream.Stream;
 
 /** Owns the committed versions: which is newest, and which retention, pins and TTLs let go. */
@@ -36,6 +37,10 @@ final class Versions {
   private final NavigableSet<Version> expiring =
       new TreeSet<>(
           Comparator.comparingLong(Version::expiresAtMillis).thenComparingLong(Version::number));
+
+  /** Those with an offered piece. Each is the newest of its key. */
+  private final NavigableMap<KeyName, Version> offered = new TreeMap<>();
+
   private int keep = 1;
 
   Versions(Pieces pieces, Changes changes) {
@@ -48,7 +53,7 @@ final class Versions {
   }
 
   void commit(Version version, boolean overtaken) {
-    if (overtaken && newest(version.key()).isEmpty()) {
+    if (overtaken && (version.isOffered() || newest(version.key()).isEmpty())) {
       version.pieces().forEach(pieces::free);
       return;
     }
@@ -62,6 +67,12 @@ final class Versions {
       changes.published(version);
     }
     index(history, version);
+    if (!overtaken && before != null && before.isOffered()) {
+      remove(before);
+    }
+    if (version.isOffered()) {
+      offered.put(version.key(), version);
+    }
     retain(history);
     changes.madeWay();
   }
@@ -93,6 +104,8 @@ final class Versions {
     history.byNumber.remove(version.number());
     superseded.remove(version);
     expiring.remove(version);
+    offered.computeIfPresent(
+        version.key(), (_, same) -> same.number() == version.number() ? null : same);
     if (history.byNumber.isEmpty()) {
       keys.remove(version.key());
     }
@@ -100,6 +113,12 @@ final class Versions {
   }
 
   void pin(Version version, boolean pinned) {
+    if (pinned && version.isOffered()) {
+      throw StoreException.invalid(
+          ("version %d lies in its writer's own tensors, which will change, so it cannot be pinned."
+                  + " Put it without direct_rdma.")
+              .formatted(version.number()));
+    }
     History history = history(version);
     index(history, version.withPinned(pinned));
     retain(history);
@@ -108,11 +127,22 @@ final class Versions {
 
   void expire(long nowMillis) {
     while (nextExpiryMillis() <= nowMillis) {
-      Version version = expiring.first();
-      History history = history(version);
-      remove(version);
-      retain(history);
+      removeWithoutSuccessor(expiring.first());
     }
+  }
+
+  /** Removes the versions that hold such an offer, of one key or of all. */
+  void retract(Optional<KeyName> key, Predicate<Offer> which) {
+    key.map(only -> offered.subMap(only, true, only, true)).orElse(offered).values().stream()
+        .filter(version -> Piece.anyOffer(version.pieces(), which))
+        .toList()
+        .forEach(this::removeWithoutSuccessor);
+  }
+
+  private void removeWithoutSuccessor(Version version) {
+    History history = history(version);
+    remove(version);
+    retain(history);
   }
 
   long nextExpiryMillis() {
@@ -127,7 +157,7 @@ final class Versions {
     for (Collection<Version> source : List.of(own, superseded)) {
       for (var each = source.iterator(); freed < bytes && each.hasNext(); ) {
         Version version = each.next();
-        long there = Piece.footprintIn(pool, version.pieces());
+        long there = pieces.footprintIn(pool, version.pieces());
         if (there > 0 && !(own.contains(version) && victims.contains(version))) {
           victims.add(version);
           freed += there;

@@ -9,4 +9,5 @@ public record VolumeSpec(
     String address,
     String node,
     String socketPath,
+    boolean hasRdma,
     SortedMap<String, Long> capacityBytes) {}

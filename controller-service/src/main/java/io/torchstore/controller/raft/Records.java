@@ -2,6 +2,7 @@ package io.torchstore.controller.raft;
 
 import io.torchstore.controller.catalog.Command;
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Offer;
 import io.torchstore.controller.catalog.Put;
 import io.torchstore.controller.catalog.VolumeSpec;
 import io.torchstore.controller.catalog.Writer;
@@ -17,11 +18,15 @@ import io.torchstore.wire.Member;
 import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.PlacementHints;
+import io.torchstore.wire.RetractRequest;
+import io.torchstore.wire.Sample;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import io.torchstore.wire.log.LogRecord;
 import io.torchstore.wire.log.Start;
+import java.util.List;
+import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.Set;
 import java.util.TreeMap;
@@ -29,6 +34,7 @@ import java.util.TreeMap;
 /** Turns log records into commands, and refuses what is past a limit. */
 public final class Records {
   private static final int ID_BYTES = 64;
+  private static final int VOLUME_INFO_BYTES = 8 << 10;
 
   private Records() {}
 
@@ -36,7 +42,10 @@ public final class Records {
     return switch (record.getCommandCase()) {
       case START -> start(record.getStart());
       case TICK -> new Command.Tick();
-      case REGISTER -> register(record.getRegister());
+      case REGISTER -> new Command.Register(volume(record.getRegister()));
+      case AWAY ->
+          new Command.Away(id(record.getAway().getId()), record.getAway().getIncarnation());
+      case RETRACT -> retract(record.getRetract());
       case ADD_CHUNK -> addChunk(record.getAddChunk());
       case OPEN -> open(record.getOpen());
       case SEAL -> seal(record.getSeal());
@@ -91,17 +100,19 @@ public final class Records {
         start.getStoreId(), start.getKeepVersions(), start.getOpenTimeoutMillis());
   }
 
-  private static Command register(VolumeInfo volume) {
+  private static VolumeSpec volume(VolumeInfo volume) {
+    Limits.check(
+        "the size of a volume's description", volume.getSerializedSize(), VOLUME_INFO_BYTES);
     var capacities = new TreeMap<String, Long>();
     volume.getPoolsList().forEach(pool -> capacities.put(pool.getGpu(), pool.getCapacityBytes()));
-    return new Command.Register(
-        new VolumeSpec(
-            id(volume.getRef().getId()),
-            volume.getRef().getIncarnation(),
-            volume.getAddress(),
-            volume.getNode(),
-            volume.getSocketPath(),
-            capacities));
+    return new VolumeSpec(
+        id(volume.getRef().getId()),
+        volume.getRef().getIncarnation(),
+        volume.getAddress(),
+        volume.getNode(),
+        volume.getSocketPath(),
+        volume.getHasRdma(),
+        capacities);
   }
 
   private static Command addChunk(BlobChunk chunk) {
@@ -129,18 +140,39 @@ public final class Records {
             hints.getPreferredVolume(),
             hints.getOnlyVolume(),
             hints.getOnlyLocal(),
-            hints.getOnlyGpu()));
+            hints.getOnlyGpu()),
+        open.hasOffer() ? Optional.of(offer(open)) : Optional.empty(),
+        samples(open.getSamplesList()));
+  }
+
+  private static Offer offer(OpenRequest open) {
+    if (open.getOffer().getOffer().isEmpty()) {
+      throw StoreException.invalid("an offer needs the handle of its writer's data port");
+    }
+    return new Offer(volume(open.getOffer()), open.getOffer().getOffer(), open.getClientId());
+  }
+
+  private static Command retract(RetractRequest retract) {
+    return new Command.Retract(
+        id(retract.getRequestId()),
+        key(retract.getKey()),
+        id(retract.getWriter().getId()),
+        retract.getWriter().getIncarnation());
   }
 
   private static Command seal(SealedPiece sealed) {
-    Limits.check("the number of samples", sealed.getSamplesCount(), Limits.SAMPLES);
     return new Command.Seal(
         id(sealed.getPutId()),
         sealed.getPiece(),
         sealed.getHeld(),
-        sealed.getSamplesList().stream()
-            .map(each -> new Command.Seal.Sample(each.getNode(), each.getBox(), each.getChecksum()))
-            .toList());
+        samples(sealed.getSamplesList()));
+  }
+
+  private static List<Command.Seal.Sample> samples(List<Sample> samples) {
+    Limits.check("the number of samples", samples.size(), Limits.SAMPLES);
+    return samples.stream()
+        .map(each -> new Command.Seal.Sample(each.getNode(), each.getBox(), each.getChecksum()))
+        .toList();
   }
 
   private static Command makeRoom(Shortage shortage) {

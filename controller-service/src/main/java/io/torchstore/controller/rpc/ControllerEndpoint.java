@@ -11,6 +11,7 @@ import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Version;
+import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.meeting.Meetings;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.raft.Records;
@@ -39,6 +40,7 @@ import io.torchstore.wire.MeetRequest;
 import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.StoreInfo;
 import io.torchstore.wire.WaitRequest;
 import io.torchstore.wire.log.LogRecord;
@@ -54,11 +56,13 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
 
   private final CatalogLog log;
   private final Watchers watchers;
+  private final Copies copies;
   private final Meetings meetings = new Meetings();
 
-  public ControllerEndpoint(CatalogLog log, Watchers watchers) {
+  public ControllerEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
     this.log = log;
     this.watchers = watchers;
+    this.copies = copies;
   }
 
   @Override
@@ -70,7 +74,10 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
                 StoreInfo.newBuilder()
                     .setStoreId(catalog.storeId())
                     .setNowMillis(log.nowMillis())
-                    .addAllVolumes(catalog.volumes().stream().map(Replies::volume).toList())
+                    .addAllVolumes(
+                        catalog.volumes().stream()
+                            .map(each -> Replies.volume(catalog, each.id()))
+                            .toList())
                     .build()));
   }
 
@@ -146,6 +153,11 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   }
 
   @Override
+  public void retract(RetractRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setRetract(request)));
+  }
+
+  @Override
   public void locate(LocateRequest request, StreamObserver<Located> reply) {
     OptionalLong number =
         request.hasVersion() ? OptionalLong.of(request.getVersion()) : OptionalLong.empty();
@@ -153,7 +165,8 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
         reply,
         () ->
             log.read(catalog ->
-                Replies.located(catalog, catalog.locate(Records.key(request.getKey()), number))));
+                Replies.located(
+                    catalog, copies, catalog.locate(Records.key(request.getKey()), number))));
   }
 
   @Override
@@ -169,7 +182,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
                 new StoreException(ErrorCode.DEADLINE_EXCEEDED, "no newer version came in time"));
           });
           Version version = join(next);
-          return log.read(catalog -> Replies.located(catalog, version));
+          return log.read(catalog -> Replies.located(catalog, copies, version));
         });
   }
 

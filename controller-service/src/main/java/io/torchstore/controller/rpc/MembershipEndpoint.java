@@ -6,11 +6,15 @@ import static io.torchstore.protocol.Rpc.answer;
 import io.grpc.stub.ServerCallStreamObserver;
 import io.grpc.stub.StreamObserver;
 import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.Done;
+import io.torchstore.wire.VolumeRef;
+import io.torchstore.wire.internal.CopyAdvice;
+import io.torchstore.wire.internal.CopyReport;
 import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.internal.GoneClient;
 import io.torchstore.wire.internal.MembershipGrpc;
@@ -23,12 +27,17 @@ import io.torchstore.wire.log.LogRecord;
 
 /** The gRPC face that the catalog shows to volumes. */
 public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase {
+  /** Keeps the end of a volume's old stream from marking it away after its new one has begun. */
+  private final Object comingAndGoing = new Object();
+
   private final CatalogLog log;
   private final Watchers watchers;
+  private final Copies copies;
 
-  public MembershipEndpoint(CatalogLog log, Watchers watchers) {
+  public MembershipEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
     this.log = log;
     this.watchers = watchers;
+    this.copies = copies;
   }
 
   @Override
@@ -40,14 +49,19 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
         catalog.checkStoreId(request.getStoreId());
         return true;
       });
-      log.submit(LogRecord.newBuilder().setRegister(request.getVolume()));
-      ControllerEndpoint.onCallEnd(log.read(catalog -> subscribe(catalog, request, orders)));
+      Watchers.Follower follower;
+      synchronized (comingAndGoing) {
+        log.submit(LogRecord.newBuilder().setRegister(request.getVolume()));
+        follower = log.read(catalog -> subscribe(catalog, request, orders));
+      }
+      ControllerEndpoint.onCallEnd(
+          () -> Thread.startVirtualThread(() -> markAway(request.getVolume().getRef(), follower)));
     } catch (StoreException refusal) {
       orders.onError(Rpc.toStatus(refusal));
     }
   }
 
-  private Runnable subscribe(
+  private Watchers.Follower subscribe(
       Catalog catalog, FollowRequest request, StreamObserver<Orders> orders) {
     String volume = request.getVolume().getRef().getId();
     orders.onNext(
@@ -55,12 +69,34 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
             .setStoreId(catalog.storeId())
             .setThrough(catalog.lastOrder(volume))
             .addAllFree(
-                request.getPiecesList().stream().filter(id -> !catalog.hasPiece(id)).toList())
+                request.getPiecesList().stream()
+                    .filter(id -> catalog.piece(id).map(catalog::isLost).orElse(true))
+                    .toList())
             .build());
-    return watchers.follow(
-        volume,
+    copies.dropAll(volume);
+    Watchers.Follower follower =
         (order, piece) ->
-            orders.onNext(Orders.newBuilder().setThrough(order).addFree(piece).build()));
+            orders.onNext(Orders.newBuilder().setThrough(order).addFree(piece).build());
+    watchers.follow(volume, follower);
+    return follower;
+  }
+
+  private void markAway(VolumeRef volume, Watchers.Follower follower) {
+    synchronized (comingAndGoing) {
+      if (watchers.unfollow(volume.getId(), follower)) {
+        try {
+          log.submit(LogRecord.newBuilder().setAway(volume));
+        } catch (StoreException _) {
+          // The controller is stopping.
+        }
+        copies.dropAll(volume.getId());
+      }
+    }
+  }
+
+  @Override
+  public void reportCopies(CopyReport request, StreamObserver<CopyAdvice> reply) {
+    answer(reply, () -> log.read(catalog -> CopyReports.take(catalog, copies, request)));
   }
 
   @Override

@@ -5,6 +5,7 @@ import com.google.common.collect.Multimap;
 import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Version;
+import io.torchstore.controller.copies.Copies;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -17,16 +18,21 @@ import java.util.function.Consumer;
  * callbacks run on the catalog's thread and must not block.
  */
 public final class Watchers implements Changes {
-  /** Takes a volume's orders, in order. */
+  /** Takes a volume's orders, in order. One to free a copy has the number 0. */
   public interface Follower {
     void free(long order, long piece);
   }
 
   private record Reader(long after, Consumer<Version> tell) {}
 
+  private final Copies copies;
   private final Multimap<KeyName, Reader> readers = HashMultimap.create();
   private final Map<String, Follower> followers = new HashMap<>();
   private CompletableFuture<Boolean> wayMade = new CompletableFuture<>();
+
+  public Watchers(Copies copies) {
+    this.copies = copies;
+  }
 
   /** Tells of the key's next newest version above {@code after}. Returns how to withdraw. */
   public synchronized Runnable awaitVersion(KeyName key, long after, Consumer<Version> tell) {
@@ -39,14 +45,15 @@ public final class Watchers implements Changes {
     };
   }
 
-  /** Replaces the volume's earlier follower. Returns how to withdraw. */
-  public synchronized Runnable follow(String volume, Follower follower) {
+  /** Replaces the volume's earlier follower. */
+  public synchronized void follow(String volume, Follower follower) {
     followers.put(volume, follower);
-    return () -> {
-      synchronized (this) {
-        followers.remove(volume, follower);
-      }
-    };
+  }
+
+  /** Returns whether that leaves the volume with no follower. */
+  public synchronized boolean unfollow(String volume, Follower follower) {
+    followers.remove(volume, follower);
+    return !followers.containsKey(volume);
   }
 
   /** Completes when a refused put next has cause to try again. */
@@ -70,6 +77,11 @@ public final class Watchers implements Changes {
     if (follower != null) {
       follower.free(order, piece);
     }
+  }
+
+  @Override
+  public synchronized void freed(long piece) {
+    copies.forget(piece).forEach(volume -> ordered(volume, 0, piece));
   }
 
   @Override

@@ -6,8 +6,10 @@ import com.google.protobuf.ByteString;
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.protocol.layout.BlobId;
 import java.util.List;
+import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.Set;
+import java.util.TreeMap;
 
 /** One writer's put: set up, then taken through its commands. A refusal is thrown. */
 final class Attempt {
@@ -21,6 +23,8 @@ final class Attempt {
   private long ttlMillis;
   private Hints hints = new Hints(Set.of(), "", "", "", false, false);
   private boolean sendsBlobs = true;
+  private Optional<Offer> offer = Optional.empty();
+  private List<Command.Seal.Sample> samples = List.of();
   private Outcome.Opened opened;
 
   Attempt(Store store, Writer writer, Shard shard) {
@@ -65,6 +69,13 @@ final class Attempt {
     return this;
   }
 
+  Attempt offeredBy(String writerId, Command.Seal.Sample... samples) {
+    var spec = new VolumeSpec(writerId, 1, "", "", "", false, new TreeMap<>());
+    offer = Optional.of(new Offer(spec, ByteString.copyFromUtf8("handle"), id));
+    this.samples = List.of(samples);
+    return this;
+  }
+
   Attempt withoutBlobs() {
     sendsBlobs = false;
     return this;
@@ -80,7 +91,16 @@ final class Attempt {
     Outcome outcome =
         store.apply(
             new Command.Open(
-                identity(), id, BlobId.of(shard.layout), blobs, 0, metadata, ttlMillis, hints));
+                identity(),
+                id,
+                BlobId.of(shard.layout),
+                blobs,
+                0,
+                metadata,
+                ttlMillis,
+                hints,
+                offer,
+                samples));
     if (outcome instanceof Outcome.Opened success) {
       opened = success;
     }

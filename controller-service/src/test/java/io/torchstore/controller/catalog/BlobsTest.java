@@ -11,6 +11,7 @@ import io.torchstore.controller.placement.Hints;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.layout.BlobId;
 import java.util.List;
+import java.util.Optional;
 import java.util.Set;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -90,7 +91,9 @@ class BlobsTest {
     var hints = new Hints(Set.of(), "", "", "", false, false);
 
     Outcome outcome =
-        store.apply(new Command.Open(put, "client", ID, List.of(BLOB), 0, "", 0, hints));
+        store.apply(
+            new Command.Open(
+                put, "client", ID, List.of(BLOB), 0, "", 0, hints, Optional.empty(), List.of()));
 
     assertRefused(INVALID_INPUT, outcome::orThrow, "malformed");
   }

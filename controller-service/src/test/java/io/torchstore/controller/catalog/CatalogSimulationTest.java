@@ -20,7 +20,10 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Jobs put, fail, die and restart at random in a small store. A seed replays a failure. */
+/**
+ * Jobs put, offer, fail and die, and volumes come and go, at random in a small store. A seed
+ * replays a failure.
+ */
 class CatalogSimulationTest {
   private static final int PAGES = 12;
   private static final List<KeyName> KEYS = List.of(KEY, keyNamed("other"));
@@ -40,7 +43,9 @@ class CatalogSimulationTest {
     }
   }
 
-  private record Job(String run, KeyName key, int size, boolean stepped, boolean replicated) {}
+  /** Its first {@code offering} ranks offer their pieces. */
+  private record Job(
+      String run, KeyName key, int size, boolean stepped, boolean replicated, int offering) {}
 
   /** What a piece holds: the values that a rank had on one of its turns. */
   private record Origin(Job job, int rank, long turn) {}
@@ -48,9 +53,11 @@ class CatalogSimulationTest {
   private final Store store = new Store(PAGES);
   private final List<Rank> ranks = new ArrayList<>();
   private final List<Attempt> history = new ArrayList<>();
+  private final List<Attempt> offers = new ArrayList<>();
   private final Map<Long, Origin> origins = new HashMap<>();
   private final Set<Long> sealed = new HashSet<>();
   private final Map<KeyName, Long> newest = new HashMap<>();
+  private final Map<String, Long> incarnations = new HashMap<>(Map.of("v0", 1L, "v1", 1L));
   private Random random;
   private int checked;
 
@@ -73,6 +80,9 @@ class CatalogSimulationTest {
     assertThat(store.freed.stream().sorted().toList())
         .as("seed %d", seed)
         .isEqualTo(origins.keySet().stream().sorted().toList());
+    assertThat(store.ordered).as("seed %d", seed).doesNotHaveDuplicates();
+    assertThat(store.published).as("seed %d", seed).anyMatch(Version::isOffered);
+    assertThat(incarnations.values()).as("seed %d", seed).anyMatch(last -> last > 1);
     assertThat(POOLS.stream().map(store.catalog::freeBytes))
         .as("seed %d", seed)
         .containsOnly(PAGES * PAGE);
@@ -91,7 +101,8 @@ class CatalogSimulationTest {
               any(KEYS),
               random.nextInt(1, 4),
               random.nextBoolean(),
-              random.nextInt(4) == 0);
+              random.nextInt(4) == 0,
+              random.nextInt(4) == 0 ? random.nextInt(1, 4) : 0);
       IntStream.range(0, job.size()).forEach(rank -> ranks.add(new Rank(job, rank)));
     }
     switch (random.nextInt(100)) {
@@ -102,6 +113,8 @@ class CatalogSimulationTest {
       case 8, 9 -> store.pass(random.nextLong(OPEN_TIMEOUT_MILLIS));
       case 10 -> store.apply(new Command.MakeRoom(any(POOLS), random.nextLong(4 * PAGE)));
       case 11, 12, 13 -> repeatAnOldMessage();
+      case 14 -> retract(any(ranks));
+      case 15 -> loseOrRegain(any(POOLS).volume());
       default -> advance(any(ranks));
     }
   }
@@ -122,6 +135,9 @@ class CatalogSimulationTest {
       if (job.replicated()) {
         rank.put.holding(Shard.whole(job.size()));
       }
+      if (rank.rank < job.offering()) {
+        rank.put.offeredBy(writerOf(rank));
+      }
     }
     return rank.put;
   }
@@ -130,11 +146,18 @@ class CatalogSimulationTest {
     Attempt put = putOf(rank);
     switch (rank.opened ? put.trySeal(random.nextInt(50) > 0) : put.tryOpen()) {
       case Outcome.Opened opened -> {
-        rank.opened = true;
         origins.put(opened.piece().id(), new Origin(rank.job, rank.rank, rank.turn));
-        assertThat(store.catalog.hasPiece(opened.piece().id()))
-            .as("an opened piece is live")
-            .isTrue();
+        if (opened.piece().offer().isPresent()) {
+          sealed.add(opened.piece().id());
+          offers.add(put);
+          finish(rank, true);
+        } else {
+          rank.opened = true;
+          assertThat(store.catalog.hasPiece(opened.piece().id()))
+              .as("an opened piece is live")
+              .isTrue();
+          assertThat(store.catalog.isAway(opened.piece().pool().volume())).isFalse();
+        }
       }
       case Outcome.Done _ -> {
         sealed.add(put.piece().id());
@@ -171,6 +194,30 @@ class CatalogSimulationTest {
       }
     }
     ranks.removeIf(rank -> rank.job.equals(job));
+    if (!offers.isEmpty()) {
+      offers.getLast().die();
+      assertThat(store.catalog.hasPiece(offers.getLast().piece().id())).isFalse();
+    }
+  }
+
+  private static String writerOf(Rank rank) {
+    return rank.job.run() + "/" + rank.rank;
+  }
+
+  private void retract(Rank rank) {
+    store.retract(rank.job.key(), writerOf(rank));
+    assertThat(offers)
+        .filteredOn(offer -> offer.piece().pool().volume().equals(writerOf(rank)))
+        .noneMatch(offer -> store.catalog.hasPiece(offer.piece().id()));
+  }
+
+  /** One that comes back has restarted half of the time. */
+  private void loseOrRegain(String volume) {
+    if (store.catalog.isAway(volume)) {
+      store.register(volume, incarnations.merge(volume, random.nextLong(2), Long::sum), PAGES);
+    } else if (random.nextInt(4) == 0) {
+      store.away(volume, incarnations.get(volume));
+    }
   }
 
   private void pinOrUnpin(KeyName key) {
@@ -197,6 +244,9 @@ class CatalogSimulationTest {
     }
     for (KeyName key : KEYS) {
       store.catalog.versions(key).forEach(this::checkWhole);
+      assertThat(store.catalog.versions(key))
+          .filteredOn(Version::isOffered)
+          .allMatch(offered -> !offered.pinned() && offered.number() == newest.get(key));
       store
           .catalog
           .newest(key)

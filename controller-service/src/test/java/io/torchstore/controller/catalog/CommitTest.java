@@ -8,6 +8,7 @@ import static io.torchstore.wire.ErrorCode.INVALID_INPUT;
 import static io.torchstore.wire.ErrorCode.KEY_NOT_FOUND;
 import static io.torchstore.wire.ErrorCode.PUT_ABORTED;
 import static io.torchstore.wire.ErrorCode.STORE_REPLACED;
+import static io.torchstore.wire.ErrorCode.UNAVAILABLE;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.List;
@@ -152,6 +153,6 @@ class CommitTest {
     store.register(POOL.volume(), 1, 16);
 
     assertThat(store.freePages()).isEqualTo(15);
-    assertRefused(INVALID_INPUT, () -> store.register(POOL.volume(), 2, 16), "another volume");
+    assertRefused(UNAVAILABLE, () -> store.register(POOL.volume(), 2, 16), "another volume");
   }
 }

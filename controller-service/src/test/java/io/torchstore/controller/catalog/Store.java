@@ -24,6 +24,7 @@ final class Store {
 
   final List<Version> published = new ArrayList<>();
   final List<Long> freed = new ArrayList<>();
+  final List<Long> ordered = new ArrayList<>();
   final Catalog catalog = new Catalog(new Recorder());
   int waysMade;
   long nowMillis = 1_000_000;
@@ -42,6 +43,11 @@ final class Store {
       assertThat(order)
           .as("the next order to " + volume)
           .isEqualTo(orders.merge(volume, 1L, Long::sum));
+      ordered.add(piece);
+    }
+
+    @Override
+    public void freed(long piece) {
       freed.add(piece);
     }
 
@@ -81,8 +87,16 @@ final class Store {
 
   void register(String volume, long incarnation, long pages) {
     var capacities = new TreeMap<>(Map.of("", pages * PAGE));
-    apply(new Command.Register(new VolumeSpec(volume, incarnation, "", "", "", capacities)))
+    apply(new Command.Register(new VolumeSpec(volume, incarnation, "", "", "", false, capacities)))
         .orThrow();
+  }
+
+  void away(String volume, long incarnation) {
+    apply(new Command.Away(volume, incarnation)).orThrow();
+  }
+
+  void retract(KeyName key, String writer) {
+    apply(new Command.Retract(newId(), key, writer, 1)).orThrow();
   }
 
   void pass(long millis) {

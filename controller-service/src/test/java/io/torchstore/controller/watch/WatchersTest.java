@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Version;
+import io.torchstore.controller.copies.Copies;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.OptionalLong;
@@ -13,7 +14,8 @@ import org.junit.jupiter.api.Test;
 class WatchersTest {
   private static final KeyName KEY = new KeyName("default", "policy");
 
-  private final Watchers watchers = new Watchers();
+  private final Copies copies = new Copies();
+  private final Watchers watchers = new Watchers(copies);
   private final List<Long> told = new ArrayList<>();
 
   private void publish(KeyName key, long number) {
@@ -44,14 +46,27 @@ class WatchersTest {
 
   @Test
   void volumeThatReconnectedGetsItsOrdersAfterItsOldStreamEnds() {
-    Runnable withdrawOld = watchers.follow("v0", (_, _) -> told.add(-1L));
+    Watchers.Follower old = (_, _) -> told.add(-1L);
+    watchers.follow("v0", old);
     watchers.follow("v0", (_, piece) -> told.add(piece));
-    withdrawOld.run();
+    assertThat(watchers.unfollow("v0", old)).isFalse();
 
     watchers.ordered("v0", 1, 10);
     watchers.ordered("v1", 1, 11);
 
     assertThat(told).containsExactly(10L);
+  }
+
+  @Test
+  void volumeIsToldOnceToFreeItsCopyOfAPieceThatHasGone() {
+    watchers.follow("v0", (_, piece) -> told.add(piece));
+    copies.add(10, "v0", false);
+    copies.add(11, "v1", true);
+
+    List.of(10L, 10L, 11L).forEach(watchers::freed);
+
+    assertThat(told).containsExactly(10L);
+    assertThat(copies.someComplete(11)).isEmpty();
   }
 
   @Test

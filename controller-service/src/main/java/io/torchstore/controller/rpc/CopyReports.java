@@ -1,0 +1,56 @@
+package io.torchstore.controller.rpc;
+
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.catalog.Piece;
+import io.torchstore.controller.copies.Copies;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.internal.CopyAdvice;
+import io.torchstore.wire.internal.CopyReport;
+import java.util.List;
+import java.util.Optional;
+import java.util.TreeSet;
+
+/** Answers Membership.ReportCopies. */
+final class CopyReports {
+  private CopyReports() {}
+
+  /** Runs inside a read of the catalog, so that no piece is listed after it was freed. */
+  static CopyAdvice take(Catalog catalog, Copies copies, CopyReport report) {
+    String volume = report.getVolume().getId();
+    if (!catalog.isPresent(volume, report.getVolume().getIncarnation())) {
+      throw new StoreException(
+          ErrorCode.UNAVAILABLE, "the controller has lost touch with volume " + volume);
+    }
+    var advice = CopyAdvice.newBuilder();
+    report.getDroppedList().forEach(piece -> copies.drop(piece, volume));
+    for (long id : report.getCompleteList()) {
+      copyable(catalog, id, advice).ifPresent(_ -> copies.add(id, volume, true));
+    }
+    var named = new TreeSet<String>();
+    for (long id : report.getPullingList()) {
+      copyable(catalog, id, advice)
+          .ifPresent(piece -> {
+            copies.add(id, volume, false);
+            Optional<String> origin =
+                Optional.of(piece.pool().volume()).filter(_ -> !catalog.isLost(piece));
+            List<String> sources = copies.sources(id, volume, origin);
+            named.addAll(sources);
+            advice
+                .addSourcesBuilder()
+                .setPiece(id)
+                .setSizeBytes(piece.size().pieceBytes())
+                .addAllVolumes(sources);
+          });
+    }
+    named.forEach(id -> advice.addVolumes(Replies.volume(catalog, id)));
+    return advice.build();
+  }
+
+  private static Optional<Piece> copyable(Catalog catalog, long id, CopyAdvice.Builder advice) {
+    if (!catalog.hasPiece(id)) {
+      advice.addGone(id);
+    }
+    return catalog.piece(id).filter(piece -> piece.offer().isEmpty());
+  }
+}
