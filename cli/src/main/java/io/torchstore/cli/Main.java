@@ -1,6 +1,7 @@
 package io.torchstore.cli;
 
 import io.torchstore.protocol.StoreException;
+import org.slf4j.LoggerFactory;
 import org.springframework.core.NestedExceptionUtils;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
@@ -10,7 +11,7 @@ import picocli.CommandLine.ScopeType;
 @Command(
     name = "torchstore",
     description = "A distributed tensor store for PyTorch weights.",
-    subcommands = Serve.class,
+    subcommands = {Serve.class, ControllerCommand.class, VolumeCommand.class},
     mixinStandardHelpOptions = true,
     versionProvider = Main.Version.class,
     scope = ScopeType.INHERIT)
@@ -25,6 +26,12 @@ public final class Main {
   private Main() {}
 
   public static void main(String[] arguments) {
+    // The servers' threads would keep a process alive that has nothing left to serve.
+    Thread.currentThread()
+        .setUncaughtExceptionHandler((_, error) -> {
+          LoggerFactory.getLogger(Main.class).error("Cannot go on.", error);
+          System.exit(CommandLine.ExitCode.SOFTWARE);
+        });
     System.exit(
         new CommandLine(new Main())
             .setExecutionExceptionHandler((failure, command, _) -> {

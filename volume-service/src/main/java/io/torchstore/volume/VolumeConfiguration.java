@@ -1,5 +1,7 @@
 package io.torchstore.volume;
 
+import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.volume.rpc.PeerEndpoint;
 import io.torchstore.volume.rpc.VolumeEndpoint;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
@@ -16,7 +18,12 @@ public class VolumeConfiguration {
   }
 
   @Bean
-  Volumes volumes(VolumeSettings settings, VolumeEndpoint endpoint) {
-    return new Volumes(settings, endpoint);
+  PeerEndpoint peerEndpoint(VolumeEndpoint volumes) {
+    return new PeerEndpoint(volumes);
+  }
+
+  @Bean
+  Volumes volumes(VolumeSettings settings, VolumeEndpoint endpoint, MeterRegistry meters) {
+    return new Volumes(settings, endpoint, meters);
   }
 }

@@ -1,14 +1,40 @@
 package io.torchstore.volume;
 
+import java.net.InetAddress;
 import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
 
 /**
  * What the owner of a process of volumes chooses.
  *
- * @param count how many volumes the process holds, named from "0"
  * @param memoryBytes each volume's cap on the host
  * @param gpuMemoryBytes each volume's cap on each GPU that the process sees
- * @param socketFolder a folder that only the store's owner can enter
  */
 public record VolumeSettings(
-    int count, long memoryBytes, long gpuMemoryBytes, String node, Path socketFolder) {}
+    List<Identity> volumes,
+    long memoryBytes,
+    long gpuMemoryBytes,
+    String node,
+    Network network,
+    Pulls pulls) {
+  /** Whoever can open the socket can use the store. */
+  public record Identity(String id, Path socket) {}
+
+  /**
+   * Where the volumes listen, and where others find them.
+   *
+   * @param host may be a wildcard
+   * @param dataPort 0 for any
+   */
+  public record Network(InetAddress host, String advertisedHost, int dataPort) {}
+
+  /**
+   * How the volumes pull from others.
+   *
+   * @param token empty if the store has none
+   * @param silence how long a source may be silent before another is tried
+   */
+  public record Pulls(String token, Optional<String> forcedTransport, Duration silence) {}
+}

@@ -3,13 +3,24 @@ package io.torchstore.volume;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import io.grpc.Channel;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Gpu;
+import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.fanout.Peers;
+import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.local.Relay;
+import io.torchstore.volume.membership.Controllers;
 import io.torchstore.volume.rpc.Volume;
 import io.torchstore.volume.rpc.VolumeEndpoint;
+import io.torchstore.volume.traffic.Traffic;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ScheduledExecutorService;
@@ -26,33 +37,60 @@ public final class Volumes implements AutoCloseable {
   private final List<Volume> volumes = new CopyOnWriteArrayList<>();
   private final ScheduledExecutorService timer =
       Executors.newSingleThreadScheduledExecutor(Thread.ofVirtual().name("lease-timer").factory());
+  private final CompletableFuture<StoreException> refusal = new CompletableFuture<>();
+  private final Traffic traffic;
+  private final TcpTransport dataPort;
+  private final Peers peers;
 
-  Volumes(VolumeSettings settings, VolumeEndpoint endpoint) {
+  Volumes(VolumeSettings settings, VolumeEndpoint endpoint, MeterRegistry meters) {
     this.settings = settings;
     this.endpoint = endpoint;
+    traffic = new Traffic(meters);
+    VolumeSettings.Network network = settings.network();
+    var address = new InetSocketAddress(network.host(), network.dataPort());
+    dataPort = new TcpTransport(address, network.advertisedHost(), endpoint, Ledger.REMOTE_LEASE);
+    VolumeSettings.Pulls pulls = settings.pulls();
+    peers = new Peers(pulls.token(), pulls.forcedTransport(), pulls.silence(), traffic);
   }
 
-  /** Returns once the controller knows every volume. {@code address} is where clients find them. */
+  /** Completes once the controller knows every volume. Their gRPC server listens on that port. */
   @SuppressWarnings("FutureReturnValueIgnored") // It runs until the timer is shut down.
-  public void start(String address, Channel toController, Channel toSelf) {
+  public CompletableFuture<Void> start(int port, Controllers controllers, Channel toSelf) {
     List<Gpu> gpus = gpus();
-    for (int index = 0; index < settings.count(); index++) {
-      var volume =
-          new Volume(
-              Integer.toString(index),
-              new Arenas(settings.memoryBytes(), gpus, settings.gpuMemoryBytes()),
-              settings.socketFolder().resolve("volume-" + index),
-              toController,
-              new Relay(toController, toSelf));
+    var shared =
+        new Volume.Shared(
+            realHost(), controllers, new Relay(controllers, toSelf), dataPort, peers, traffic);
+    String address = Addresses.format(settings.network().advertisedHost(), port);
+    var registered = new ArrayList<CompletableFuture<?>>();
+    for (VolumeSettings.Identity each : settings.volumes()) {
+      var arenas = new Arenas(settings.memoryBytes(), gpus, settings.gpuMemoryBytes());
+      var volume = new Volume(each.id(), arenas, each.socket(), shared);
       volumes.add(volume);
       endpoint.add(volume);
-      volume.register(address, settings.node());
+      registered.add(volume.register(address, settings.node(), refusal::complete));
     }
-    timer.scheduleWithFixedDelay(
-        () -> volumes.forEach(Volume::endLapsedSessions),
-        LAPSE_CHECK_SECONDS,
-        LAPSE_CHECK_SECONDS,
-        SECONDS);
+    timer.scheduleWithFixedDelay(this::tidy, LAPSE_CHECK_SECONDS, LAPSE_CHECK_SECONDS, SECONDS);
+    return CompletableFuture.allOf(registered.toArray(CompletableFuture<?>[]::new));
+  }
+
+  /** Completes if the controller refuses a volume for good. */
+  public CompletableFuture<StoreException> refusal() {
+    return refusal;
+  }
+
+  /** The wildcard is left only if the advertised name means nothing on this host. */
+  private InetAddress realHost() {
+    VolumeSettings.Network network = settings.network();
+    if (!network.host().isAnyLocalAddress()) {
+      return network.host();
+    }
+    var advertised = new InetSocketAddress(network.advertisedHost(), 0);
+    return advertised.isUnresolved() ? network.host() : advertised.getAddress();
+  }
+
+  private void tidy() {
+    volumes.forEach(Volume::endLapsedSessions);
+    peers.closeIdle();
   }
 
   private List<Gpu> gpus() {
@@ -70,7 +108,11 @@ public final class Volumes implements AutoCloseable {
 
   @Override
   public void close() {
-    timer.shutdownNow();
-    volumes.forEach(Volume::close);
+    if (!timer.isShutdown()) {
+      timer.shutdownNow();
+      volumes.forEach(Volume::close);
+      dataPort.close();
+      peers.close();
+    }
   }
 }

@@ -1,11 +1,8 @@
 package io.torchstore.volume.ledger;
 
-import static io.torchstore.protocol.Sizes.format;
-
 import com.google.common.base.Ticker;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
-import io.torchstore.volume.arena.Allocator;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Session.Lease;
 import io.torchstore.volume.ledger.Session.Purpose;
@@ -21,20 +18,20 @@ import java.util.function.BooleanSupplier;
 import java.util.function.Function;
 
 /**
- * Owns a volume's pieces, its clients' leases on them, and the allocators. A piece's pages are
- * reused only when nothing holds it, and, if it is sealed, the controller has ordered it freed.
+ * Owns the leases of a volume's clients, and the lock on its shelf. A piece's pages are reused only
+ * when nothing holds it, and, if it is sealed, the controller has ordered it freed.
  */
 public final class Ledger {
   public static final Duration REMOTE_LEASE = Duration.ofSeconds(30);
 
-  private final Arenas arenas;
+  final Shelf shelf;
   private final Ticker clock;
-  private final Map<Long, Piece> pieces = new HashMap<>();
   private final Map<String, Session> sessions = new HashMap<>();
   private long lastOrder;
+  private int waitingWriters;
 
   public Ledger(Arenas arenas, Ticker clock) {
-    this.arenas = arenas;
+    this.shelf = new Shelf(arenas, this::notifyAll);
     this.clock = clock;
   }
 
@@ -78,7 +75,7 @@ public final class Ledger {
     return session;
   }
 
-  private Map<Long, Lease> leasesOf(LeaseId id) {
+  Map<Long, Lease> leasesOf(LeaseId id) {
     return touch(id.clientId(), id.local()).leases;
   }
 
@@ -86,57 +83,36 @@ public final class Ledger {
   public synchronized Optional<Piece> reserve(
       LeaseId id, long pieceId, long sizeBytes, String gpu, Duration wait) {
     Limits.check("the size of a piece", sizeBytes, Limits.PIECE_BYTES);
-    Allocator pool = arenas.pool(gpu);
-    await(() -> pieces.containsKey(pieceId) || missingBytes(gpu, sizeBytes) <= 0, wait);
-    Map<Long, Lease> leases = leasesOf(id);
-    Piece repeated = pieces.get(pieceId);
-    if (repeated != null) {
+    waitingWriters++;
+    try {
+      await(() -> shelf.get(pieceId) != null || shelf.missingBytes(gpu, sizeBytes) <= 0, wait);
+    } finally {
+      waitingWriters--;
+    }
+    touch(id.clientId(), id.local());
+    if (shelf.get(pieceId) != null) {
       return Optional.of(leased(id, pieceId, true));
     }
-    Optional<Piece> piece =
-        pool.allocate(sizeBytes).map(extents -> new Piece(pieceId, gpu, sizeBytes, extents));
-    if (piece.isPresent()) {
-      pieces.put(pieceId, piece.get());
-      grant(leases, id, new Lease(Purpose.WRITE, List.of(piece.get())));
-    }
+    Optional<Piece> piece = shelf.add(pieceId, gpu, sizeBytes);
+    piece.ifPresent(added -> grant(id, new Lease(Purpose.WRITE, List.of(added))));
     return piece;
   }
 
+  boolean hasWaitingWriter() {
+    return waitingWriters > 0;
+  }
+
   public synchronized long missingBytes(String gpu, long sizeBytes) {
-    return Limits.footprint(sizeBytes) - arenas.pool(gpu).freeBytes();
+    return shelf.missingBytes(gpu, sizeBytes);
   }
 
   /** Why a piece that the controller admitted does not fit. */
   public synchronized StoreException full(String volume, String gpu, long sizeBytes) {
-    long brief = 0;
-    long openEnded = 0;
-    for (Piece piece : pieces.values()) {
-      if (piece.condemned && piece.gpu().equals(gpu)) {
-        long bytes = Limits.footprint(piece.sizeBytes());
-        brief += piece.openEndedHolds == 0 ? bytes : 0;
-        openEnded += piece.openEndedHolds == 0 ? 0 : bytes;
-      }
-    }
-    Allocator pool = arenas.pool(gpu);
-    return new StoreException(
-        ErrorCode.STORE_FULL,
-        ("it needs %s and volume %s has %s free of %s (readers hold older versions: %s in views,"
-                + " streams and prefetches, and %s in copies under way). Close them or give the"
-                + " volume more memory.")
-            .formatted(
-                format(sizeBytes),
-                volume,
-                format(pool.freeBytes()),
-                format(pool.capacityBytes()),
-                format(openEnded),
-                format(brief)),
-        brief >= missingBytes(gpu, sizeBytes)
-            ? StoreException.UNTIL_DEADLINE
-            : StoreException.BRIEFLY);
+    return shelf.full(volume, gpu, sizeBytes);
   }
 
   public synchronized boolean isSealed(long pieceId) {
-    Piece piece = pieces.get(pieceId);
+    Piece piece = shelf.get(pieceId);
     return piece != null && piece.sealed && !piece.condemned;
   }
 
@@ -152,26 +128,35 @@ public final class Ledger {
 
   /** Holds all the pieces or none. One that is condemned but still held can be joined. */
   public synchronized List<Piece> lease(LeaseId id, List<Long> pieceIds, boolean openEnded) {
-    Map<Long, Lease> leases = leasesOf(id);
+    touch(id.clientId(), id.local());
     var found = new ArrayList<Piece>();
     for (long pieceId : pieceIds) {
-      Piece piece = pieces.get(pieceId);
-      if (piece == null || !piece.sealed) {
-        throw new StoreException(
-            ErrorCode.VERSION_EVICTED, "the version was evicted before it could be read");
+      Piece piece = shelf.get(pieceId);
+      if (piece == null || !piece.isReadable()) {
+        throw evicted();
       }
       found.add(piece);
     }
-    grant(leases, id, new Lease(openEnded ? Purpose.OPEN_ENDED_READ : Purpose.READ, found));
+    grant(id, new Lease(openEnded ? Purpose.OPEN_ENDED_READ : Purpose.READ, found));
     return found;
   }
 
-  /** Lease numbers are never reused, so one that is here has held since it was granted. */
-  public synchronized void confirm(LeaseId id) {
-    if (!leasesOf(id).containsKey(id.number())) {
+  static StoreException evicted() {
+    return new StoreException(
+        ErrorCode.VERSION_EVICTED, "the version was evicted before it could be read");
+  }
+
+  /**
+   * Lease numbers are never reused, so one that is here has held since it was granted. Returns
+   * whether it is a writer's.
+   */
+  public synchronized boolean confirm(LeaseId id) {
+    Lease lease = leasesOf(id).get(id.number());
+    if (lease == null) {
       throw new StoreException(
           ErrorCode.VERSION_EVICTED, "the client's lease on the volume has lapsed");
     }
+    return lease.purpose() == Purpose.WRITE;
   }
 
   public synchronized void release(LeaseId id) {
@@ -193,17 +178,18 @@ public final class Ledger {
     } finally {
       synchronized (this) {
         piece.holds--;
-        freeIfUnwanted(piece);
+        shelf.freeIfUnwanted(piece);
       }
     }
   }
 
   private Piece leased(LeaseId id, long pieceId, boolean write) {
     Lease lease = leasesOf(id).get(id.number());
-    Piece piece = pieces.get(pieceId);
+    Piece piece = shelf.get(pieceId);
     if (lease == null
         || piece == null
         || !lease.pieces().contains(piece)
+        || lease.purpose() == Purpose.FETCH
         || (lease.purpose() == Purpose.WRITE) != write) {
       throw new StoreException(
           write ? ErrorCode.PUT_ABORTED : ErrorCode.VERSION_EVICTED,
@@ -220,10 +206,10 @@ public final class Ledger {
   }
 
   public synchronized void condemn(long pieceId) {
-    Piece piece = pieces.get(pieceId);
+    Piece piece = shelf.get(pieceId);
     if (piece != null) {
       piece.condemned = true;
-      freeIfUnwanted(piece);
+      shelf.freeIfUnwanted(piece);
     }
   }
 
@@ -234,38 +220,31 @@ public final class Ledger {
     await(() -> lastOrder >= order, wait);
   }
 
+  /** Without the copies. */
   public synchronized List<Long> pieceIds() {
-    return List.copyOf(pieces.keySet());
+    return shelf.all().stream().filter(piece -> !(piece instanceof Copy)).map(Piece::id).toList();
   }
 
-  private void grant(Map<Long, Lease> leases, LeaseId id, Lease lease) {
+  /** Replaces an earlier lease of that id. */
+  void grant(LeaseId id, Lease lease) {
+    Lease earlier = leasesOf(id).put(id.number(), lease);
     for (Piece piece : lease.pieces()) {
-      piece.holds++;
-      piece.openEndedHolds += lease.purpose() == Purpose.OPEN_ENDED_READ ? 1 : 0;
+      piece.count(lease.purpose(), 1);
+      shelf.markUsed(piece);
     }
-    Lease repeated = leases.put(id.number(), lease);
-    if (repeated != null) {
-      letGo(repeated);
+    if (earlier != null) {
+      letGo(earlier);
     }
   }
 
   private void letGo(Lease lease) {
     for (Piece piece : lease.pieces()) {
-      piece.holds--;
-      piece.openEndedHolds -= lease.purpose() == Purpose.OPEN_ENDED_READ ? 1 : 0;
-      freeIfUnwanted(piece);
+      piece.count(lease.purpose(), -1);
+      shelf.freeIfUnwanted(piece);
     }
   }
 
-  private void freeIfUnwanted(Piece piece) {
-    if (piece.holds == 0 && (piece.condemned || !piece.sealed)) {
-      pieces.remove(piece.id());
-      arenas.pool(piece.gpu()).free(piece.extents());
-      notifyAll();
-    }
-  }
-
-  private void await(BooleanSupplier condition, Duration wait) {
+  void await(BooleanSupplier condition, Duration wait) {
     long until = System.nanoTime() + wait.toNanos();
     try {
       for (long left = wait.toNanos();

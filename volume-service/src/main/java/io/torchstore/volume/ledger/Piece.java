@@ -1,10 +1,12 @@
 package io.torchstore.volume.ledger;
 
+import io.torchstore.protocol.Limits;
 import io.torchstore.volume.arena.Extent;
+import io.torchstore.volume.ledger.Session.Purpose;
 import java.util.List;
 
 /** One writer's bytes on this volume. What changes in it is guarded by the ledger. */
-public final class Piece {
+public sealed class Piece permits Copy {
   private final long id;
   private final String gpu;
   private final long sizeBytes;
@@ -41,5 +43,24 @@ public final class Piece {
 
   public List<Extent> extents() {
     return extents;
+  }
+
+  long footprint() {
+    return Limits.footprint(sizeBytes);
+  }
+
+  /** Adds a lease, or takes one away. */
+  void count(Purpose purpose, int change) {
+    holds += change;
+    openEndedHolds += purpose == Purpose.OPEN_ENDED_READ ? change : 0;
+  }
+
+  boolean isReadable() {
+    return sealed;
+  }
+
+  /** Whether it goes with its last hold. */
+  boolean isUnwanted() {
+    return condemned || !sealed;
   }
 }

@@ -10,7 +10,9 @@ public final class Session {
     WRITE,
     READ,
     /** A view, a stream or a prefetch, which lasts as long as the client's program likes. */
-    OPEN_ENDED_READ
+    OPEN_ENDED_READ,
+    /** A Fetch that waits for copies, and may read nothing yet. */
+    FETCH
   }
 
   record Lease(Purpose purpose, List<Piece> pieces) {}

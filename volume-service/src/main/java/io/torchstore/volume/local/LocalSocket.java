@@ -28,6 +28,7 @@ public final class LocalSocket implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(LocalSocket.class);
   private static final Duration ACCEPT_RETRY = Duration.ofSeconds(1);
 
+  private final Path path;
   private final PacketSocket listener;
   private final Set<PacketSocket> clients = ConcurrentHashMap.newKeySet();
   private final VolumeRef self;
@@ -44,6 +45,7 @@ public final class LocalSocket implements AutoCloseable {
       ShmTransport shm,
       Relay relay,
       Consumer<String> clientGone) {
+    this.path = path;
     this.listener = PacketSocket.listen(path);
     this.self = self;
     this.ledger = ledger;
@@ -117,5 +119,6 @@ public final class LocalSocket implements AutoCloseable {
     closed = true;
     listener.shutDown();
     clients.forEach(PacketSocket::shutDown);
+    path.toFile().delete();
   }
 }

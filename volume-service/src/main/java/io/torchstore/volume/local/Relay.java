@@ -56,16 +56,14 @@ public final class Relay {
             .setFullMethodName(call.getMethod())
             .build();
     var options = CallOptions.DEFAULT.withDeadlineAfter(call.getTimeoutMillis(), MILLISECONDS);
-    var reply = LocalReply.newBuilder();
+    LocalReply whole;
     try {
-      reply.setReply(
-          ClientCalls.blockingUnaryCall(channelFor(method), method, options, call.getRequest()));
+      ByteString reply =
+          ClientCalls.blockingUnaryCall(channelFor(method), method, options, call.getRequest());
+      whole = LocalReply.newBuilder().setReply(reply).build();
     } catch (StatusRuntimeException error) {
-      reply.setStatus(error.getStatus().getCode().value());
-      reply.setDescription(String.valueOf(error.getStatus().getDescription()));
-      Rpc.failureOf(error).ifPresent(reply::setFailure);
+      whole = Rpc.toReply(error);
     }
-    LocalReply whole = reply.build();
     return whole.getSerializedSize() <= PacketSocket.PACKET_BYTES
         ? whole
         : LocalReply.newBuilder().setTooLarge(true).build();

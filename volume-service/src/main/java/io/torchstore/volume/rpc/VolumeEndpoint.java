@@ -5,6 +5,9 @@ import static io.torchstore.protocol.Rpc.answer;
 
 import io.grpc.stub.StreamObserver;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.memory.Spans;
+import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.Chunk;
@@ -12,6 +15,7 @@ import io.torchstore.wire.ChunkRequest;
 import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.FetchRequest;
 import io.torchstore.wire.Grant;
 import io.torchstore.wire.Handle;
 import io.torchstore.wire.LeaseRef;
@@ -25,15 +29,21 @@ import io.torchstore.wire.VolumeGrpc;
 import io.torchstore.wire.VolumeRef;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BiConsumer;
 
 /**
- * Routes gRPC calls to the volumes of this process. Its calls block, and run on virtual threads.
+ * Routes gRPC calls and data port requests to the volumes of this process. Its calls block, and run
+ * on virtual threads.
  */
-public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase {
+public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements TcpTransport.Holder {
   private final Map<VolumeRef, Volume> volumes = new ConcurrentHashMap<>();
 
   public void add(Volume volume) {
     volumes.put(volume.ref(), volume);
+  }
+
+  Volume volumeOf(LeaseRef lease) {
+    return volumeOf(lease.getCaller());
   }
 
   private Volume volumeOf(Caller caller) {
@@ -45,57 +55,67 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase {
   }
 
   @Override
+  public void copy(ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
+    volumeOf(chunk.getLease()).transfers.copy(TcpTransport.NAME, chunk, write, copy);
+  }
+
+  @Override
   public void reserve(ReserveRequest request, StreamObserver<Grant> reply) {
-    answer(reply, () -> volumeOf(request.getLease().getCaller()).reserve(request));
+    answer(reply, () -> volumeOf(request.getLease()).writes.reserve(request));
   }
 
   @Override
   public void seal(SealRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getLease().getCaller()).seal(request));
+    acknowledge(reply, () -> volumeOf(request.getLease()).writes.seal(request));
   }
 
   @Override
   public void store(StoreRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getReserve().getLease().getCaller()).store(request));
+    acknowledge(reply, () -> volumeOf(request.getReserve().getLease()).writes.store(request));
   }
 
   @Override
   public void lease(LeaseRequest request, StreamObserver<LeaseReply> reply) {
-    answer(reply, () -> volumeOf(request.getLease().getCaller()).lease(request));
+    answer(reply, () -> volumeOf(request.getLease()).leases.lease(request));
+  }
+
+  @Override
+  public void fetch(FetchRequest request, StreamObserver<LeaseReply> reply) {
+    answer(reply, () -> volumeOf(request.getLease()).leases.fetch(request));
   }
 
   @Override
   public void confirm(ConfirmRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getLease().getCaller()).confirm(request));
+    acknowledge(reply, () -> volumeOf(request.getLease()).transfers.confirm(request));
   }
 
   @Override
   public void transfer(TransferRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getChunk().getLease().getCaller()).transfer(request));
+    acknowledge(reply, () -> volumeOf(request.getChunk().getLease()).transfers.transfer(request));
   }
 
   @Override
   public void release(LeaseRef request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getCaller()).release(request));
+    acknowledge(reply, () -> volumeOf(request).leases.release(request));
   }
 
   @Override
   public void renew(Caller request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request).renew(request));
+    acknowledge(reply, () -> volumeOf(request).leases.renew(request));
   }
 
   @Override
   public void attach(AttachRequest request, StreamObserver<Handle> reply) {
-    answer(reply, () -> volumeOf(request.getCaller()).attach(request));
+    answer(reply, () -> volumeOf(request.getCaller()).transfers.attach(request));
   }
 
   @Override
   public void read(ChunkRequest request, StreamObserver<Chunk> reply) {
-    answer(reply, () -> volumeOf(request.getLease().getCaller()).read(request));
+    answer(reply, () -> volumeOf(request.getLease()).transfers.read(request));
   }
 
   @Override
   public void write(ChunkRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getLease().getCaller()).write(request));
+    acknowledge(reply, () -> volumeOf(request.getLease()).transfers.write(request));
   }
 }

@@ -1,0 +1,185 @@
+package io.torchstore.cli;
+
+import io.grpc.BindableService;
+import io.grpc.ManagedChannel;
+import io.grpc.Server;
+import io.grpc.inprocess.InProcessChannelBuilder;
+import io.grpc.inprocess.InProcessServerBuilder;
+import io.torchstore.controller.ControllerConfiguration;
+import io.torchstore.controller.ControllerSettings;
+import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.VolumeConfiguration;
+import io.torchstore.volume.VolumeSettings;
+import io.torchstore.volume.Volumes;
+import io.torchstore.volume.membership.Controllers;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executors;
+import org.springframework.boot.SpringApplication;
+import org.springframework.boot.SpringBootConfiguration;
+import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
+import org.springframework.boot.grpc.server.autoconfigure.GrpcServerExecutorProvider;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
+import org.springframework.core.NestedExceptionUtils;
+import org.springframework.grpc.server.GlobalServerInterceptor;
+import org.springframework.grpc.server.lifecycle.GrpcServerLifecycle;
+import org.springframework.util.FileSystemUtils;
+
+/** A controller, volumes or both, as one Spring application. Owns its temporary folder. */
+final class Service implements AutoCloseable {
+  private static final Duration OPEN_TIMEOUT = Duration.ofMinutes(30);
+
+  /** {@code token} is empty if the store has none. */
+  record Listening(InetAddress host, String advertisedHost, int port, int httpPort, String token) {}
+
+  @SpringBootConfiguration(proxyBeanMethods = false)
+  @EnableAutoConfiguration
+  static class Application {
+    @Bean
+    GrpcServerExecutorProvider virtualThreads() {
+      return Executors::newVirtualThreadPerTaskExecutor;
+    }
+
+    @Bean
+    @GlobalServerInterceptor
+    TokenCheck tokenCheck(Listening listening) {
+      return new TokenCheck(listening.token);
+    }
+  }
+
+  /** Completes with the ready line once the service takes calls. */
+  final CompletableFuture<String> ready = new CompletableFuture<>();
+
+  /** Completes if the service cannot go on. */
+  final CompletableFuture<StoreException> failed = new CompletableFuture<>();
+
+  /** Only its owner can enter it, and so reach the sockets in it. */
+  final Path folder = Files.createTempDirectory("torchstore-");
+
+  private final SpringApplication application = new SpringApplication(Application.class);
+  private final Deque<Runnable> toClose = new ArrayDeque<>();
+  private final Listening listening;
+  private List<String> controllers = List.of();
+  private boolean hasVolumes;
+  private int dataPort;
+
+  Service(Listening listening) throws IOException {
+    this.listening = listening;
+    toClose.push(() -> FileSystemUtils.deleteRecursively(folder.toFile()));
+    application.setRegisterShutdownHook(false);
+    supply("listening", listening);
+  }
+
+  void addController(int keepVersions) {
+    application.addPrimarySources(List.of(ControllerConfiguration.class));
+    supply(
+        "controllerSettings",
+        new ControllerSettings(folder.resolve("log"), keepVersions, OPEN_TIMEOUT));
+  }
+
+  /** With no {@code controllers} they join the one in this process. */
+  void addVolumes(VolumeSettings settings, List<String> controllers) {
+    application.addPrimarySources(List.of(VolumeConfiguration.class));
+    supply("volumeSettings", settings);
+    this.controllers = controllers;
+    hasVolumes = true;
+    dataPort = settings.network().dataPort();
+  }
+
+  /** Such a service may never be ready. */
+  boolean joinsAnother() {
+    return !controllers.isEmpty();
+  }
+
+  private void supply(String name, Object bean) {
+    application.addInitializers(context -> context.getBeanFactory().registerSingleton(name, bean));
+  }
+
+  @SuppressWarnings("FutureReturnValueIgnored") // Their outcomes are `ready` and `failed`.
+  synchronized void start() throws IOException {
+    ConfigurableApplicationContext context = listen();
+    toClose.push(context::close);
+    int port = context.getBean(GrpcServerLifecycle.class).getPort();
+    int httpPort = context.getEnvironment().getRequiredProperty("local.server.port", Integer.class);
+    String line =
+        "ready grpc=%s http=%s"
+            .formatted(
+                Addresses.format(listening.advertisedHost, port),
+                Addresses.format(listening.advertisedHost, httpPort));
+    if (!hasVolumes) {
+      ready.complete(line);
+      return;
+    }
+    ManagedChannel toSelf = channelToSelf(context);
+    Controllers toController =
+        controllers.isEmpty()
+            ? new Controllers(List.of(toSelf))
+            : Controllers.at(controllers, listening.token);
+    toClose.push(toController::close);
+    Volumes volumes = context.getBean(Volumes.class);
+    toClose.push(volumes::close);
+    volumes.refusal().thenAccept(failed::complete);
+    volumes.start(port, toController, toSelf).thenRun(() -> ready.complete(line));
+  }
+
+  /** Reports and relayed calls then cost no hop between threads, on the path of every sync. */
+  private ManagedChannel channelToSelf(ConfigurableApplicationContext context) throws IOException {
+    String name = InProcessServerBuilder.generateName();
+    var builder = InProcessServerBuilder.forName(name).directExecutor();
+    context.getBeansOfType(BindableService.class).values().forEach(builder::addService);
+    Server server = builder.build().start();
+    toClose.push(server::shutdownNow);
+    ManagedChannel channel = InProcessChannelBuilder.forName(name).directExecutor().build();
+    toClose.push(channel::shutdownNow);
+    return channel;
+  }
+
+  private ConfigurableApplicationContext listen() {
+    String host = listening.host.getHostAddress();
+    try {
+      // As arguments, these outrank whatever the caller's environment and folder hold.
+      return application.run(
+          "--spring.config.location=classpath:/torchstore.properties",
+          "--spring.grpc.server.address=" + host,
+          "--spring.grpc.server.port=" + listening.port,
+          "--server.address=" + host,
+          "--server.port=" + listening.httpPort,
+          "--server.tomcat.basedir=" + folder.resolve("http"));
+    } catch (RuntimeException failure) {
+      // Netty's native transport throws no BindException.
+      String cause =
+          String.valueOf(NestedExceptionUtils.getMostSpecificCause(failure).getMessage());
+      if (cause.contains("Address already in use")) {
+        throw StoreException.invalid(
+            "cannot listen on ports %d%s and %d: one is in use. Choose others with --port%s and --http-port."
+                .formatted(
+                    listening.port,
+                    dataPort == 0 ? "" : ", " + dataPort,
+                    listening.httpPort,
+                    dataPort == 0 ? "" : ", --data-port"));
+      }
+      if (cause.contains("Cannot assign requested address")) {
+        throw StoreException.invalid(
+            "cannot listen on %s, which is not an address of this host. Choose another with --host."
+                .formatted(host));
+      }
+      throw failure;
+    }
+  }
+
+  @Override
+  public synchronized void close() {
+    while (!toClose.isEmpty()) {
+      toClose.pop().run();
+    }
+  }
+}

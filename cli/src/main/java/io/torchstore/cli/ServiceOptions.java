@@ -1,0 +1,119 @@
+package io.torchstore.cli;
+
+import io.torchstore.protocol.StoreException;
+import java.io.IOException;
+import java.io.OutputStream;
+import java.net.InetAddress;
+import java.net.UnknownHostException;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine;
+import picocli.CommandLine.Option;
+
+/** What every service takes, and how it is run. */
+final class ServiceOptions {
+  @Option(
+      names = "--port",
+      paramLabel = "PORT",
+      converter = Values.Port.class,
+      description = "For gRPC; 0 picks a free one. Default: ${DEFAULT-VALUE}.")
+  private int port;
+
+  @Option(
+      names = "--http-port",
+      paramLabel = "PORT",
+      converter = Values.Port.class,
+      description = "For health and metrics; 0 picks a free one. Default: ${DEFAULT-VALUE}.")
+  private int httpPort;
+
+  @Option(
+      names = "--allow-anonymous",
+      description =
+          "Listens beyond loopback without TORCHSTORE_TOKEN, open to whoever can connect.")
+  private boolean allowAnonymous;
+
+  /**
+   * For a service that a program starts for itself: it stops when its standard input closes, and
+   * its volumes share half of the host's memory unless told otherwise.
+   */
+  @Option(names = "--owned", hidden = true)
+  boolean owned;
+
+  private @Nullable CompletableFuture<Boolean> ownerGone;
+
+  ServiceOptions(int port, int httpPort) {
+    this.port = port;
+    this.httpPort = httpPort;
+  }
+
+  /** {@code besideWildcard} is advertised when the host is no address that others can use. */
+  Service.Listening listening(
+      String host, @Nullable String advertise, Supplier<String> besideWildcard) {
+    InetAddress address;
+    try {
+      address = InetAddress.getByName(host);
+    } catch (UnknownHostException unknown) {
+      throw StoreException.invalid(
+          "cannot listen on \"%s\": there is no such host".formatted(host));
+    }
+    String token = System.getenv().getOrDefault("TORCHSTORE_TOKEN", "").strip();
+    if (!token.matches("[ -~]{0,4096}")) {
+      throw StoreException.invalid(
+          "TORCHSTORE_TOKEN must be at most 4,096 printable ASCII characters");
+    }
+    if (token.isEmpty() && !address.isLoopbackAddress() && !allowAnonymous) {
+      throw StoreException.invalid(
+          ("whoever can connect to %s could read and change the store. Set TORCHSTORE_TOKEN to a"
+                  + " secret, here and for its clients, or pass --allow-anonymous.")
+              .formatted(host));
+    }
+    String advertised =
+        advertise != null ? advertise : address.isAnyLocalAddress() ? besideWildcard.get() : host;
+    return new Service.Listening(address, advertised, port, httpPort, token);
+  }
+
+  /** Never completes for a service that has no owner. */
+  CompletableFuture<Boolean> ownerGone() {
+    if (ownerGone == null) {
+      var gone = new CompletableFuture<Boolean>();
+      if (owned) {
+        Thread.ofPlatform().daemon().name("owner").start(() -> gone.complete(readToEnd()));
+      }
+      ownerGone = gone;
+    }
+    return ownerGone;
+  }
+
+  private static boolean readToEnd() {
+    try {
+      System.in.transferTo(OutputStream.nullOutputStream());
+    } catch (IOException _) {
+      // That ends the input too.
+    }
+    return true;
+  }
+
+  /** Starts the service, and returns when the process is to exit. */
+  int run(Service service) throws IOException {
+    service.start();
+    CompletableFuture<?> givenUp = service.joinsAnother() ? ownerGone() : new CompletableFuture<>();
+    CompletableFuture.anyOf(service.ready, service.failed, givenUp).join();
+    if (service.ready.isDone()) {
+      System.out.println(service.ready.join());
+      System.out.flush();
+    }
+    if (CompletableFuture.anyOf(ownerGone(), service.failed).join()
+        instanceof StoreException failure) {
+      throw failure;
+    }
+    return CommandLine.ExitCode.OK;
+  }
+
+  /** A service that is closed when the process exits, however far it has got. */
+  static Service newService(Service.Listening listening) throws IOException {
+    var service = new Service(listening);
+    Runtime.getRuntime().addShutdownHook(new Thread(service::close));
+    return service;
+  }
+}

@@ -1,0 +1,109 @@
+package io.torchstore.cli;
+
+import com.google.common.primitives.Ints;
+import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.Sizes;
+import io.torchstore.protocol.StoreException;
+import java.util.function.Supplier;
+import picocli.CommandLine.ITypeConverter;
+import picocli.CommandLine.TypeConversionException;
+
+/** Reads the values of options. picocli names the option in a refusal. */
+final class Values {
+  private Values() {}
+
+  static final class Size implements ITypeConverter<Long> {
+    @Override
+    public Long convert(String text) {
+      return parsed(() -> Sizes.parse(text));
+    }
+  }
+
+  static final class HostName implements ITypeConverter<String> {
+    @Override
+    public String convert(String text) {
+      return parsed(() -> Addresses.host(text));
+    }
+  }
+
+  /** Stays one text, as in TORCHSTORE_ADDRESS. */
+  static final class AddressList implements ITypeConverter<String> {
+    @Override
+    public String convert(String text) {
+      return parsed(() -> String.join(",", Addresses.parse(text)));
+    }
+  }
+
+  static final class Name implements ITypeConverter<String> {
+    @Override
+    public String convert(String text) {
+      if (!text.matches("\\p{Graph}+") || text.length() > 253) {
+        throw new TypeConversionException("must be 1 to 253 ASCII characters, with no space");
+      }
+      return text;
+    }
+  }
+
+  static final class Id implements ITypeConverter<String> {
+    @Override
+    public String convert(String text) {
+      if (!text.matches("\\p{Graph}{1,64}")) {
+        throw new TypeConversionException("must be 1 to 64 ASCII characters, with no space");
+      }
+      return text;
+    }
+  }
+
+  static final class Port extends Range {
+    Port() {
+      super(0, 65_535);
+    }
+  }
+
+  static final class Versions extends Range {
+    Versions() {
+      super(1, Integer.MAX_VALUE);
+    }
+  }
+
+  static final class VolumeCount extends Range {
+    VolumeCount() {
+      super(1, 256);
+    }
+  }
+
+  static final class Replication extends Range {
+    Replication() {
+      super(1, 1);
+    }
+  }
+
+  private abstract static class Range implements ITypeConverter<Integer> {
+    private final int least;
+    private final int most;
+
+    Range(int least, int most) {
+      this.least = least;
+      this.most = most;
+    }
+
+    @Override
+    public Integer convert(String text) {
+      Integer value = Ints.tryParse(text.strip());
+      if (value == null || value < least || value > most) {
+        String range =
+            least == most ? Integer.toString(least) : "from %d to %d".formatted(least, most);
+        throw new TypeConversionException("must be %s, not %s".formatted(range, text));
+      }
+      return value;
+    }
+  }
+
+  private static <T> T parsed(Supplier<T> parse) {
+    try {
+      return parse.get();
+    } catch (StoreException refusal) {
+      throw new TypeConversionException(refusal.getMessage());
+    }
+  }
+}

@@ -1,0 +1,121 @@
+package io.torchstore.volume.fanout;
+
+import com.google.common.collect.Lists;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.Copy;
+import io.torchstore.volume.ledger.LeaseId;
+import io.torchstore.volume.ledger.Piece;
+import io.torchstore.volume.membership.ControllerLink;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.FetchRequest;
+import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.internal.CopyAdvice;
+import io.torchstore.wire.internal.CopyReport;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+
+/** Answers Volume.Fetch: decides what to pull, and sees each pull from its start to its end. */
+public final class FanOut {
+  private static final int HASH_BYTES = 64;
+  private static final int PIECES_IN_A_CALL = 4096;
+  private static final long WAIT_MILLIS = 10_000;
+
+  private final Copies copies;
+  private final Arenas arenas;
+  private final ControllerLink controller;
+  private final Peers peers;
+  private final CopyReporter reporter;
+  private final Demand demand = new Demand();
+
+  public FanOut(Copies copies, Arenas arenas, ControllerLink controller, Peers peers) {
+    this.copies = copies;
+    this.arenas = arenas;
+    this.controller = controller;
+    this.peers = peers;
+    reporter = new CopyReporter(copies, controller);
+  }
+
+  /** The pieces that are now leased, in the order of the request. */
+  public List<Piece> fetch(LeaseId lease, FetchRequest request) {
+    Limits.check("the number of pieces", request.getPiecesCount(), Limits.WRITERS);
+    request.getPiecesList().forEach(FanOut::check);
+    List<Copies.Wanted> wanted =
+        request.getPiecesList().stream()
+            .map(each ->
+                new Copies.Wanted(each.getPiece(), each.getSizeBytes(), demand.add(lease, each)))
+            .toList();
+    var added = new ArrayList<Copy>();
+    try {
+      copies.beginFetch(lease, wanted, added::add);
+    } finally {
+      // Warming an arena would hold a virtual thread's carrier for seconds.
+      Lists.partition(added, PIECES_IN_A_CALL)
+          .forEach(
+              some -> Thread.ofPlatform().daemon().name("pull-start").start(() -> start(some)));
+    }
+    long waitMillis = Math.min(Integer.toUnsignedLong(request.getWaitMillis()), WAIT_MILLIS);
+    return copies
+        .finishFetch(lease, request.getOpenEnded(), Duration.ofMillis(waitMillis))
+        .orElseThrow(() ->
+            new StoreException(
+                ErrorCode.UNAVAILABLE,
+                "it is still on its way to this node",
+                StoreException.UNTIL_DEADLINE));
+  }
+
+  private static void check(FetchRequest.Wanted wanted) {
+    Limits.check("the size of a piece", wanted.getSizeBytes(), Limits.PIECE_BYTES);
+    Limits.check("what is wanted of a piece", wanted.getWantedBytes(), Limits.PIECE_BYTES);
+    Limits.check("the size of a layout's hash", wanted.getLayout().size(), HASH_BYTES);
+  }
+
+  /** A copy has its pages before it has its place, so whoever is sent here finds it. */
+  private void start(List<Copy> added) {
+    Advice advice = askForSources(added);
+    added.forEach(copy -> arenas.warm(copy.extents()));
+    added.forEach(copy -> Thread.ofVirtual().name("pull").start(() -> pull(copy, advice)));
+  }
+
+  private Advice askForSources(List<Copy> some) {
+    var report = CopyReport.newBuilder();
+    some.forEach(copy -> report.addPulling(copy.id()));
+    try {
+      return new Advice(controller.reportCopies(report));
+    } catch (StoreException unreachable) {
+      return new Advice(CopyAdvice.getDefaultInstance());
+    }
+  }
+
+  /** A copy with no source is left out of the answer, and its readers turn to the holders. */
+  private void pull(Copy copy, Advice advice) {
+    Thread puller = Thread.currentThread();
+    copy.whenEvicted(() -> {
+      puller.interrupt();
+      reporter.report(copy);
+    });
+    StoreException failure = null;
+    try {
+      List<VolumeInfo> sources = advice.sources(copy);
+      if (!sources.isEmpty()) {
+        new Pull(copy, arenas.spans(copy.extents()), copies, peers)
+            .run(sources, () -> askForSources(List.of(copy)).sources(copy));
+      }
+    } catch (StoreException gaveUp) {
+      failure = gaveUp;
+    } catch (InterruptedException evicted) {
+      puller.interrupt();
+    } finally {
+      copies.endPull(copy, failure);
+      reporter.report(copy);
+    }
+  }
+
+  /** For when the controller has forgotten them. */
+  public void reportAll() {
+    copies.all().forEach(reporter::report);
+  }
+}

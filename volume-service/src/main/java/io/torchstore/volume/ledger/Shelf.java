@@ -1,0 +1,113 @@
+package io.torchstore.volume.ledger;
+
+import static io.torchstore.protocol.Sizes.format;
+
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.arena.Allocator;
+import io.torchstore.volume.arena.Arenas;
+import io.torchstore.wire.ErrorCode;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/** Owns a volume's pieces and the pages that they take. Guarded by the ledger. */
+final class Shelf {
+  private final Arenas arenas;
+  private final Runnable pagesFreed;
+  private final Map<Long, Piece> pieces = new HashMap<>();
+  private final LinkedHashSet<Copy> copiesByUse = new LinkedHashSet<>();
+
+  Shelf(Arenas arenas, Runnable pagesFreed) {
+    this.arenas = arenas;
+    this.pagesFreed = pagesFreed;
+  }
+
+  @Nullable Piece get(long id) {
+    return pieces.get(id);
+  }
+
+  Collection<Piece> all() {
+    return pieces.values();
+  }
+
+  /** Least recently used first. */
+  List<Copy> copies() {
+    return List.copyOf(copiesByUse);
+  }
+
+  Optional<Piece> add(long id, String gpu, long sizeBytes) {
+    return arenas
+        .pool(gpu)
+        .allocate(sizeBytes)
+        .map(pages -> put(new Piece(id, gpu, sizeBytes, pages)));
+  }
+
+  Optional<Copy> addCopy(long id, long sizeBytes) {
+    return arenas
+        .pool(Arenas.HOST)
+        .allocate(sizeBytes)
+        .map(pages -> put(new Copy(id, sizeBytes, pages)));
+  }
+
+  private <T extends Piece> T put(T piece) {
+    pieces.put(piece.id(), piece);
+    markUsed(piece);
+    return piece;
+  }
+
+  void markUsed(Piece piece) {
+    if (piece instanceof Copy copy && !copy.isEvicted()) {
+      copiesByUse.addLast(copy);
+    }
+  }
+
+  void freeIfUnwanted(Piece piece) {
+    if (!piece.isUnwanted()) {
+      return;
+    }
+    if (piece instanceof Copy copy) {
+      copy.evict();
+    }
+    if (piece.holds == 0 && pieces.remove(piece.id(), piece)) {
+      copiesByUse.remove(piece);
+      arenas.pool(piece.gpu()).free(piece.extents());
+      pagesFreed.run();
+    }
+  }
+
+  long missingBytes(String gpu, long sizeBytes) {
+    return Limits.footprint(sizeBytes) - arenas.pool(gpu).freeBytes();
+  }
+
+  StoreException full(String volume, String gpu, long sizeBytes) {
+    long brief = 0;
+    long openEnded = 0;
+    for (Piece piece : pieces.values()) {
+      if ((piece.condemned || piece instanceof Copy) && piece.gpu().equals(gpu)) {
+        brief += piece.openEndedHolds == 0 ? piece.footprint() : 0;
+        openEnded += piece.openEndedHolds == 0 ? 0 : piece.footprint();
+      }
+    }
+    Allocator pool = arenas.pool(gpu);
+    return new StoreException(
+        ErrorCode.STORE_FULL,
+        ("it needs %s and volume %s has %s free of %s (readers hold older versions: %s in views,"
+                + " streams and prefetches, and %s in copies under way). Close them or give the"
+                + " volume more memory.")
+            .formatted(
+                format(sizeBytes),
+                volume,
+                format(pool.freeBytes()),
+                format(pool.capacityBytes()),
+                format(openEnded),
+                format(brief)),
+        brief >= missingBytes(gpu, sizeBytes)
+            ? StoreException.UNTIL_DEADLINE
+            : StoreException.BRIEFLY);
+  }
+}

@@ -1,0 +1,110 @@
+package io.torchstore.volume.membership;
+
+import com.google.common.base.Throwables;
+import io.grpc.Context;
+import io.grpc.Status;
+import io.grpc.StatusRuntimeException;
+import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.internal.FollowRequest;
+import io.torchstore.wire.internal.MembershipGrpc;
+import io.torchstore.wire.internal.Orders;
+import java.time.Duration;
+import java.util.Iterator;
+import java.util.concurrent.locks.LockSupport;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Keeps a volume registered, and passes the controller's orders to its ledger. */
+final class Following {
+  private static final Logger LOG = LoggerFactory.getLogger(Following.class);
+  private static final Duration RETRY = Duration.ofMillis(500);
+
+  private final Controllers controllers;
+  private final Ledger ledger;
+  private final Runnable registered;
+  private final FollowRequest.Builder request = FollowRequest.newBuilder();
+  private boolean saidWaiting;
+  private boolean beingRefused;
+  private long refusedNanos;
+
+  /** {@code registered} runs each time that the controller takes the volume in. */
+  Following(Controllers controllers, Ledger ledger, VolumeInfo self, Runnable registered) {
+    this.controllers = controllers;
+    this.ledger = ledger;
+    this.registered = registered;
+    request.setVolume(self);
+  }
+
+  /** Returns when the current context is cancelled. Throws if the volume is refused for good. */
+  void run() {
+    while (!Context.current().isCancelled()) {
+      try {
+        follow();
+      } catch (StatusRuntimeException lost) {
+        if (Context.current().isCancelled()) {
+          return;
+        }
+        endure(lost);
+      }
+      controllers.tryNext();
+      LockSupport.parkNanos(RETRY.toNanos());
+    }
+  }
+
+  private void follow() {
+    request.clearPieces().addAllPieces(ledger.pieceIds());
+    Iterator<Orders> stream = MembershipGrpc.newBlockingStub(controllers).follow(request.build());
+    while (stream.hasNext()) {
+      Orders orders = stream.next();
+      ledger.obey(orders.getFreeList(), orders.getThrough());
+      if (!orders.getStoreId().isEmpty()) {
+        if (saidWaiting && !request.getStoreId().isEmpty()) {
+          LOG.info("Reached the controller again.");
+        }
+        request.setStoreId(orders.getStoreId());
+        saidWaiting = false;
+        beingRefused = false;
+        registered.run();
+      }
+    }
+  }
+
+  private void endure(StatusRuntimeException lost) {
+    StoreException cause = Rpc.fromStatus(lost);
+    String address = controllers.authority();
+    if (lost.getStatus().getCode() == Status.Code.UNIMPLEMENTED) {
+      throw StoreException.invalid("the service at %s is not a controller".formatted(address));
+    }
+    if (cause.code() == ErrorCode.STORE_REPLACED) {
+      throw new StoreException(
+          cause.code(),
+          ("the store at %s was replaced by a new one, which knows nothing that this volume holds."
+                  + " Start the volume again to join it.")
+              .formatted(address));
+    }
+    if (cause.code() != ErrorCode.UNAVAILABLE || isOutOfPatience(cause.patience())) {
+      throw new StoreException(
+          cause.code(),
+          "the controller at %s refused this volume: %s".formatted(address, cause.getMessage()));
+    }
+    if (!saidWaiting) {
+      saidWaiting = true;
+      LOG.warn(
+          "Waiting for the controller at {}: {}",
+          address,
+          Throwables.getRootCause(lost).getMessage());
+    }
+  }
+
+  private boolean isOutOfPatience(Duration patience) {
+    if (!patience.isZero() && !beingRefused) {
+      beingRefused = true;
+      refusedNanos = System.nanoTime();
+    }
+    return !patience.isZero() && System.nanoTime() - refusedNanos > patience.toNanos();
+  }
+}

@@ -1,0 +1,79 @@
+package io.torchstore.volume.rpc;
+
+import static io.torchstore.volume.rpc.Wire.id;
+
+import io.torchstore.protocol.Limits;
+import io.torchstore.volume.fanout.FanOut;
+import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.volume.ledger.Piece;
+import io.torchstore.wire.Caller;
+import io.torchstore.wire.FetchRequest;
+import io.torchstore.wire.LeaseRef;
+import io.torchstore.wire.LeaseReply;
+import io.torchstore.wire.LeaseRequest;
+import io.torchstore.wire.internal.AwaitBytesRequest;
+import io.torchstore.wire.internal.ReadyBytes;
+import java.time.Duration;
+import java.util.List;
+
+/** Answers the calls that keep pieces in place for readers and for other volumes. */
+record Leases(Ledger ledger, Copies copies, FanOut fanOut, Transfers transfers) {
+  /** Well short of the silence after which a volume turns to another source. */
+  private static final Duration BYTES_WAIT = Duration.ofSeconds(1);
+
+  LeaseReply lease(LeaseRequest request) {
+    LeaseRef lease = request.getLease();
+    List<Piece> pieces = ledger.lease(id(lease), request.getPiecesList(), request.getOpenEnded());
+    if (!request.getInline()) {
+      Wire.releaseIfAbandoned(ledger, lease);
+      return granted(pieces);
+    }
+    try {
+      Limits.check(
+          "the size of inline pieces",
+          pieces.stream().mapToLong(Piece::sizeBytes).sum(),
+          Limits.INLINE_BYTES);
+      var reply = LeaseReply.newBuilder();
+      pieces.forEach(
+          piece -> reply.addData(transfers.read(lease, piece.id(), Wire.whole(piece.sizeBytes()))));
+      return reply.build();
+    } finally {
+      release(lease);
+    }
+  }
+
+  LeaseReply fetch(FetchRequest request) {
+    try {
+      return granted(fanOut.fetch(id(request.getLease()), request));
+    } finally {
+      Wire.releaseIfAbandoned(ledger, request.getLease());
+    }
+  }
+
+  private static LeaseReply granted(List<Piece> pieces) {
+    return LeaseReply.newBuilder().addAllGrants(pieces.stream().map(Wire::grant).toList()).build();
+  }
+
+  ReadyBytes awaitBytes(AwaitBytesRequest request) {
+    try {
+      Copies.Ready ready =
+          copies.awaitBytes(
+              id(request.getLease()), request.getPiece(), request.getHeldBytes(), BYTES_WAIT);
+      return ReadyBytes.newBuilder()
+          .setGrant(Wire.grant(ready.piece()))
+          .setReadyBytes(ready.readyBytes())
+          .build();
+    } finally {
+      Wire.releaseIfAbandoned(ledger, request.getLease());
+    }
+  }
+
+  void release(LeaseRef lease) {
+    ledger.release(id(lease));
+  }
+
+  void renew(Caller caller) {
+    ledger.touch(caller.getClientId(), caller.getLocal());
+  }
+}

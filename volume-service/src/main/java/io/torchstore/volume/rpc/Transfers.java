@@ -1,0 +1,115 @@
+package io.torchstore.volume.rpc;
+
+import static io.torchstore.volume.rpc.Wire.id;
+
+import com.google.protobuf.ByteString;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.Transport;
+import io.torchstore.transport.grpc.GrpcTransport;
+import io.torchstore.transport.memory.Memory;
+import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.memory.Spans;
+import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.volume.traffic.Traffic;
+import io.torchstore.wire.AttachRequest;
+import io.torchstore.wire.Chunk;
+import io.torchstore.wire.ChunkRequest;
+import io.torchstore.wire.ConfirmRequest;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Handle;
+import io.torchstore.wire.LeaseRef;
+import io.torchstore.wire.Regions;
+import io.torchstore.wire.TransferRequest;
+import java.util.List;
+import java.util.function.BiConsumer;
+
+/** Answers the calls by which transports reach leased pieces, and counts what they move. */
+record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traffic traffic) {
+  Handle attach(AttachRequest request) {
+    Memory arena = arenas.arena(request.getArena());
+    Transport transport = transport(request.getTransport());
+    if (!transport.reaches(arena)) {
+      throw new StoreException(
+          ErrorCode.TRANSPORT_UNAVAILABLE, "that transport does not reach this arena");
+    }
+    return Handle.newBuilder()
+        .setTransport(transport.name())
+        .setData(transport.export(arena))
+        .build();
+  }
+
+  private Transport transport(String name) {
+    return transports.stream()
+        .filter(each -> each.name().equals(name))
+        .findFirst()
+        .orElseThrow(() ->
+            new StoreException(
+                ErrorCode.TRANSPORT_UNAVAILABLE, "the volume has no such transport"));
+  }
+
+  void confirm(ConfirmRequest request) {
+    Limits.check("the size of what was copied", request.getSizeBytes(), Limits.PIECE_BYTES);
+    boolean wrote = ledger.confirm(id(request.getLease()));
+    traffic.count(request.getTransport(), wrote, request.getSizeBytes());
+  }
+
+  void transfer(TransferRequest request) {
+    Transport transport = transport(request.getRemote().getTransport());
+    copy(
+        transport.name(),
+        request.getChunk(),
+        request.getWrite(),
+        (spans, runs) ->
+            transport.transfer(spans, runs, request.getWrite(), request.getRemote().getData()));
+  }
+
+  void copy(String transport, ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
+    int bytes =
+        ledger.copying(
+            id(chunk.getLease()),
+            chunk.getPiece(),
+            write,
+            piece -> {
+              Spans spans = arenas.spans(piece.extents());
+              var runs = new Runs(chunk.getRegionsList(), spans.sizeBytes(), Limits.TRANSFER_BYTES);
+              copy.accept(spans, runs);
+              return runs.sizeBytes();
+            });
+    traffic.count(transport, write, bytes);
+  }
+
+  Chunk read(ChunkRequest request) {
+    return Chunk.newBuilder()
+        .setData(read(request.getLease(), request.getPiece(), request.getRegionsList()))
+        .build();
+  }
+
+  ByteString read(LeaseRef lease, long pieceId, List<Regions> regions) {
+    ByteString data =
+        ledger.copying(
+            id(lease),
+            pieceId,
+            false,
+            piece -> GrpcTransport.gather(arenas.spans(piece.extents()), regions));
+    traffic.count(GrpcTransport.NAME, false, data.size());
+    return data;
+  }
+
+  void write(ChunkRequest request) {
+    write(request.getLease(), request.getPiece(), request.getRegionsList(), request.getData());
+  }
+
+  void write(LeaseRef lease, long pieceId, List<Regions> regions, ByteString data) {
+    ledger.copying(
+        id(lease),
+        pieceId,
+        true,
+        piece -> {
+          GrpcTransport.scatter(arenas.spans(piece.extents()), regions, data);
+          return piece;
+        });
+    traffic.count(GrpcTransport.NAME, true, data.size());
+  }
+}

@@ -1,0 +1,92 @@
+package io.torchstore.volume.rpc;
+
+import static io.torchstore.volume.rpc.Wire.id;
+
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.volume.ledger.Piece;
+import io.torchstore.volume.membership.ControllerLink;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Grant;
+import io.torchstore.wire.ReserveRequest;
+import io.torchstore.wire.SealRequest;
+import io.torchstore.wire.StoreRequest;
+import io.torchstore.wire.internal.SealedPiece;
+import io.torchstore.wire.internal.Shortage;
+import java.time.Duration;
+import java.util.Optional;
+
+/** Answers the calls that take a piece from its reservation to its seal. */
+record Writes(
+    String volume,
+    Ledger ledger,
+    Copies copies,
+    Arenas arenas,
+    ControllerLink controller,
+    Transfers transfers) {
+  private static final Duration ORDER_WAIT = Duration.ofSeconds(1);
+
+  Grant reserve(ReserveRequest request) {
+    ledger.awaitOrder(request.getAfterOrder(), ORDER_WAIT);
+    Piece piece =
+        tryReserve(request, Duration.ZERO)
+            .or(() -> reserveAfterMakingRoom(request))
+            .orElseThrow(() -> ledger.full(volume, request.getGpu(), request.getSizeBytes()));
+    arenas.warm(piece.extents());
+    Wire.releaseIfAbandoned(ledger, request.getLease());
+    return Wire.grant(piece);
+  }
+
+  private Optional<Piece> tryReserve(ReserveRequest request, Duration wait) {
+    return ledger.reserve(
+        id(request.getLease()), request.getPiece(), request.getSizeBytes(), request.getGpu(), wait);
+  }
+
+  /** The catalog counts as free both copies and evicted versions that a reader still holds. */
+  private Optional<Piece> reserveAfterMakingRoom(ReserveRequest request) {
+    long missing = copies.makeWay(request.getGpu(), request.getSizeBytes());
+    if (missing > 0) {
+      var shortage =
+          Shortage.newBuilder().setVolume(volume).setGpu(request.getGpu()).setSizeBytes(missing);
+      ledger.awaitOrder(controller.makeRoom(shortage.build()), ORDER_WAIT);
+    }
+    return tryReserve(request, Duration.ofMillis(request.getWaitMillis()));
+  }
+
+  void seal(SealRequest request) {
+    var report =
+        SealedPiece.newBuilder()
+            .setPutId(request.getPutId())
+            .setPiece(request.getPiece())
+            .setHeld(ledger.seal(id(request.getLease()), request.getPiece()))
+            .addAllSamples(request.getSamplesList());
+    try {
+      if (!controller.reportSealed(report.build())) {
+        ledger.condemn(request.getPiece());
+      }
+    } catch (StoreException refusal) {
+      // Without an answer the version may have committed, and an order will come if it has not.
+      if (refusal.code() != ErrorCode.UNAVAILABLE) {
+        ledger.condemn(request.getPiece());
+      }
+      throw refusal;
+    }
+  }
+
+  void store(StoreRequest request) {
+    ReserveRequest reserve = request.getReserve();
+    Limits.check("the size of an inline piece", reserve.getSizeBytes(), Limits.INLINE_BYTES);
+    if (!ledger.isSealed(reserve.getPiece())) {
+      reserve(reserve);
+      transfers.write(
+          reserve.getLease(),
+          reserve.getPiece(),
+          Wire.whole(reserve.getSizeBytes()),
+          request.getData());
+    }
+    seal(request.getSeal());
+  }
+}

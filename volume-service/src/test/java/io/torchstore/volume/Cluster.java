@@ -1,0 +1,110 @@
+package io.torchstore.volume;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.grpc.Server;
+import io.grpc.netty.NettyServerBuilder;
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.rpc.ControllerEndpoint;
+import io.torchstore.controller.rpc.MembershipEndpoint;
+import io.torchstore.controller.watch.Watchers;
+import io.torchstore.volume.fanout.Peers;
+import io.torchstore.wire.log.LogRecord;
+import io.torchstore.wire.log.Start;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.time.InstantSource;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.Optional;
+import java.util.concurrent.Executors;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
+
+/** A controller and volumes in this JVM, which meet only over loopback sockets. */
+final class Cluster implements AutoCloseable {
+  static final int MIB = 1 << 20;
+
+  final Path folder;
+  final Client client;
+  Optional<String> forcedTransport = Optional.empty();
+  Duration silence = Peers.SILENCE;
+
+  private final Deque<AutoCloseable> toClose = new ArrayDeque<>();
+  private final Watchers watchers;
+  private final Copies copies = new Copies();
+  private final CatalogLog log;
+  private Server server;
+  private int port;
+
+  Cluster(Path folder) throws IOException {
+    this.folder = folder;
+    watchers = new Watchers(copies);
+    log = new CatalogLog(new Catalog(watchers), folder.resolve("log"), InstantSource.system());
+    toClose.push(log);
+    var start =
+        Start.newBuilder().setStoreId("store").setKeepVersions(2).setOpenTimeoutMillis(600_000);
+    log.submit(LogRecord.newBuilder().setStart(start));
+    listen();
+    toClose.push(() -> server.shutdownNow());
+    client = new Client(address());
+    toClose.push(client);
+  }
+
+  void listen() throws IOException {
+    server =
+        NettyServerBuilder.forAddress(new InetSocketAddress(InetAddress.getLoopbackAddress(), port))
+            .executor(Executors.newVirtualThreadPerTaskExecutor())
+            .addService(new ControllerEndpoint(log, watchers, copies))
+            .addService(new MembershipEndpoint(log, watchers, copies))
+            .build()
+            .start();
+    port = server.getPort();
+  }
+
+  /** Breaks every connection to the controller, which keeps its catalog. */
+  void stopListening() throws InterruptedException {
+    server.shutdownNow().awaitTermination();
+  }
+
+  boolean isAway(String volume) {
+    return log.read(catalog -> catalog.isAway(volume));
+  }
+
+  String address() {
+    return "127.0.0.1:" + port;
+  }
+
+  /** Returns at once. */
+  Node startVolume(String id, long memoryBytes) throws IOException {
+    var node = new Node(this, id, memoryBytes, toClose.size());
+    toClose.push(node);
+    return node;
+  }
+
+  Node volume(String id, long memoryBytes) throws IOException {
+    Node node = startVolume(id, memoryBytes);
+    node.registered.join();
+    return node;
+  }
+
+  static void eventually(String what, BooleanSupplier condition) {
+    long until = System.nanoTime() + Duration.ofSeconds(30).toNanos();
+    while (!condition.getAsBoolean()) {
+      assertThat(until - System.nanoTime()).as("time left until " + what).isPositive();
+      LockSupport.parkNanos(Duration.ofMillis(10).toNanos());
+    }
+  }
+
+  @Override
+  public void close() throws Exception {
+    while (!toClose.isEmpty()) {
+      toClose.pop().close();
+    }
+  }
+}

@@ -1,0 +1,75 @@
+package io.torchstore.volume;
+
+import io.grpc.Server;
+import io.grpc.netty.NettyServerBuilder;
+import io.micrometer.core.instrument.Counter;
+import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import io.torchstore.volume.membership.Controllers;
+import io.torchstore.volume.rpc.PeerEndpoint;
+import io.torchstore.volume.rpc.VolumeEndpoint;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executors;
+
+/** One volume, which clients and other volumes reach through a wiretap. */
+final class Node implements AutoCloseable {
+  final String id;
+  final Wiretap calls = new Wiretap();
+  final Wiretap data = new Wiretap();
+  final Volumes volumes;
+  final CompletableFuture<Void> registered;
+
+  private final SimpleMeterRegistry meters = new SimpleMeterRegistry();
+  private final Controllers controllers;
+  private final Server server;
+
+  Node(Cluster cluster, String id, long memoryBytes, int number) throws IOException {
+    this.id = id;
+    var front = InetAddress.ofLiteral("127.0.%d.1".formatted(number));
+    var back = InetAddress.ofLiteral("127.0.%d.2".formatted(number));
+    var endpoint = new VolumeEndpoint();
+    var settings =
+        new VolumeSettings(
+            List.of(new VolumeSettings.Identity(id, cluster.folder.resolve("socket-" + number))),
+            memoryBytes,
+            0,
+            "node-" + id,
+            new VolumeSettings.Network(back, front.getHostAddress(), data.forward(front, back)),
+            new VolumeSettings.Pulls("", cluster.forcedTransport, cluster.silence));
+    volumes = new Volumes(settings, endpoint, meters);
+    server =
+        NettyServerBuilder.forAddress(new InetSocketAddress(back, calls.forward(front, back)))
+            .executor(Executors.newVirtualThreadPerTaskExecutor())
+            .addService(endpoint)
+            .addService(new PeerEndpoint(endpoint))
+            .build()
+            .start();
+    controllers = Controllers.at(List.of(cluster.address()), "");
+    // Nothing here uses the Unix socket, whose calls that last channel would take.
+    registered = volumes.start(server.getPort(), controllers, controllers);
+  }
+
+  long bytes(String direction, String... moreTags) {
+    return (long)
+        meters
+            .get("torchstore.transfer")
+            .tag("direction", direction)
+            .tags(moreTags)
+            .counters()
+            .stream()
+            .mapToDouble(Counter::count)
+            .sum();
+  }
+
+  @Override
+  public void close() throws Exception {
+    calls.close();
+    data.close();
+    volumes.close();
+    controllers.close();
+    server.shutdownNow();
+  }
+}
