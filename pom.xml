@@ -38,6 +38,17 @@
     <ratis.version>3.2.0</ratis.version>
   </properties>
 
+  <dependencyManagement>
+    <dependencies>
+      <!-- gRPC asks for the Android flavour, which lacks methods that this one has. -->
+      <dependency>
+        <groupId>com.google.guava</groupId>
+        <artifactId>guava</artifactId>
+        <version>33.6.0-jre</version>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+
   <dependencies>
     <dependency>
       <groupId>org.jspecify</groupId>
@@ -83,6 +94,9 @@
     <!-- What ./check adds to a build: Error Prone on all code, NullAway on the source. -->
     <profile>
       <id>lint</id>
+      <modules>
+        <module>integration-tests</module>
+      </modules>
       <properties>
         <errorprone>-Xplugin:ErrorProne -XepExcludedPaths:.*/generated-sources/.*</errorprone>
       </properties>
@@ -130,6 +144,13 @@
           </plugin>
         </plugins>
       </build>
+    </profile>
+    <!-- For integration-tests/testbed/containers.sh. -->
+    <profile>
+      <id>containers</id>
+      <modules>
+        <module>integration-tests</module>
+      </modules>
     </profile>
   </profiles>
 </project>

@@ -27,7 +27,6 @@
     <dependency>
       <groupId>com.google.guava</groupId>
       <artifactId>guava</artifactId>
-      <version>33.6.0-jre</version>
     </dependency>
   </dependencies>
 
