@@ -78,7 +78,7 @@ final class Values {
     }
   }
 
-  private abstract static class Range implements ITypeConverter<Integer> {
+  abstract static class Range implements ITypeConverter<Integer> {
     private final int least;
     private final int most;
 
