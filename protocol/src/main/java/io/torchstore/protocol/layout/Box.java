@@ -21,11 +21,11 @@ public record Box(List<Long> offsets, List<Long> sizes) {
     return product(sizes);
   }
 
-  long start(int dimension) {
+  public long start(int dimension) {
     return offsets.get(dimension);
   }
 
-  long end(int dimension) {
+  public long end(int dimension) {
     return offsets.get(dimension) + sizes.get(dimension);
   }
 
@@ -42,7 +42,7 @@ public record Box(List<Long> offsets, List<Long> sizes) {
     return true;
   }
 
-  boolean overlaps(Box other) {
+  public boolean overlaps(Box other) {
     for (int d = 0; d < offsets.size(); d++) {
       if (start(d) >= other.end(d) || other.start(d) >= end(d)) {
         return false;

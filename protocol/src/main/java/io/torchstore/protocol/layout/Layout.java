@@ -18,6 +18,9 @@ public final class Layout {
   /** A piece's size with its padding, and without. */
   public record Size(long pieceBytes, long dataBytes) {}
 
+  /** Where a piece has one box: the entry in slot n starts at {@code offset + n * strideBytes}. */
+  public record Place(int form, Box box, long offset, long strideBytes) {}
+
   private final BlobId id;
   private final Schema schema;
   private final List<List<Box>> boxesByForm = new ArrayList<>();
@@ -86,7 +89,7 @@ public final class Layout {
       Form form = schema.forms().get(each.form());
       hasObjects |= form.isObject();
       long bytes = each.box().elements() * form.elementBytes();
-      long stride = Math.ceilDiv(bytes, BOX_ALIGNMENT_BYTES) * BOX_ALIGNMENT_BYTES;
+      long stride = aligned(bytes);
       int entries = schema.storedEntries(each.form());
       if (stride > (Limits.PIECE_BYTES - padded) / entries) {
         throw StoreException.invalid("the piece is above the limit of 1 PiB");
@@ -96,5 +99,22 @@ public final class Layout {
     }
     long objects = hasObjects ? objectBytes : 0;
     return new Size(padded + objects, data + objects);
+  }
+
+  /** Where such a piece has each of its boxes. */
+  public List<Place> places(BitSet skipped) {
+    var places = new ArrayList<Place>();
+    long offset = 0;
+    for (int i = skipped.nextClearBit(0); i < inOrder.size(); i = skipped.nextClearBit(i + 1)) {
+      FormBox each = inOrder.get(i);
+      long stride = aligned(each.box().elements() * schema.forms().get(each.form()).elementBytes());
+      places.add(new Place(each.form(), each.box(), offset, stride));
+      offset += stride * schema.storedEntries(each.form());
+    }
+    return places;
+  }
+
+  private static long aligned(long bytes) {
+    return Math.ceilDiv(bytes, BOX_ALIGNMENT_BYTES) * BOX_ALIGNMENT_BYTES;
   }
 }

@@ -18,6 +18,7 @@ public final class Schema {
   private final List<Form> forms;
   private final String[] names;
   private final int[] nodeForms;
+  private final int[] slots;
   private final Map<String, Integer> entryForms = new HashMap<>();
   private final int[] firstNodes;
   private final int[] storedEntries;
@@ -37,6 +38,7 @@ public final class Schema {
     forms = List.copyOf(parsed);
     names = new String[count];
     nodeForms = new int[count];
+    slots = new int[count];
     firstNodes = new int[forms.size()];
     storedEntries = new int[forms.size()];
     Arrays.fill(firstNodes, -1);
@@ -63,9 +65,11 @@ public final class Schema {
       firstNodes[form] = index;
     }
     if (!node.hasSameAs()) {
-      storedEntries[form]++;
+      slots[index] = storedEntries[form]++;
     } else if (!precedes(node.getSameAs(), index) || nodeForms[node.getSameAs()] != form) {
       throw StoreException.invalid(entry(index) + " is tied to no earlier entry of its form");
+    } else {
+      slots[index] = slots[node.getSameAs()];
     }
   }
 
@@ -103,6 +107,11 @@ public final class Schema {
   /** An index into {@link #forms}, or {@link #CONTAINER}. */
   public int formOf(int node) {
     return nodeForms[node];
+  }
+
+  /** An entry's place among those of its form that have bytes. Tied entries share one. */
+  public int slotOf(int node) {
+    return slots[node];
   }
 
   /** Names a node in a message. */
