@@ -42,4 +42,17 @@
       <version>${jucx.version}</version>
     </dependency>
   </dependencies>
+
+  <build>
+    <resources>
+      <!-- Both clients launch the same kernel. -->
+      <resource>
+        <directory>../client-python/src/torchstore/_copy</directory>
+        <includes>
+          <include>copy_table.ptx</include>
+        </includes>
+        <targetPath>io/torchstore/transport/copy</targetPath>
+      </resource>
+    </resources>
+  </build>
 </project>

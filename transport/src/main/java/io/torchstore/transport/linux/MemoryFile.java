@@ -33,6 +33,17 @@ public final class MemoryFile implements AutoCloseable {
     }
   }
 
+  /** Maps a file that another process made. It takes over the descriptor, even if it fails. */
+  public MemoryFile(int descriptor, long sizeBytes) {
+    this.descriptor = descriptor;
+    try {
+      bytes = mapOnHugePageBoundary(sizeBytes);
+    } catch (UncheckedIOException failure) {
+      close();
+      throw failure;
+    }
+  }
+
   private MemorySegment mapOnHugePageBoundary(long sizeBytes) {
     long span = sizeBytes + HUGE_PAGE_BYTES;
     long reserved = Libc.MMAP.call(0, span, 0, MAP_PRIVATE_ANONYMOUS, -1, 0);

@@ -1,0 +1,102 @@
+package io.torchstore.transport.copy;
+
+import static java.util.stream.Collectors.groupingBy;
+
+import com.google.protobuf.ByteString;
+import com.google.protobuf.UnsafeByteOperations;
+import io.torchstore.protocol.plan.Block;
+import io.torchstore.protocol.plan.Copies;
+import io.torchstore.protocol.plan.Copy;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import java.util.List;
+import java.util.Map;
+import java.util.Queue;
+import java.util.concurrent.ArrayBlockingQueue;
+import java.util.function.Consumer;
+
+/** Runs placed copies, and lends buffers to those that cannot go straight to their tensors. */
+public final class Copier implements AutoCloseable {
+  public static final int BUFFER_BYTES = 4 << 20;
+
+  private static final int MOST_IDLE_BUFFERS = 16;
+  private static final int PAGE_BYTES = 4096;
+
+  private static final class Buffer implements AutoCloseable {
+    private final Arena lifetime = Arena.ofShared();
+    private final Pinnable memory = new Pinnable(lifetime.allocate(BUFFER_BYTES, PAGE_BYTES));
+
+    @Override
+    public void close() {
+      memory.unpin();
+      lifetime.close();
+    }
+  }
+
+  private final Queue<Buffer> idle = new ArrayBlockingQueue<>(MOST_IDLE_BUFFERS);
+
+  public static Map<Integer, List<Copy>> byDevice(List<Copy> copies) {
+    return copies.stream().collect(groupingBy(copy -> copy.block().device()));
+  }
+
+  /** Runs copies whose stored side is in host memory, which is pinned if a GPU takes part. */
+  public static void runWithHost(List<Copy> placed, boolean reading) {
+    byDevice(placed)
+        .forEach((device, copies) -> {
+          if (device == Block.HOST) {
+            copies.forEach(copy -> HostCopy.run(copy, reading));
+          } else {
+            Device.at(device).launcher().run(copies, reading, true);
+          }
+        });
+  }
+
+  /** Runs copies whose stored side is on a GPU. The other is on {@code device}, or pinned. */
+  public static void runWithGpu(Device device, List<Copy> placed, boolean reading) {
+    device.launcher().run(placed, reading, placed.getFirst().block().onHost());
+  }
+
+  /** Lends a buffer of {@link #BUFFER_BYTES}. A call's threads are few, so its buffers are too. */
+  public void staged(Consumer<Pinnable> use) {
+    Buffer buffer = idle.poll();
+    if (buffer == null) {
+      buffer = new Buffer();
+    }
+    try {
+      use.accept(buffer.memory);
+    } finally {
+      if (!idle.offer(buffer)) {
+        buffer.close();
+      }
+    }
+  }
+
+  /** A whole small piece, to send inside a message. */
+  public ByteString pack(List<Copy> copies, int sizeBytes) {
+    byte[] piece = new byte[sizeBytes];
+    whole(copies, MemorySegment.ofArray(piece), false);
+    return UnsafeByteOperations.unsafeWrap(piece);
+  }
+
+  /** Copies from a whole small piece, which came inside a message. */
+  public void unpack(List<Copy> copies, ByteString piece) {
+    whole(copies, MemorySegment.ofArray(piece.toByteArray()), true);
+  }
+
+  private void whole(List<Copy> copies, MemorySegment piece, boolean reading) {
+    staged(buffer -> {
+      buffer.pinFor(copies);
+      MemorySegment bytes = buffer.bytes().asSlice(0, piece.byteSize()).copyFrom(piece);
+      var span = new Copies.Span(bytes.address(), bytes.byteSize());
+      runWithHost(Copies.placed(copies, List.of(span)), reading);
+      piece.copyFrom(bytes);
+    });
+  }
+
+  /** No copy may be running. */
+  @Override
+  public void close() {
+    idle.forEach(Buffer::close);
+    idle.clear();
+  }
+}

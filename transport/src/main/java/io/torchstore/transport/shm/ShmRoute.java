@@ -1,0 +1,91 @@
+package io.torchstore.transport.shm;
+
+import com.google.protobuf.ByteString;
+import com.google.protobuf.InvalidProtocolBufferException;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.plan.Block;
+import io.torchstore.protocol.plan.Copies;
+import io.torchstore.protocol.plan.Copy;
+import io.torchstore.transport.copy.Copier;
+import io.torchstore.transport.copy.Pinnable;
+import io.torchstore.transport.copy.Route;
+import io.torchstore.transport.linux.MemoryFile;
+import io.torchstore.transport.remote.Leased;
+import io.torchstore.transport.remote.VolumeLink;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Extent;
+import io.torchstore.wire.ShmHandle;
+import java.io.UncheckedIOException;
+import java.util.ArrayList;
+import java.util.List;
+
+/** The client's end of shm: maps each of a volume's host arenas once, and copies in place. */
+public record ShmRoute(VolumeSocket socket) implements Route {
+  private static final long STEP_BYTES = 4 << 20;
+
+  private record Mapped(MemoryFile file, Pinnable memory) implements VolumeLink.Detachable {
+    @Override
+    public void detach() {
+      memory.unpin();
+      file.close();
+    }
+  }
+
+  @Override
+  public String name() {
+    return "shm";
+  }
+
+  @Override
+  public List<Step> prepare(Leased piece, List<Copy> copies, boolean reading) {
+    if (!piece.grant().getGpu().isEmpty()) {
+      throw unavailable("the piece is in GPU memory");
+    }
+    String obstacle = socket.whyNotLocal(piece.patience());
+    if (!obstacle.isEmpty()) {
+      throw unavailable(obstacle);
+    }
+    var spans = new ArrayList<Copies.Span>();
+    for (Extent extent : piece.grant().getExtentsList()) {
+      Pinnable arena = arena(piece, extent.getArena());
+      try {
+        arena.pinFor(copies);
+      } catch (StoreException refused) {
+        throw unavailable("an arena cannot be pinned for the GPU (" + refused.getMessage() + ")");
+      }
+      long address = arena.bytes().asSlice(extent.getOffset(), extent.getSizeBytes()).address();
+      spans.add(new Copies.Span(address, extent.getSizeBytes()));
+    }
+    var steps = new ArrayList<Step>();
+    Copier.byDevice(copies)
+        .forEach((device, there) -> {
+          for (List<Copy> batch :
+              device == Block.HOST ? Copies.batches(there, STEP_BYTES) : List.of(there)) {
+            steps.add(
+                new Step(batch, _ -> Copier.runWithHost(Copies.placed(batch, spans), reading)));
+          }
+        });
+    return steps;
+  }
+
+  private Pinnable arena(Leased piece, int arena) {
+    return piece
+        .link()
+        .attached(name(), arena, "", Mapped.class, handle -> map(handle, piece), piece.patience())
+        .memory;
+  }
+
+  private Mapped map(ByteString handle, Leased piece) {
+    try {
+      long sizeBytes = ShmHandle.parseFrom(handle).getSizeBytes();
+      var file = new MemoryFile(socket.descriptorFor(handle, piece.patience()), sizeBytes);
+      return new Mapped(file, new Pinnable(file.bytes()));
+    } catch (InvalidProtocolBufferException | UncheckedIOException failure) {
+      throw unavailable("an arena cannot be mapped (" + failure.getMessage() + ")");
+    }
+  }
+
+  private static StoreException unavailable(String cause) {
+    return new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, cause);
+  }
+}
