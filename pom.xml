@@ -28,6 +28,8 @@
     <module>controller-service</module>
     <module>volume-service</module>
     <module>cli</module>
+    <!-- After cli, whose distribution its tests start. -->
+    <module>client-java</module>
   </modules>
 
   <properties>

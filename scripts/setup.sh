@@ -18,8 +18,8 @@ maven() {
 }
 
 java_sources_hash() {
-  find pom.xml ./*/pom.xml ./*/src/main cli/src/dist -type f -print0 | LC_ALL=C sort -z |
-    xargs -0 sha256sum | sha256sum
+  find pom.xml ./*/pom.xml ./*/src/main cli/src/dist client-python/src/torchstore/_copy/*.ptx "$@" \
+    -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
 }
 
 # Starts a store once, to record the JVM's ahead-of-time cache of its classes.
@@ -38,6 +38,18 @@ build_server() {
   rm -rf "$DIST"
   quietly maven package -Dmaven.test.skip
   finish_server
+}
+
+# The Java client and its tests, which run from there with the server's jars and a plain java.
+build_java_tests() {
+  local built=client-java/target/tests wanted
+  build_server
+  wanted=$(java_sources_hash client-java/src/test)
+  [[ -f $built/sources.sha256 && $(<"$built/sources.sha256") == "$wanted" ]] && return
+  echo "Building the Java client's tests..." >&2
+  rm -rf "$built" client-java/target/test-classes
+  quietly maven package -DskipTests --projects client-java --also-make
+  echo "$wanted" >"$built/sources.sha256"
 }
 
 find_python() {

@@ -1,0 +1,86 @@
+package io.torchstore.client;
+
+import io.torchstore.client.TorchStoreException.Kind;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.copy.Copier;
+import io.torchstore.transport.remote.Carriers;
+import java.time.Duration;
+import java.util.UUID;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+
+/** The parts of a client that its calls share. They are freed when the last call has left. */
+final class Connection {
+  final String clientId = UUID.randomUUID().toString();
+  final Meter meter = new Meter();
+  final Workers workers = new Workers();
+  final Copier copier = new Copier();
+  final FailedPuts failedPuts = new FailedPuts();
+  final @Nullable Transport forced;
+  final Controller controller;
+  final Blobs blobs;
+  final Links links;
+  final Routes routes;
+
+  private final Users calls;
+
+  Connection(String address, String token, String storeName, @Nullable Transport forced) {
+    if (!token.chars().allMatch(letter -> letter >= ' ' && letter <= '~')) {
+      throw TorchStoreException.invalid("the token must be printable ASCII");
+    }
+    this.forced = forced;
+    controller = new Controller(address, token, storeName);
+    blobs = new Blobs(controller);
+    routes = new Routes(forced, new Carriers(), copier);
+    links = new Links(controller, clientId, token, workers, routes.carriers()::close);
+    calls = new Users(this::free);
+  }
+
+  /** Whether so few bytes travel inside the call that would have leased them. */
+  boolean goesInline(long sizeBytes, boolean onGpu) {
+    return sizeBytes <= Limits.INLINE_BYTES
+        && !onGpu
+        && (forced == null || forced == Transport.GRPC);
+  }
+
+  /** Runs one call of the API, and words its failure. */
+  <T> T run(String what, Duration timeout, Function<Call, T> work) {
+    if (!calls.enter()) {
+      throw cancelled(what, false);
+    }
+    var call = new Call(timeout, calls::isRetired);
+    try {
+      return work.apply(call);
+    } catch (StoreException failure) {
+      throw call.isCancelled()
+          ? cancelled(what, call.touched)
+          : failed(what, Kind.of(failure.code()), failure.getMessage(), call.touched);
+    } catch (TorchStoreException refusal) {
+      throw failed(what, refusal.kind(), String.valueOf(refusal.getMessage()), call.touched);
+    } finally {
+      calls.leave();
+    }
+  }
+
+  private TorchStoreException cancelled(String what, boolean dirty) {
+    String cause = calls.isRetired() ? "the client is closed" : "the thread was interrupted";
+    return failed(what, Kind.CANCELLED, cause, dirty);
+  }
+
+  private static TorchStoreException failed(String what, Kind kind, String cause, boolean dirty) {
+    return new TorchStoreException(kind, "cannot %s: %s".formatted(what, cause), dirty);
+  }
+
+  void close() {
+    calls.retire();
+    controller.endWaits();
+  }
+
+  private void free() {
+    workers.close();
+    controller.close();
+    links.close();
+    copier.close();
+  }
+}

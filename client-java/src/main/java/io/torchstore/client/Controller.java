@@ -1,0 +1,234 @@
+package io.torchstore.client;
+
+import static io.torchstore.wire.ControllerGrpc.getDeleteMethod;
+import static io.torchstore.wire.ControllerGrpc.getDescribeMethod;
+import static io.torchstore.wire.ControllerGrpc.getGetBlobsMethod;
+import static io.torchstore.wire.ControllerGrpc.getListKeysMethod;
+import static io.torchstore.wire.ControllerGrpc.getListVersionsMethod;
+import static io.torchstore.wire.ControllerGrpc.getLocateMethod;
+import static io.torchstore.wire.ControllerGrpc.getOpenMethod;
+import static io.torchstore.wire.ControllerGrpc.getPinMethod;
+import static io.torchstore.wire.ControllerGrpc.getWaitMethod;
+
+import com.google.common.cache.Cache;
+import com.google.common.cache.CacheBuilder;
+import com.google.common.collect.ImmutableList;
+import com.google.protobuf.Message;
+import io.grpc.CallOptions;
+import io.grpc.Context;
+import io.grpc.MethodDescriptor;
+import io.grpc.StatusRuntimeException;
+import io.grpc.stub.ClientCalls;
+import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.remote.GrpcCalls;
+import io.torchstore.wire.BlobChunk;
+import io.torchstore.wire.DeleteRequest;
+import io.torchstore.wire.DescribeRequest;
+import io.torchstore.wire.Done;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.GetBlobsRequest;
+import io.torchstore.wire.Key;
+import io.torchstore.wire.ListKeysReply;
+import io.torchstore.wire.ListKeysRequest;
+import io.torchstore.wire.ListVersionsReply;
+import io.torchstore.wire.ListVersionsRequest;
+import io.torchstore.wire.LocateRequest;
+import io.torchstore.wire.Located;
+import io.torchstore.wire.OpenReply;
+import io.torchstore.wire.OpenRequest;
+import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.StoreInfo;
+import io.torchstore.wire.VersionInfo;
+import io.torchstore.wire.WaitRequest;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.OptionalLong;
+import java.util.UUID;
+import java.util.function.BiFunction;
+
+/** The calls on the catalog, within one key space, at any of the controller's addresses. */
+final class Controller implements AutoCloseable {
+  private final String name;
+  private final String space;
+  private final List<GrpcCalls> members;
+  private final Context.CancellableContext waits = Context.ROOT.withCancellation();
+
+  /** By key, the store that the last wait's version came from. */
+  private final Cache<String, String> waitedOn =
+      CacheBuilder.newBuilder().maximumSize(4096).build();
+
+  private volatile int current;
+  private volatile String storeId = "";
+
+  Controller(String address, String token, String space) {
+    if (address.isEmpty()) {
+      throw TorchStoreException.invalid("there is no address: give one, or set TORCHSTORE_ADDRESS");
+    }
+    this.name = "the store at " + address;
+    this.space = space;
+    members = parse(address).stream().map(each -> new GrpcCalls(each, token)).toList();
+  }
+
+  private static List<String> parse(String address) {
+    try {
+      return Addresses.parse(address);
+    } catch (StoreException malformed) {
+      throw TorchStoreException.invalid(malformed.getMessage());
+    }
+  }
+
+  Key key(String key) {
+    return Key.newBuilder()
+        .setSpace(space)
+        .setName(Checks.text("the key", key, Limits.KEY_BYTES))
+        .build();
+  }
+
+  /** That of the store which last answered. */
+  String storeId() {
+    return storeId;
+  }
+
+  <Q extends Message, R extends Message> R ask(
+      MethodDescriptor<Q, R> method, Q request, Call call) {
+    return persist(call, (member, timeout) -> member.ask(method, request, timeout));
+  }
+
+  private <R> R persist(Call call, BiFunction<GrpcCalls, Duration, R> attempt) {
+    return call.persist(
+        name,
+        Call.LONGEST,
+        Call.RECONNECT,
+        timeout -> {
+          int used = current;
+          try {
+            return attempt.apply(members.get(used), timeout);
+          } catch (StoreException failure) {
+            if (failure.code() == ErrorCode.UNAVAILABLE) {
+              current = (used + 1) % members.size();
+            }
+            throw failure;
+          }
+        });
+  }
+
+  /** For a stream or a long call, which {@link #endWaits} cancels. */
+  private <Q, R> List<R> collect(MethodDescriptor<Q, R> method, Q request, Call call) {
+    return persist(
+        call,
+        (member, timeout) -> {
+          Context outer = waits.attach();
+          try {
+            var options = CallOptions.DEFAULT.withDeadlineAfter(timeout);
+            return ImmutableList.copyOf(
+                ClientCalls.blockingServerStreamingCall(
+                    member.channel(), method, options, request));
+          } catch (StatusRuntimeException failure) {
+            member.channel().resetConnectBackoff();
+            throw Rpc.fromStatus(failure);
+          } finally {
+            waits.detach(outer);
+          }
+        });
+  }
+
+  StoreInfo describe(Call call) {
+    StoreInfo info = ask(getDescribeMethod(), DescribeRequest.getDefaultInstance(), call);
+    storeId = info.getStoreId();
+    return info;
+  }
+
+  OpenReply open(OpenRequest request, Call call) {
+    OpenReply opened = ask(getOpenMethod(), request, call);
+    storeId = opened.getStoreId();
+    return opened;
+  }
+
+  Located locate(String key, OptionalLong version, Call call) {
+    var request = LocateRequest.newBuilder().setKey(key(key));
+    version.ifPresent(request::setVersion);
+    Located located = ask(getLocateMethod(), request.build(), call);
+    storeId = located.getStoreId();
+    return located;
+  }
+
+  List<BlobChunk> blobs(GetBlobsRequest request, Call call) {
+    return collect(getGetBlobsMethod(), request, call);
+  }
+
+  VersionInfo waitFor(String key, long after, Call call) {
+    String numberedBy =
+        after == 0
+            ? describe(call).getStoreId()
+            : Objects.requireNonNullElse(waitedOn.getIfPresent(key), storeId);
+    var request = WaitRequest.newBuilder().setKey(key(key)).setAfter(after).setStoreId(numberedBy);
+    try {
+      Located located = collect(getWaitMethod(), request.build(), call).getFirst();
+      storeId = located.getStoreId();
+      waitedOn.put(key, located.getStoreId());
+      return located.getVersion();
+    } catch (StoreException failure) {
+      if (failure.code() == ErrorCode.STORE_REPLACED) {
+        waitedOn.put(key, describe(call).getStoreId());
+      } else if (failure.code() == ErrorCode.DEADLINE_EXCEEDED) {
+        String wanted = after == 0 ? "version" : "version after " + after;
+        throw new StoreException(failure.code(), "no %s came in time".formatted(wanted));
+      }
+      throw failure;
+    }
+  }
+
+  ListVersionsReply versions(String key, Call call) {
+    return ask(
+        getListVersionsMethod(), ListVersionsRequest.newBuilder().setKey(key(key)).build(), call);
+  }
+
+  List<String> keys(Optional<String> prefix, Call call) {
+    var request = ListKeysRequest.newBuilder().setSpace(space);
+    prefix.ifPresent(text -> request.setPrefix(Checks.text("the prefix", text, Limits.KEY_BYTES)));
+    var names = new ArrayList<String>();
+    while (true) {
+      ListKeysReply page = ask(getListKeysMethod(), request.build(), call);
+      names.addAll(page.getNamesList());
+      if (!page.getMore()) {
+        return List.copyOf(names);
+      }
+      call.check();
+      request.setAfter(names.getLast());
+    }
+  }
+
+  Done pin(String key, long version, boolean pinned, Call call) {
+    var request =
+        PinRequest.newBuilder()
+            .setRequestId(UUID.randomUUID().toString())
+            .setKey(key(key))
+            .setVersion(Checks.version(version))
+            .setPinned(pinned);
+    return ask(getPinMethod(), request.build(), call);
+  }
+
+  Done delete(String key, Call call) {
+    var request =
+        DeleteRequest.newBuilder()
+            .setRequestId(UUID.randomUUID().toString())
+            .addKeys(key(key))
+            .setMissingOk(true);
+    return ask(getDeleteMethod(), request.build(), call);
+  }
+
+  void endWaits() {
+    waits.close();
+  }
+
+  @Override
+  public void close() {
+    members.forEach(GrpcCalls::close);
+  }
+}

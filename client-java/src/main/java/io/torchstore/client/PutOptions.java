@@ -1,0 +1,111 @@
+package io.torchstore.client;
+
+import static io.torchstore.client.TorchStoreException.invalid;
+import static java.util.Objects.requireNonNull;
+
+import com.google.gson.Gson;
+import com.google.gson.GsonBuilder;
+import com.google.gson.JsonElement;
+import com.google.gson.JsonParseException;
+import com.google.gson.Strictness;
+import io.torchstore.protocol.Limits;
+import java.time.Duration;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/** How to put. It is immutable: start from {@link #DEFAULT}, and each method gives a new one. */
+public final class PutOptions {
+  /** A lone writer, which stores each tensor as it is, until it is overwritten. */
+  public static final PutOptions DEFAULT = new PutOptions(new Settings());
+
+  /** Changed only before the options that hold it are made. */
+  static final class Settings {
+    @Nullable Ranks writers;
+    @Nullable Long step;
+    String metadata = "";
+    long ttlMillis;
+    Casting casting = Casting.NONE;
+    long stream;
+    @Nullable Duration timeout;
+  }
+
+  final Settings settings;
+
+  private PutOptions(Settings settings) {
+    this.settings = settings;
+  }
+
+  private PutOptions with(Consumer<Settings> change) {
+    var next = new Settings();
+    next.writers = settings.writers;
+    next.step = settings.step;
+    next.metadata = settings.metadata;
+    next.ttlMillis = settings.ttlMillis;
+    next.casting = settings.casting;
+    next.stream = settings.stream;
+    next.timeout = settings.timeout;
+    change.accept(next);
+    return new PutOptions(next);
+  }
+
+  /**
+   * Puts as one rank of a group. The version is visible once every rank has put its part. Without a
+   * step, each rank's n-th put of the key belongs to one version, and a put that fails on only some
+   * ranks has the group's later ones refused.
+   */
+  public PutOptions withWriters(Ranks writers) {
+    return with(next -> next.writers = requireNonNull(writers));
+  }
+
+  /** Labels the version. Ranks' puts with the same step make one version, and may be retried. */
+  public PutOptions withStep(long step) {
+    return with(next -> next.step = step);
+  }
+
+  /** Stores a JSON object of up to 64 KiB with the version. The lowest rank's is kept. */
+  public PutOptions withMetadataJson(String json) {
+    Checks.text("the metadata", json, Limits.METADATA_BYTES);
+    Gson strict = new GsonBuilder().setStrictness(Strictness.STRICT).create();
+    JsonElement parsed;
+    try {
+      parsed = strict.fromJson(json, JsonElement.class);
+    } catch (JsonParseException malformed) {
+      parsed = null;
+    }
+    if (parsed == null || !parsed.isJsonObject() || !json.stripLeading().startsWith("{")) {
+      throw invalid("the metadata must be a JSON object, not " + Checks.quoted(json));
+    }
+    return with(next -> next.metadata = json);
+  }
+
+  /** Removes the version this long after its commit, unless it is pinned. */
+  public PutOptions withTtl(Duration ttl) {
+    boolean never =
+        Checks.positive("the ttl", ttl).compareTo(Duration.ofMillis(Limits.TTL_MILLIS)) > 0;
+    return with(next -> next.ttlMillis = never ? 0 : Math.max(1, ttl.toMillis()));
+  }
+
+  /**
+   * Stores float16, bfloat16, float32 and float64 tensors as one of those, and others as they are.
+   *
+   * @param keep names of entries that keep their dtype, or patterns with {@code *}, {@code ?} and
+   *     {@code [0-9]}, such as {@code *.router.bias}
+   */
+  public PutOptions withTransferDType(DType dtype, String... keep) {
+    Casting casting = Casting.to(dtype, keep);
+    return with(next -> next.casting = casting);
+  }
+
+  /**
+   * Reads device tensors after the work that is queued on this {@code CUstream} or {@code
+   * cudaStream_t}, which is of their GPU's primary context. The default is CUDA's default stream.
+   */
+  public PutOptions withCudaStream(long stream) {
+    return with(next -> next.stream = stream);
+  }
+
+  /** Takes the place of the client's timeout. */
+  public PutOptions withTimeout(Duration timeout) {
+    return with(next -> next.timeout = Checks.positive("the timeout", timeout));
+  }
+}

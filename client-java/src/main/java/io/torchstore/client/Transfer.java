@@ -1,0 +1,193 @@
+package io.torchstore.client;
+
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.plan.Copies;
+import io.torchstore.protocol.plan.Copy;
+import io.torchstore.transport.copy.Route;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Grant;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicReference;
+import org.jspecify.annotations.Nullable;
+
+/** Moves the copies of one leased piece, by the best route that works. Owns those still to make. */
+final class Transfer {
+  private static final int COPY_THREADS = Math.min(Runtime.getRuntime().availableProcessors(), 8);
+  private static final int CALLS_IN_FLIGHT = 4;
+
+  /** The steps that wait for the same thing: one holder, or this host's cores. */
+  private record Line(int width, Queue<Runnable> steps, AtomicReference<StoreException> silence) {}
+
+  private final Connection connection;
+  private final Link.Lease lease;
+  private final Grant grant;
+  private final boolean reading;
+  private final Call call;
+  private final Deque<Route> routes;
+  private final Queue<Copy> left;
+  private final AtomicReference<StoreException> failure = new AtomicReference<>();
+
+  /** Why the best route was not taken. */
+  private @Nullable String fallback;
+
+  Transfer(
+      Connection connection,
+      Link.Lease lease,
+      Grant grant,
+      List<Copy> copies,
+      boolean reading,
+      Call call) {
+    this.connection = connection;
+    this.lease = lease;
+    this.grant = grant;
+    this.reading = reading;
+    this.call = call;
+    routes = new ArrayDeque<>(connection.routes.to(lease.link(), grant, call));
+    left = new ConcurrentLinkedQueue<>(copies);
+  }
+
+  static boolean blamesHolder(StoreException failure) {
+    return failure.code() == ErrorCode.UNAVAILABLE || failure.code() == ErrorCode.VERSION_EVICTED;
+  }
+
+  /** Runs them together. A failure that another holder could mend is kept, and any other thrown. */
+  static void runAll(List<Transfer> transfers, Workers workers, Call call) {
+    for (List<Transfer> pending = transfers; !pending.isEmpty(); ) {
+      var lines = new LinkedHashMap<Optional<Link>, Line>();
+      pending.forEach(transfer -> transfer.queue(lines));
+      var stopped = new AtomicBoolean();
+      var threads = new ArrayList<Runnable>();
+      for (int turn = 0; turn < Math.max(COPY_THREADS, CALLS_IN_FLIGHT); turn++) {
+        for (Line line : lines.values()) {
+          if (turn < Math.min(line.width, line.steps.size())) {
+            threads.add(() -> drain(line.steps, stopped));
+          }
+        }
+      }
+      workers.runAll(threads, call);
+      pending = pending.stream().filter(Transfer::takesNextRoute).toList();
+    }
+  }
+
+  private static void drain(Queue<Runnable> steps, AtomicBoolean stopped) {
+    try {
+      for (Runnable step = steps.poll(); step != null && !stopped.get(); step = steps.poll()) {
+        step.run();
+      }
+    } catch (RuntimeException fatal) {
+      stopped.set(true);
+      throw fatal;
+    }
+  }
+
+  private Transport transport() {
+    return Transport.named(routes.getFirst().name());
+  }
+
+  private void queue(Map<Optional<Link>, Line> lines) {
+    List<Route.Step> steps;
+    try {
+      steps = routes.getFirst().prepare(lease.of(grant), List.copyOf(left), reading);
+    } catch (StoreException refusal) {
+      note(refusal);
+      return;
+    }
+    left.clear();
+    Transport transport = transport();
+    Line line =
+        lines.computeIfAbsent(
+            transport.maps() ? Optional.empty() : Optional.of(lease.link()),
+            holder ->
+                new Line(
+                    holder.isEmpty() ? COPY_THREADS : CALLS_IN_FLIGHT,
+                    new ConcurrentLinkedQueue<>(),
+                    new AtomicReference<>()));
+    steps.forEach(step -> line.steps.add(() -> run(step, transport, line)));
+  }
+
+  private void run(Route.Step step, Transport transport, Line line) {
+    call.check();
+    // A holder's silence is waited out once, and not for each of its pieces.
+    failure.compareAndSet(null, line.silence.get());
+    if (failure.get() != null) {
+      left.addAll(step.copies());
+      return;
+    }
+    boolean touches = reading;
+    try {
+      step.move().accept(call.atMost(lease.patience));
+      connection.meter.moved(transport, reading, Copies.sizeBytes(step.copies()));
+    } catch (StoreException refusal) {
+      touches &= refusal.code() != ErrorCode.TRANSPORT_UNAVAILABLE;
+      left.addAll(step.copies());
+      note(refusal);
+      if (refusal.code() == ErrorCode.UNAVAILABLE) {
+        line.silence.set(refusal);
+      }
+    } catch (IllegalStateException closed) {
+      if (step.copies().stream().allMatch(copy -> copy.block().bytes().scope().isAlive())) {
+        throw closed;
+      }
+      throw StoreException.invalid("a tensor's arena was closed during the copy");
+    } finally {
+      if (touches) {
+        call.touched = true;
+      }
+    }
+  }
+
+  private void note(StoreException refusal) {
+    if (refusal.code() == ErrorCode.UNAVAILABLE && call.isAboutOver()) {
+      throw call.expired();
+    }
+    if (refusal.code() == ErrorCode.TRANSPORT_UNAVAILABLE && routes.size() == 1) {
+      throw connection.forced == null
+          ? refusal
+          : new StoreException(
+              refusal.code(), "%s is forced, but %s".formatted(transport(), refusal.getMessage()));
+    }
+    if (refusal.code() != ErrorCode.TRANSPORT_UNAVAILABLE && !blamesHolder(refusal)) {
+      throw refusal;
+    }
+    failure.compareAndSet(null, refusal);
+  }
+
+  private boolean takesNextRoute() {
+    StoreException refusal = failure.get();
+    if (refusal == null && fallback != null) {
+      connection.meter.fellBack(transport(), fallback);
+    }
+    if (refusal == null || blamesHolder(refusal)) {
+      return false;
+    }
+    fallback = refusal.getMessage();
+    failure.set(null);
+    routes.removeFirst();
+    return true;
+  }
+
+  Optional<StoreException> failure() {
+    return Optional.ofNullable(failure.get());
+  }
+
+  void throwIfFailed() {
+    StoreException refusal = failure.get();
+    if (refusal != null) {
+      throw refusal;
+    }
+  }
+
+  /** The copies that a failure has left unmade. */
+  List<Copy> left() {
+    return List.copyOf(left);
+  }
+}

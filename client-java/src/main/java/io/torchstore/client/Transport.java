@@ -1,0 +1,39 @@
+package io.torchstore.client;
+
+import java.util.Arrays;
+import java.util.Locale;
+
+/** A way that bytes move between a volume and tensors. */
+public enum Transport {
+  /** Maps the GPU memory of a volume on this host. */
+  CUDA_IPC,
+  /** Maps the host memory of a volume whose Unix socket this process can reach. */
+  SHM,
+  /** One-sided reads, by RDMA where there is a device for it. */
+  UCX,
+  /** Parallel plain sockets. */
+  TCP,
+  /** Inside gRPC messages: for small values, and the last resort. */
+  GRPC;
+
+  static Transport named(String name) {
+    String spelled = name.toLowerCase(Locale.ROOT).replace('_', '-');
+    return Arrays.stream(values())
+        .filter(each -> each.toString().equals(spelled))
+        .findFirst()
+        .orElseThrow(() ->
+            TorchStoreException.invalid(
+                "TORCHSTORE_TRANSPORT is %s, not one of %s"
+                    .formatted(Checks.quoted(name), Arrays.toString(values()))));
+  }
+
+  boolean maps() {
+    return this == CUDA_IPC || this == SHM;
+  }
+
+  /** As {@code TORCHSTORE_TRANSPORT} spells it. */
+  @Override
+  public String toString() {
+    return name().toLowerCase(Locale.ROOT).replace('_', '-');
+  }
+}
