@@ -9,12 +9,14 @@ from harness.ucx import needs_ucx
 
 ROUTES = [
     pytest.param(("shm", "cpu"), id="shm"),
+    pytest.param(("tcp", "cpu"), id="tcp"),
     pytest.param(("grpc", "cpu"), id="grpc"),
     pytest.param(("ucx", "cpu"), id="ucx", marks=needs_ucx),
     pytest.param(("ucx", "cuda"), id="ucx-from-gpu", marks=[needs_ucx, pytest.mark.gpu]),
     pytest.param(("cuda-ipc", "cuda"), id="cuda-ipc", marks=pytest.mark.gpu),
     pytest.param(("cuda-ipc", "cpu"), id="cuda-ipc-from-cpu", marks=pytest.mark.gpu),
     pytest.param(("shm", "cuda"), id="shm-from-gpu", marks=pytest.mark.gpu),
+    pytest.param(("tcp", "cuda"), id="tcp-from-gpu", marks=pytest.mark.gpu),
     pytest.param(("grpc", "cuda"), id="grpc-from-gpu", marks=pytest.mark.gpu),
 ]
 

@@ -21,7 +21,6 @@ from harness.processes import CONTEXT, Child, run
 from torchstore import sync
 from torchstore._call import Call
 from torchstore._net import directory
-from torchstore._read.snapshot import locate
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -107,10 +106,7 @@ class ByEnvironment(ts.TorchStoreStrategy):
 def volume_of_a_put(key):
     sync.put(key, torch.ones(MIB))
     return (
-        locate(directory.connection("torchstore"), key, None, Call(None))
-        .pieces[0]
-        .holders[0]
-        .volume
+        directory.connection("torchstore").locate(key, None, Call(None)).pieces[0].holders[0].volume
     )
 
 
@@ -155,8 +151,8 @@ def test_the_torchrun_environment_is_checked(monkeypatch):
         monkeypatch.setenv(name, value)
     env = ts.spmd.SPMDEnv.from_env("127.0.0.1", 1234)
     assert (env.num_hosts, env.group_rank, env.master_port) == (2, 1, 1234)
-    with pytest.raises(ts.Unsupported, match="spans 2 hosts"):
-        sync.initialize_spmd(ts.HostStrategy(), env=env)
+    with pytest.raises(ts.DeadlineExceeded, match="first rank started no store"):
+        sync.initialize_spmd(ts.HostStrategy(), env=env, rendezvous_timeout=0.1)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
     with pytest.raises(ValueError, match="not divisible"):
         ts.spmd.SPMDEnv.from_env("127.0.0.1", 1234)

@@ -45,10 +45,10 @@ def test_large_values_use_shm_and_small_ones_go_inline(store):
 
 def test_a_fallback_is_counted_and_logged_once_with_its_cause(store, caplog):
     with socket_out_of_reach(store), caplog.at_level(logging.WARNING, "torchstore"):
-        assert run(round_trip) == {"grpc": counts(fallbacks=2)}
+        assert run(round_trip) == {"tcp": counts(fallbacks=2)}
         round_trip()
     (logged,) = caplog.messages
-    assert f"grpc: the socket of volume 0, {store.socket()}, is out of reach" in logged
+    assert f"tcp: the socket of volume 0, {store.socket()}, is out of reach" in logged
 
 
 @pytest.mark.root
@@ -57,8 +57,8 @@ def test_a_client_in_another_container_reports_the_slow_path(store):
     script = 'mount -t tmpfs none "$0" && exec "$1" -c "$2"'
     command = ["unshare", "--mount", "sh", "-c", script, store.folder, sys.executable, program]
     ended = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
-    assert ended.stdout.strip() == repr({"grpc": counts(fallbacks=2)}), ended.stderr
-    assert ended.stderr.count("Falling back to grpc") == 1
+    assert ended.stdout.strip() == repr({"tcp": counts(fallbacks=2)}), ended.stderr
+    assert ended.stderr.count("Falling back to tcp") == 1
 
 
 def test_a_forced_transport_fails_instead_of_falling_back(store, monkeypatch):
@@ -83,6 +83,7 @@ def with_strategy(transport):
 def test_a_strategy_forces_or_prefers_a_transport(store):
     assert run(with_strategy, TransportType.Grpc) == {"grpc": counts()}
     assert run(with_strategy, TransportType.MonarchRPC) == {"grpc": counts()}
+    assert run(with_strategy, TransportType.Gloo) == {"tcp": counts()}
     assert run(with_strategy, TransportType.MonarchRDMA) == {"shm": counts(fallbacks=2)}
 
 

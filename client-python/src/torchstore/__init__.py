@@ -22,6 +22,7 @@ from torchstore._async import (
     put,
     put_batch,
     put_state_dict,
+    retract,
     shutdown,
     stream,
     subscriber,
@@ -31,6 +32,7 @@ from torchstore._async import (
     wait,
 )
 from torchstore._errors import (
+    AccessDenied,
     DeadlineExceeded,
     InvalidInput,
     KeyNotFound,
@@ -59,6 +61,7 @@ from torchstore._values.shards import LocalShard, LocalShards
 from torchstore.logging import init_logging
 
 __all__ = [
+    "AccessDenied",
     "Client",
     "ControllerStorageVolumes",
     "DeadlineExceeded",
@@ -103,6 +106,7 @@ __all__ = [
     "put_batch",
     "put_state_dict",
     "reset_client",
+    "retract",
     "shutdown",
     "spmd",
     "stats",

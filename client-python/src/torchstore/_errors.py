@@ -37,6 +37,10 @@ class Unavailable(TorchStoreError):
     retryable = True
 
 
+class AccessDenied(TorchStoreError):
+    """The store wants a token, or another one."""
+
+
 class DeadlineExceeded(TorchStoreError, TimeoutError):
     """The call's timeout passed."""
 

@@ -1,9 +1,10 @@
 """The calls on a store's contents. Each gives a Job, which the API runs blocking or awaited."""
 
+import functools
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -14,6 +15,7 @@ from torchstore._limits import Seconds
 from torchstore._net import directory
 from torchstore._net.connection import Connection
 from torchstore._net.groups import Ranks
+from torchstore._offer import offers
 from torchstore._read import get as gets
 from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.snapshot import await_newer
@@ -102,7 +104,7 @@ def put_batch(
 
 
 def put_state_dict(
-    state_dict: Mapping[Any, Any],
+    state_dict: Mapping[Any, Any] | None,
     key: str,
     store_name: str = DEFAULT_NAME,
     direct_rdma: bool = False,
@@ -118,19 +120,58 @@ def put_state_dict(
 ) -> Job[int]:
     """Stores this rank's part of a nested state dict. Returns the version's number.
 
-    The version is visible once every writer has put its part.
+    The version is visible once every writer has put its part. With `direct_rdma` nothing is stored:
+    readers copy from these tensors, which must not change until `retract`. None then offers the
+    tensors of the key's last offer again.
     """
     what, call = f"put {quoted(key)}", Call(timeout)
-    _refuse_missing_features(what, direct_rdma=direct_rdma, durable=durable)
-    work = put_all(
-        store_name,
-        dict.fromkeys(_key_list(what, [key]), state_dict),
-        writers,
-        Labels(step, metadata, ttl),
-        is_state_dict=True,
-        casting=lambda: Casting.checked(transfer_dtype, keep_dtype),
-    )
-    return Job(what, call, lambda call: work(call)[key])
+    _refuse_missing_features(what, durable=durable)
+    _key_list(what, [key])
+    value = _Value(state_dict, writers, transfer_dtype, keep_dtype)
+    if direct_rdma and state_dict is None:
+        with explaining(what):
+            value = _offered_again(store_name, key, value)
+    casting = functools.cache(lambda: Casting.checked(value.transfer_dtype, value.keep_dtype))
+    labels, entries = Labels(step, metadata, ttl), {key: value.state_dict}
+    put_ = put_all(store_name, entries, value.writers, labels, True, casting, bool(direct_rdma))
+
+    def work(call: Call) -> int:
+        version = put_(call)[key]
+        if direct_rdma:
+            given = value._replace(keep_dtype=casting().keep)
+            offers.of(directory.connection(store_name)).remember(key, given)
+        return version
+
+    return Job(what, call, work)
+
+
+class _Value(NamedTuple):
+    state_dict: object
+    writers: object
+    transfer_dtype: object
+    keep_dtype: object
+
+
+def _offered_again(store_name: str, key: str, given: _Value) -> _Value:
+    """What is not given again is as it was."""
+    known = directory.connection(store_name).offers
+    last = known.remembered(key) if known else None
+    if last is None:
+        raise InvalidInput("the state dict is None, and this process has not offered that key")
+    return _Value(*(old if new is None else new for new, old in zip(given, last, strict=True)))
+
+
+def retract(
+    key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
+) -> Job[None]:
+    """Ends this process's direct offer of the key. Returns when its tensors may be changed."""
+
+    def work(connection: Connection, call: Call) -> None:
+        checked = _limits.text("the key", key)
+        if connection.offers:
+            connection.offers.retract(checked, call)
+
+    return _job(f"retract {quoted(key)}", store_name, timeout, work, waits=True)
 
 
 def get(
@@ -188,9 +229,11 @@ def get_state_dict(
     version: int | None = None,
     timeout: Seconds | None = None,
 ) -> Job[dict[Any, Any]]:
-    """Fills `user_state_dict` in place from one version, or returns new CPU tensors."""
+    """Fills `user_state_dict` in place from one version, or returns new CPU tensors.
+
+    `direct_rdma` changes nothing: the writer has chosen whether a version is direct.
+    """
     what = f"get {quoted(key)}"
-    _refuse_missing_features(what, direct_rdma=direct_rdma)
 
     def work(connection: Connection, call: Call) -> Any:
         return gets.get_state_dict(connection, key, version, user_state_dict, strict, call)
@@ -275,12 +318,16 @@ def _delete(
     checked = _key_list(what, names)
 
     def work(connection: Connection, call: Call) -> None:
-        for start in range(0, len(checked), _DELETE_PAGE_KEYS):
-            page = map(connection.key, checked[start : start + _DELETE_PAGE_KEYS])
-            request = wire.DeleteRequest(
-                request_id=uuid.uuid4().hex, keys=page, missing_ok=missing_ok
-            )
-            connection.controller.ask("Delete", request, Done, call)
+        try:
+            for start in range(0, len(checked), _DELETE_PAGE_KEYS):
+                page = map(connection.key, checked[start : start + _DELETE_PAGE_KEYS])
+                request = wire.DeleteRequest(
+                    request_id=uuid.uuid4().hex, keys=page, missing_ok=missing_ok
+                )
+                connection.controller.ask("Delete", request, Done, call)
+        finally:
+            for key in checked if connection.offers else ():
+                connection.offers.retract(key, call, forget=True)
 
     return _job(what, store_name, timeout, work)
 
@@ -333,6 +380,7 @@ def publisher(
     state_dict: Mapping[Any, Any],
     store_name: str = DEFAULT_NAME,
     *,
+    direct_rdma: bool = False,
     transfer_dtype: torch.dtype | None = None,
     keep_dtype: Iterable[str] | None = None,
     writers: Group | None = None,
@@ -343,7 +391,9 @@ def publisher(
 
     def work(call: Call) -> Publishing:
         casting = Casting.checked(transfer_dtype, keep_dtype)
-        return Publishing(store_name, key, state_dict, writers, casting, ttl, call)
+        return Publishing(
+            store_name, key, state_dict, writers, casting, ttl, bool(direct_rdma), call
+        )
 
     return Job(f"prepare to publish {quoted(key)}", Call(timeout), work)
 

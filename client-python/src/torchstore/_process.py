@@ -1,6 +1,7 @@
 """State that belongs to one process and must not leak into a forked child."""
 
 import os
+import secrets
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +23,9 @@ class PerProcess(Generic[T]):
             self.value = make()
 
         os.register_at_fork(after_in_child=renew)
+
+
+identity = PerProcess(lambda: secrets.randbits(64))
 
 
 def when_collected(owner: object, action: Callable[[], object]) -> Callable[[], object]:

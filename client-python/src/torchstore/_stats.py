@@ -5,7 +5,7 @@ import threading
 
 from torchstore._process import PerProcess
 
-TRANSPORTS = ("cuda-ipc", "shm", "ucx", "tcp", "grpc")
+TRANSPORTS = ("cuda-ipc", "shm", "ucx", "tcp", "grpc", "staging")
 _log = logging.getLogger("torchstore")
 
 
@@ -36,6 +36,12 @@ def fell_back(transport: str, cause: str) -> None:
         counters.logged.add((transport, cause))
     if is_new:
         _log.warning("Falling back to %s: %s", transport, cause)
+
+
+def staged(nbytes: int, cause: str) -> None:
+    """Counts a copy that a direct sync was meant to spare."""
+    moved("staging", False, nbytes)
+    fell_back("staging", cause)
 
 
 def stats() -> dict[str, dict[str, int]]:

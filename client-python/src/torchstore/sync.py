@@ -41,6 +41,7 @@ __all__ = [
     "put_batch",
     "put_state_dict",
     "reset_client",
+    "retract",
     "shutdown",
     "stats",
     "stream",
@@ -113,6 +114,7 @@ shutdown = blocking(_lifecycle.shutdown)
 put = blocking(_operations.put)
 put_batch = blocking(_operations.put_batch)
 put_state_dict = blocking(_operations.put_state_dict)
+retract = blocking(_operations.retract)
 get = blocking(_operations.get)
 get_batch = blocking(_operations.get_batch)
 get_state_dict = blocking(_operations.get_state_dict)
@@ -170,6 +172,7 @@ class Client:
         self.put = functools.partial(put, store_name=store_name)
         self.put_batch = functools.partial(put_batch, store_name=store_name)
         self.put_state_dict = functools.partial(put_state_dict, store_name=store_name)
+        self.retract = functools.partial(retract, store_name=store_name)
         self.get = functools.partial(get, store_name=store_name)
         self.get_batch = functools.partial(get_batch, store_name=store_name)
         self.get_state_dict = functools.partial(get_state_dict, store_name=store_name)

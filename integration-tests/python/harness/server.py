@@ -1,4 +1,4 @@
-"""`torchstore serve` as a child process."""
+"""The `torchstore` services as child processes."""
 
 import contextlib
 import os
@@ -16,33 +16,29 @@ from harness.checks import eventually
 COMMAND = str(Path(__file__).parents[3] / "cli/target/torchstore/bin/torchstore")
 
 
-class Server:
-    def __init__(self, memory, *options, port=0):
+class Service:
+    """`prefix` is a command to run it under."""
+
+    def __init__(self, *arguments, prefix=(), environment=None):
         self.folder = Path(tempfile.mkdtemp(prefix="ts-"))
         self.log = self.folder / "log"
-        gpu_memory = memory if torch.cuda.is_available() else "0"
-        arguments = [f"--port={port}", "--http-port=0", f"--memory={memory}"]
-        if not any(option.startswith("--gpu-memory") for option in options):
-            arguments.append(f"--gpu-memory={gpu_memory}")
+        own_folder = {"TORCHSTORE_JAVA_OPTIONS": f"-Djava.io.tmpdir={self.folder}"}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [COMMAND, "serve", "--owned", *arguments, *options],
+                [*prefix, COMMAND, *arguments, "--owned", "--http-port=0"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
-                env={**os.environ, "TORCHSTORE_JAVA_OPTIONS": f"-Djava.io.tmpdir={self.folder}"},
+                env={**os.environ, **own_folder, **(environment or {})},
             )
+
+    def await_ready(self):
         self.ready_line = self.process.stdout.readline()
         assert self.ready_line.startswith("ready "), self.log.read_text()
         self.address, self.http = (word.split("=")[1] for word in self.ready_line.split()[1:])
         self.port = int(self.address.split(":")[1])
-
-    def socket(self):
-        return next(self.folder.glob("torchstore-*/volume-0"))
-
-    def arena_bytes(self):
-        return arena_bytes(self.process.pid)
+        return self
 
     @contextlib.contextmanager
     def suspended(self):
@@ -61,6 +57,22 @@ class Server:
         self.process.stdin.close()
         self.process.stdout.close()
         shutil.rmtree(self.folder)
+
+
+class Server(Service):
+    def __init__(self, memory, *options, port=0):
+        gpu_memory = memory if torch.cuda.is_available() else "0"
+        arguments = [f"--port={port}", f"--memory={memory}"]
+        if not any(option.startswith("--gpu-memory") for option in options):
+            arguments.append(f"--gpu-memory={gpu_memory}")
+        super().__init__("serve", *arguments, *options)
+        self.await_ready()
+
+    def socket(self):
+        return next(self.folder.glob("torchstore-*/volume-0"))
+
+    def arena_bytes(self):
+        return arena_bytes(self.process.pid)
 
 
 def arena_bytes(pid):

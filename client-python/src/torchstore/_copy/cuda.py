@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from torchstore._errors import TorchStoreError
-from torchstore._process import PerProcess
+from torchstore._errors import TorchStoreError, TransportUnavailable
+from torchstore._process import PerProcess, when_collected
 
 
 class CudaError(TorchStoreError):
@@ -28,7 +28,7 @@ def _call(name: str, *arguments: object) -> Any:
     status, *results = getattr(_driver(), name)(*arguments)
     if status:
         raise CudaError(f"{name} gave {status.name}")
-    return results[0] if results else None
+    return results[0] if len(results) == 1 else results
 
 
 def _find_devices() -> list[str]:
@@ -63,6 +63,11 @@ def context(device: int) -> Iterator[None]:
         _call("cuCtxPopCurrent")
 
 
+def _on(device: int, name: str, *arguments: object) -> Any:
+    with context(device):
+        return _call(name, *arguments)
+
+
 @contextmanager
 def awaited(device: int, stream: int) -> Iterator[None]:
     """A context to queue work in. Leaving it waits for that work, and for nothing queued later."""
@@ -88,25 +93,40 @@ def pin(address: int, nbytes: int, device: int) -> None:
 
 
 def unpin(address: int, device: int) -> None:
-    with context(device):
-        _call("cuMemHostUnregister", address)
+    _on(device, "cuMemHostUnregister", address)
 
 
-def open_handle(handle: bytes, device: int) -> int:
-    """Maps another process's allocation, which may be on a peer of this device."""
-    driver = _driver()
-    wrapped = driver.CUipcMemHandle()
-    ctypes.memmove(
-        wrapped.getPtr(), handle.ljust(driver.CU_IPC_HANDLE_SIZE), driver.CU_IPC_HANDLE_SIZE
-    )
-    flags = driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
-    with context(device):
-        return int(_call("cuIpcOpenMemHandle", wrapped, flags))
+class Opened:
+    """Another process's allocation, which may be on a peer of this device, mapped until it goes."""
+
+    def __init__(self, handle: bytes, device: int) -> None:
+        driver = _driver()
+        wrapped, size = driver.CUipcMemHandle(), driver.CU_IPC_HANDLE_SIZE
+        ctypes.memmove(wrapped.getPtr(), handle.ljust(size), size)
+        flags = driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+        try:
+            self.address = address = int(_on(device, "cuIpcOpenMemHandle", wrapped, flags))
+        except CudaError as error:
+            raise TransportUnavailable(
+                f"GPU {device} cannot open the holder's memory ({error})"
+            ) from error
+        when_collected(self, lambda: _on(device, "cuIpcCloseMemHandle", address))
 
 
-def close_handle(address: int, device: int) -> None:
-    with context(device):
-        _call("cuIpcCloseMemHandle", address)
+def export_allocation(address: int, device: int) -> tuple[int, int, bytes]:
+    """The start, the size and the IPC handle of the allocation that holds an address."""
+    base, nbytes = _on(device, "cuMemGetAddressRange", address)
+    handle = _on(device, "cuIpcGetMemHandle", base)
+    return int(base), nbytes, ctypes.string_at(handle.getPtr(), _driver().CU_IPC_HANDLE_SIZE)
+
+
+def allocate(nbytes: int, device: int) -> int:
+    """Memory that can be exported, which PyTorch's may not be."""
+    return int(_on(device, "cuMemAlloc", nbytes))
+
+
+def free(address: int, device: int) -> None:
+    _on(device, "cuMemFree", address)
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """Buffers for copies that cannot go straight between a piece and tensors."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,31 +11,22 @@ from torchstore._limits import CHUNK_BYTES
 from torchstore._process import PerProcess
 
 BUFFER_BYTES = CHUNK_BYTES
-_MOST_BUFFERS = 16
 
-
-class _Pool:
-    def __init__(self) -> None:
-        self.tickets = threading.Semaphore(_MOST_BUFFERS)
-        self.idle: list[Mapping] = []
-
-
-_pool = PerProcess(_Pool)
+_idle: PerProcess[list[Mapping]] = PerProcess(list)
 
 
 @contextmanager
 def buffer() -> Iterator[Mapping]:
-    """Lends one buffer. They are few, so staging takes the same memory for any model."""
-    pool = _pool.value
-    with pool.tickets:
-        try:
-            lent = pool.idle.pop()
-        except IndexError:
-            lent = Mapping([(-1, 0, BUFFER_BYTES)], shared=True)
-        try:
-            yield lent
-        finally:
-            pool.idle.append(lent)
+    """Lends one buffer. A thread has one at a time, whatever the model's size."""
+    idle = _idle.value
+    try:
+        lent = idle.pop()
+    except IndexError:
+        lent = Mapping([(-1, 0, BUFFER_BYTES)], shared=True)
+    try:
+        yield lent
+    finally:
+        idle.append(lent)
 
 
 def run(families: Sequence[Copies], reading: bool, staged: Mapping) -> None:

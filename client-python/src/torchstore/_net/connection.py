@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,9 @@ from torchstore._net.rpc import Peer
 from torchstore._strategy import TorchStoreStrategy
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import controller_pb2 as wire
+
+# A node's volume may start after its clients.
+_LOOK_AGAIN_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,12 @@ class Connection:
         self.sent: Lru[bool] = Lru(1024)
         self.put_plans: Lru[Any] = Lru(8)
         self.get_plans: Lru[Any] = Lru(8)
+        self.offers: Any = None
+        """What this process offers for direct sync, once it has."""
         self._lock = threading.Lock()
         self._links: dict[str, Link] = {}
-        self._volumes: tuple[str, list[Link]] | None = None
+        self._writers: Lru[Link] = Lru(_limits.WRITERS // 16)
+        self._volumes: tuple[str, list[Link], float] | None = None
 
     @property
     def trusts_pickles(self) -> bool:
@@ -70,7 +77,15 @@ class Connection:
         self.store_id = info.store_id
         return info
 
+    def locate(self, key: str, version: int | None, call: Call) -> wire.Located:
+        request = wire.LocateRequest(key=self.key(key), version=version)
+        located = self.controller.ask("Locate", request, wire.Located, call)
+        self.store_id = located.store_id
+        return located
+
     def link(self, volume: common.VolumeInfo, call: Call) -> Link:
+        if volume.offer:
+            return self._link_to_writer(volume, call)
         with call.holding(self._lock):
             link = self._links.get(volume.ref.id)
             if link is None or link.info.ref != volume.ref:
@@ -79,16 +94,32 @@ class Connection:
                 self.controller.relay = link.relay or self.controller.relay
             return link
 
+    def _link_to_writer(self, writer: common.VolumeInfo, call: Call) -> Link:
+        with call.holding(self._lock):
+            return self._writers.make(
+                writer.ref.id, lambda: Link(writer, self.client_id, None, call)
+            )
+
     def local_links(self, call: Call) -> list[Link]:
         known = self._volumes
-        if not known or known[0] != self.store_id or any(link.is_gone for link in known[1]):
+        if (
+            not known
+            or known[0] != self.store_id
+            or any(link.is_gone for link in known[1])
+            or (not known[1] and time.monotonic() - known[2] > _LOOK_AGAIN_SECONDS)
+        ):
             info = self.describe(call)
-            known = info.store_id, [self.link(volume, call) for volume in info.volumes]
-            self._volumes = known if info.volumes else None
-        return [link for link in known[1] if link.is_local]
+            links = [self.link(volume, call) for volume in info.volumes if not volume.away]
+            known = info.store_id, [link for link in links if link.is_local], time.monotonic()
+            self._volumes = known if links else None
+        return known[1]
 
     def close(self) -> None:
         """Ends the waits. Copies under way and open views keep their links until they end."""
+        if self.offers:
+            self.offers.close()
+            self.offers = None
         self.controller.close()
         self._links = {}
+        self._writers = Lru(0)
         self._volumes = None

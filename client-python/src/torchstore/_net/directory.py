@@ -3,7 +3,8 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import closing
 
 from torchstore import _limits
 from torchstore._call import Call
@@ -63,10 +64,6 @@ def _is_live(target: Target) -> bool:
     return target.record is None or target.record.exists()
 
 
-def _private_target(record: private.Record) -> Target:
-    return Target([record.address], allow_pickle=True, record=record.path)
-
-
 def connection(name: str) -> Connection:
     owned = _owned.value
     with owned.lock:
@@ -88,17 +85,18 @@ def _resolve(name: str) -> Connection:
                 f"there is no store named {quoted(name)}. Call initialize() or connect(), or set "
                 "TORCHSTORE_ADDRESS."
             )
-        target, strategy = _private_target(record), record.strategy()
+        target, strategy = record.target(), record.strategy()
     return Connection(name, target, strategy or TorchStoreStrategy())
+
+
+def visiting(target: Target) -> closing[Connection]:
+    return closing(Connection("", target, TorchStoreStrategy()))
 
 
 def connect(target: Target, call: Call) -> None:
     """Makes every store name mean this store, once it has answered."""
-    trial = Connection("", target, TorchStoreStrategy())
-    try:
+    with visiting(target) as trial:
         trial.describe(call)
-    finally:
-        trial.close()
     with _owned.value.lock:
         if _connected != [target] or _joined:
             _connected[:] = [target]
@@ -116,7 +114,7 @@ def initialize(
     with _owned.value.lock:
         _strategies[name] = strategy
         if record:
-            _joined[name] = _private_target(record)
+            _joined[name] = record.target()
         known = _owned.value.connections.get(name)
         if known and known.target == (_joined.get(name) or shared_target()):
             known.strategy = strategy
@@ -127,7 +125,11 @@ def initialize(
 
 
 def start(
-    name: str, options: Sequence[str], strategy: TorchStoreStrategy, job: str, call: Call
+    name: str,
+    launch: private.Launch,
+    strategy: TorchStoreStrategy,
+    call: Call,
+    on_stop: Callable[[], object] = bool,
 ) -> private.Record:
     """Starts a private store, unless this process has that very one."""
     owned = _owned.value
@@ -135,11 +137,12 @@ def start(
         store = owned.stores.get(name)
         if store and not store.is_running:
             store.stop()
-        elif store and (store.options, store.record.job) == (options, job):
+        elif store and store.launch == launch and on_stop is bool:
             return store.record
         elif store:
             raise InvalidInput("it is already running with other settings: call shutdown() first")
-        store = owned.stores[name] = private.PrivateStore(name, options, strategy, job, call)
+        store = owned.stores[name] = private.PrivateStore(name, launch, strategy, call)
+        store.on_stop = on_stop
         return store.record
 
 

@@ -42,7 +42,7 @@ class Lease:
         self.link = link
         self.ref = ref = link.new_lease_ref()
         self._ended = ended = threading.Event()
-        link.leases.add(self)
+        link.keep_alive(self)
         releaser = _releaser.value
         releaser.start()
 

@@ -1,4 +1,4 @@
-"""This client's session with one volume."""
+"""This client's session with one holder: a volume, or a writer that offers its tensors."""
 
 import itertools
 import math
@@ -15,11 +15,13 @@ from google.protobuf.message import Message
 
 from torchstore._call import Call
 from torchstore._errors import DeadlineExceeded, TorchStoreError, TransportUnavailable, Unavailable
-from torchstore._net import local
+from torchstore._net import addresses, local
+from torchstore._net.port import DataPort, answer
 from torchstore._net.rpc import Peer
 from torchstore._process import when_collected
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import volume_pb2 as wire
+from torchstore.v1.data_port_pb2 import DataRequest
 
 R = TypeVar("R", bound=Message)
 T = TypeVar("T")
@@ -38,28 +40,46 @@ class Link:
         self, info: common.VolumeInfo, client_id: str, token: str | None, call: Call
     ) -> None:
         self.info = info
+        self.name = f"{'the writer' if info.offer else 'volume'} {info.ref.id}"
         self.is_gone = False
         self.relay: local.Relay | None = None
-        self.leases: weakref.WeakSet[object] = weakref.WeakSet()
-        self._peer = Peer("Volume", [info.address], token)
+        self.offer = DataPort(info.offer, self.name) if info.offer else None
+        self._token = token
+        self._peer: Peer | None = None
+        self._leases: weakref.WeakSet[object] = weakref.WeakSet()
+        self._renewing = threading.Lock()
         self._lease_ids = itertools.count(1)
         self._lock = threading.Lock()
         self._attached: dict[Hashable, Any] = {}
+        self._is_watching = False
         self._socket, self.why_not_local = _greet(info, client_id, call)
         self.caller = wire.Caller(volume=info.ref, client_id=client_id, local=self.is_local)
-        if (sock := self._socket) is None:
-            _in_thread(_renew_leases, weakref.ref(self))
-        else:
-            self.relay = self._peer.relay = relay = local.Relay(info)
-            when_collected(self, lambda: _hang_up(sock, relay))
-            _in_thread(_await_close, weakref.ref(self), sock)
+        if (sock := self._socket) is not None:
+            self.relay = relay = local.Relay(info)
+            when_collected(self, relay.close)
+            self._watch(sock)
 
     @property
     def is_local(self) -> bool:
         return self._socket is not None
 
+    @property
+    def is_on_this_host(self) -> bool:
+        """Whether that is certain. A volume in another container may be there all the same."""
+        return self.is_local or addresses.is_loopback(self.info.address)
+
     def new_lease_ref(self) -> wire.LeaseRef:
         return wire.LeaseRef(caller=self.caller, id=next(self._lease_ids))
+
+    def keep_alive(self, lease: object) -> None:
+        """Renews the session for as long as the object exists."""
+        if not self.is_local:
+            self._leases.add(lease)
+            self._begin_renewing()
+
+    def _begin_renewing(self) -> None:
+        if self._leases and self._renewing.acquire(blocking=False):
+            _in_thread(_renew_leases, weakref.ref(self))
 
     def ask(
         self,
@@ -73,30 +93,42 @@ class Link:
     ) -> R:
         if self.is_gone:
             raise self._gone()
+        if self.offer:
+            return self.offer.ask(method, request, reply, call, patience)
+        # A client of hundreds of volumes talks to few.
+        peer = self._peer = self._peer or Peer("Volume", [self.info.address], self._token)
+        peer.relay = self.relay
         if patience >= call.remaining():
-            return self._peer.ask(method, request, reply, call, background=background)
+            return peer.ask(method, request, reply, call, background=background)
         try:
-            return self._peer.ask(
-                method, request, reply, call.within(patience), background=background
-            )
+            return peer.ask(method, request, reply, call.within(patience), background=background)
         except DeadlineExceeded:
             raise self.silent(patience) from None
 
     def silent(self, seconds: float) -> Unavailable:
-        return Unavailable(f"volume {self.info.ref.id} has been silent for {seconds:g} s")
+        return Unavailable(f"{self.name} has been silent for {seconds:g} s")
 
     def attached(
-        self, transport: str, arena: int, key: Hashable, make: Callable[[bytes], T], call: Call
+        self,
+        transport: str,
+        arena: int,
+        key: Hashable,
+        make: Callable[[bytes], T],
+        call: Call,
+        patience: float = math.inf,
     ) -> T:
-        """What a transport made of an arena's handle. It is kept until the volume goes."""
-        found: T | None = self._attached.get((transport, arena, key))
+        """What a transport made of an arena's handle. It is kept until the memory goes."""
+        attached = self._attached
+        found: T | None = attached.get((transport, arena, key))
         if found is not None:
             return found
+        if self.offer:
+            self._watch_offer(self.offer, call, patience)
         request = wire.AttachRequest(caller=self.caller, arena=arena, transport=transport)
-        handle = self.ask("Attach", request, wire.Handle, call)
+        handle = self.ask("Attach", request, wire.Handle, call, patience=patience)
         with call.holding(self._lock):
-            made: T = self._attached.get((transport, arena, key)) or make(handle.data)
-            self._attached[transport, arena, key] = made
+            made: T = attached.get((transport, arena, key)) or make(handle.data)
+            attached[transport, arena, key] = made
             return made
 
     def descriptor_for(self, packet: bytes, call: Call) -> int:
@@ -123,16 +155,35 @@ class Link:
             raise self._gone() from None
 
     def _gone(self) -> Unavailable:
-        return Unavailable(f"volume {self.info.ref.id} has stopped")
+        return Unavailable(f"{self.name} has stopped")
+
+    def _watch_offer(self, port: DataPort, call: Call, patience: float) -> None:
+        """A mapping keeps a writer's memory taken, even once the writer is dead."""
+        with call.holding(self._lock):
+            if not self._is_watching:
+                stream = port.connect(call, patience)
+                try:
+                    stream.send(DataRequest(watch=self.caller))
+                    answer(stream)
+                except OSError:
+                    raise self._gone() from None
+                self._watch(stream.socket)
+
+    def _watch(self, sock: socket.socket) -> None:
+        self._is_watching = True
+        when_collected(self, lambda: local.hang_up(sock))
+        _in_thread(_await_close, weakref.ref(self), sock)
 
     def _on_close(self) -> None:
-        self.is_gone = True
+        self.is_gone = self.is_local
         with self._lock:
-            self._attached.clear()
+            self._attached, self._is_watching = {}, False
 
 
 def _greet(info: common.VolumeInfo, client_id: str, call: Call) -> tuple[socket.socket | None, str]:
     """The socket, or why there is none."""
+    if info.offer:
+        return None, "the piece lies in its writer's own tensors"
     try:
         return local.greet(info, wire.Hello(client_id=client_id), call.attempt_seconds()), ""
     except TimeoutError:
@@ -146,11 +197,6 @@ def _in_thread(task: Callable[..., None], *arguments: object) -> None:
     threading.Thread(target=task, args=arguments, name="torchstore-link", daemon=True).start()
 
 
-def _hang_up(sock: socket.socket, relay: local.Relay) -> None:
-    relay.close()
-    local.hang_up(sock)
-
-
 def _await_close(reference: weakref.ref[Link], sock: socket.socket) -> None:
     poller = select.poll()
     poller.register(sock, select.POLLRDHUP)
@@ -161,9 +207,12 @@ def _await_close(reference: weakref.ref[Link], sock: socket.socket) -> None:
 
 
 def _renew_leases(reference: weakref.ref[Link]) -> None:
-    while link := reference():
-        if link.leases:
-            with suppress(TorchStoreError):
-                link.ask("Renew", link.caller, common.Done, Call(_RENEW_SECONDS), background=True)
+    time.sleep(_RENEW_SECONDS)
+    while (link := reference()) and link._leases:
+        with suppress(TorchStoreError):
+            link.ask("Renew", link.caller, common.Done, Call(_RENEW_SECONDS), background=True)
         del link
         time.sleep(_RENEW_SECONDS)
+    if link:
+        link._renewing.release()
+        link._begin_renewing()

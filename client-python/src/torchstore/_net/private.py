@@ -12,16 +12,18 @@ import subprocess
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import cloudpickle
 
 from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable
-from torchstore._net import forks
+from torchstore._net import addresses, forks
+from torchstore._net.connection import Target
 from torchstore._process import parent_and_start
 from torchstore._strategy import TorchStoreStrategy
 
@@ -33,17 +35,38 @@ Process = tuple[int, int]
 """A process id with its start time, since ids are reused."""
 
 
+class Launch(NamedTuple):
+    """A command of `torchstore` to run."""
+
+    arguments: Sequence[str]
+    job: str = ""
+    """Names the torchrun job that it is for, if any."""
+    joining: tuple[str, str] | None = None
+    """For a volume, its store's address and token."""
+
+    @staticmethod
+    def of_volume(
+        number: int, address: str, token: str, options: Sequence[str], job: str
+    ) -> "Launch":
+        host = addresses.own(facing=addresses.host_of(address))
+        arguments = "volume", f"--controller={address}", f"--id={number}", f"--host={host}"
+        return Launch((*arguments, *options), job, (address, token))
+
+
 @dataclass(frozen=True)
 class Record:
     """What a private store's owner leaves in the user's own folder."""
 
     path: Path
     address: str
+    token: str
     lineage: list[Process]
     """The owner, its parent, and so on."""
     job: str
-    """Names the torchrun job that started it, if one did."""
     pickled_strategy: bytes
+
+    def target(self) -> Target:
+        return Target([self.address], self.token, allow_pickle=True, record=self.path)
 
     def strategy(self) -> TorchStoreStrategy:
         strategy: TorchStoreStrategy = pickle.loads(self.pickled_strategy)
@@ -92,7 +115,7 @@ def find(name: str) -> Record | None:
         return shared, record.lineage[0] not in mine
 
     found = sorted(records(name), key=distance)
-    if len(found) > 1 and distance(found[0]) == distance(found[1]):
+    if len({each.address for each in found if distance(each) == distance(found[0])}) > 1:
         owners = ", ".join(str(record.lineage[0][0]) for record in found)
         raise Unavailable(
             f"processes {owners} each have a private store of this name. Give each its own "
@@ -113,12 +136,12 @@ def _command() -> str:
 
 
 class PrivateStore:
-    """A `torchstore serve` that ends with this process, however that ends."""
+    """A store, or one host's part of it, that ends with this process, however that ends."""
 
-    def __init__(
-        self, name: str, options: Sequence[str], strategy: TorchStoreStrategy, job: str, call: Call
-    ) -> None:
-        self.options = options
+    def __init__(self, name: str, launch: Launch, strategy: TorchStoreStrategy, call: Call) -> None:
+        self.launch = launch
+        self.on_stop: Callable[[], object] = bool
+        controller, token = launch.joining or ("", secrets.token_hex(32))
         path = _folder() / f"{_prefix(name)}-{secrets.token_hex(8)}.store"
         pickled_strategy = cloudpickle.dumps(strategy)
         # The store reads its end of this socket, and stops when the kernel closes ours.
@@ -126,7 +149,8 @@ class PrivateStore:
         forks.keep_from_children(self._lifeline)
         with theirs:
             self._process = subprocess.Popen(
-                [_command(), "serve", "--owned", "--port=0", "--http-port=0", *options],
+                [_command(), *launch.arguments, "--owned", "--port=0", "--http-port=0"],
+                env={**os.environ, "TORCHSTORE_TOKEN": token},
                 stdin=theirs.fileno(),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -144,7 +168,8 @@ class PrivateStore:
             self._process.terminate()
             self._lifeline.close()
             raise
-        fields = self._address, list(_lineage(os.getpid())), job, pickled_strategy
+        lineage = list(_lineage(os.getpid()))
+        fields = controller or self._address, token, lineage, launch.job, pickled_strategy
         path.with_suffix(".new").write_bytes(pickle.dumps(fields))
         self.record = Record(path.with_suffix(".new").rename(path), *fields)
 
@@ -176,6 +201,7 @@ class PrivateStore:
         return self._process.poll() is None
 
     def stop(self) -> None:
+        self.on_stop()
         self.record.path.unlink(missing_ok=True)
         self._lifeline.close()
         try:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 from google.protobuf.message import Message
@@ -53,14 +53,26 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.DEADLINE_EXCEEDED: _errors.DeadlineExceeded,
     common.STORE_REPLACED: _errors.StoreReplaced,
     common.TRANSPORT_UNAVAILABLE: _errors.TransportUnavailable,
+    common.ACCESS_DENIED: _errors.AccessDenied,
     common.BLOB_MISSING: BlobMissing,
 }
 # The calls of a steady-state sync.
-_RELAYED = frozenset({"Open", "Locate", "Wait", "Reserve", "Seal", "Store", "Lease", "Release"})
+_RELAYED = frozenset(
+    {"Open", "Locate", "Wait", "Reserve", "Seal", "Store", "Lease", "Fetch", "Release"}
+)
 # A volume cannot tell that a relayed call's client has left, so a long one is made again and again.
 _RELAY_SECONDS = 60.0
 _TIMED_OUT = grpc.StatusCode.DEADLINE_EXCEEDED
 _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL)
+
+
+def refusal(failure: common.Failure, description: str) -> _errors.TorchStoreError:
+    return _ERRORS.get(failure.code, _errors.TorchStoreError)(description)
+
+
+def failure_of(error: _errors.TorchStoreError) -> common.Failure:
+    codes = (code for code, kind in _ERRORS.items() if isinstance(error, kind))
+    return common.Failure(code=cast(common.ErrorCode, next(codes, common.UNAVAILABLE)))
 
 
 def wait_millis(call: Call) -> int:
@@ -73,6 +85,7 @@ class Peer:
 
     def __init__(self, service: str, addresses: Sequence[str], token: str | None) -> None:
         self._service = service
+        self._what = "store" if service == "Controller" else "volume"
         self._addresses = addresses
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         with forks.calling(background=False):
@@ -167,7 +180,7 @@ class Peer:
         return self._methods[key]
 
     def _persist(self, attempt: Callable[[float], T], call: Call, background: bool) -> T:
-        refusal: tuple[type[_errors.TorchStoreError], str] | None = None
+        refused: tuple[common.Failure, str] | None = None
         first_refused = first_lost = math.inf
         while True:
             call.check_cancelled()
@@ -187,17 +200,17 @@ class Peer:
             if code == _TIMED_OUT and not failure and call.remaining() > _RETRY_PAUSE_SECONDS:
                 continue
             if failure:
-                refusal = _ERRORS.get(failure.code, _errors.TorchStoreError), details
+                refused = failure, details
                 first_refused = min(first_refused, began)
                 if now - first_refused >= failure.patience_millis / 1000 or not call.remaining():
-                    raise refusal[0](refusal[1])
+                    raise refusal(*refused)
             elif code == _TIMED_OUT:
-                raise refusal[0](refusal[1]) if refusal else call.expired()
+                raise refusal(*refused) if refused else call.expired()
             elif code in _LOST:
                 first_lost = now if now - began > _RECONNECT_SECONDS else min(first_lost, now)
                 if now - first_lost > _RECONNECT_SECONDS or not call.remaining() or background:
                     raise _errors.Unavailable(
-                        f"no store answers at {', '.join(self._addresses)} ({details})"
+                        f"no {self._what} answers at {', '.join(self._addresses)} ({details})"
                     )
                 self._current = (used + 1) % len(self._channels)
                 call.cancelled.wait(min(_RETRY_PAUSE_SECONDS, call.remaining()))

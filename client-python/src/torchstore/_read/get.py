@@ -14,11 +14,10 @@ from torchstore._net.connection import Connection
 from torchstore._read import targets
 from torchstore._read.contents import Contents
 from torchstore._read.incoming import Incoming
-from torchstore._read.snapshot import Snapshot, locate, reading
+from torchstore._read.snapshot import Found, Snapshot, reading
 from torchstore._read.targets import Target
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import Tree
-from torchstore.v1.controller_pb2 import Located
 
 _BATCH_THREADS = 8
 
@@ -62,11 +61,11 @@ class Get:
         self._version = None if version is None else _limits.integer("version", version)
         self._snapshot: Snapshot | None = None
 
-    def locate(self, call: Call) -> Located:
-        return locate(self._connection, self.key, self._version, call)
+    def locate(self, call: Call) -> Found:
+        return self.key, self._connection.locate(self.key, self._version, call)
 
     def begin(
-        self, find: Callable[[], Located], choose: Callable[[Contents], Target], call: Call
+        self, find: Callable[[], Found], choose: Callable[[Contents], Target], call: Call
     ) -> None:
         plans = self._connection.get_plans
 
@@ -80,7 +79,7 @@ class Get:
     def begin_value(self, entry: str | None, destination: object, box: object, call: Call) -> None:
         asked = self.key
 
-        def find() -> Located:
+        def find() -> Found:
             nonlocal entry
             try:
                 return self.locate(call)
@@ -88,9 +87,9 @@ class Get:
                 if entry is None:
                     for cut in reversed([i for i, letter in enumerate(asked) if letter == "/"]):
                         with suppress(KeyNotFound):
-                            located = locate(self._connection, asked[:cut], self._version, call)
+                            located = self._connection.locate(asked[:cut], self._version, call)
                             self.key, entry = asked[:cut], asked[cut + 1 :]
-                            return located
+                            return self.key, located
                 raise
 
         self.begin(

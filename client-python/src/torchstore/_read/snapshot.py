@@ -1,94 +1,112 @@
-"""One located version, and the leases that keep its pieces in place while it is read."""
+"""One located version, and the copies that read it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from torchstore._call import Call
 from torchstore._copy.plan import Plan
-from torchstore._errors import DeadlineExceeded, VersionEvicted
+from torchstore._errors import DeadlineExceeded, TorchStoreError, VersionEvicted
 from torchstore._lru import Lru
 from torchstore._net.connection import Connection
-from torchstore._net.lease import Lease
+from torchstore._net.link import Link
 from torchstore._net.rpc import BlobMissing
 from torchstore._read.contents import contents_of
 from torchstore._read.incoming import Incoming
+from torchstore._read.sources import HOLDER_FAILED, HOLDERS_AT_ONCE, Sources
 from torchstore._transports import chunks
 from torchstore._transports.base import Access, Copy, Programs, Window
 from torchstore._transports.choice import GRPC, Choice
 from torchstore._values import objects
 from torchstore.v1 import controller_pb2 as controller
-from torchstore.v1 import volume_pb2 as volume
 
 T = TypeVar("T")
+Found = tuple[str, controller.Located]
+"""A key, and one of its versions."""
 
 
 class Snapshot:
     """Pieces go by their place in `located.pieces`, and are leased when first needed."""
 
-    def __init__(
-        self, connection: Connection, located: controller.Located, call: Call, open_ended: bool
-    ) -> None:
-        self.located = located
+    def __init__(self, connection: Connection, found: Found, call: Call, open_ended: bool) -> None:
+        key, self.located = found
         self.connection = connection
-        self.before_release: Callable[[], object] | None = None
-        self._open_ended = open_ended
         self._choice = Choice.of(connection.strategy)
-        self._leases: dict[int, tuple[Lease, volume.Grant]] = {}
-        self._inline: dict[int, bytes] = {}
         try:
-            self.contents = contents_of(located, connection, call)
+            self.contents = contents_of(self.located, connection, call)
         except BlobMissing:
             raise VersionEvicted("the version was evicted before it could be read") from None
-        pieces = located.pieces
-        self._goes_inline = not open_ended and self._choice.goes_inline(
-            sum(piece.size_bytes for piece in pieces), any(piece.holders[0].gpu for piece in pieces)
+        pieces = self.located.pieces
+        inline = not (open_ended or is_offered(self.located)) and self._choice.goes_inline(
+            sum(piece.size_bytes for piece in pieces),
+            any(holder.gpu for piece in pieces for holder in piece.holders),
+        )
+        self.sources = Sources(
+            connection,
+            key,
+            self.located,
+            open_ended=open_ended,
+            inline=inline,
+            fans_out=self._choice.reads_locally,
         )
 
-    def lease_all(self, call: Call) -> None:
-        self._lease((i for i, piece in enumerate(self.located.pieces) if piece.size_bytes), call)
-
-    def _lease(self, wanted: Iterable[int], call: Call) -> None:
-        pieces = self.located.pieces
-        by_volume: dict[str, list[int]] = {}
-        for index in wanted:
-            if index not in self._leases and index not in self._inline:
-                by_volume.setdefault(pieces[index].holders[0].volume, []).append(index)
-        for info in self.located.volumes:
-            if indices := by_volume.get(info.ref.id):
-                lease = Lease(self.connection.link(info, call), self.before_release)
-                request = volume.LeaseRequest(
-                    lease=lease.ref,
-                    pieces=[pieces[index].id for index in indices],
-                    open_ended=self._open_ended,
-                    inline=self._goes_inline,
-                )
-                try:
-                    reply = lease.link.ask("Lease", request, volume.LeaseReply, call)
-                except BaseException:
-                    lease.release()
-                    raise
-                if self._goes_inline:
-                    lease.ended_by_volume()
-                    self._inline.update(zip(indices, reply.data, strict=True))
-                else:
-                    self._leases.update(
-                        zip(indices, ((lease, grant) for grant in reply.grants), strict=True)
-                    )
+    def lease_all(self, call: Call, to_read_all: bool = True) -> None:
+        sizes = enumerate(piece.size_bytes for piece in self.located.pieces)
+        self.sources.lease({index: size * to_read_all for index, size in sizes if size}, call)
 
     def _prepare(self, plans: Mapping[int, Plan], programs: Programs, call: Call) -> Copy:
-        self._lease(plans, call)
-        if not self._goes_inline:
-            accesses = [Access(*self._leases[index], plan) for index, plan in plans.items()]
+        pieces, whole = self.located.pieces, self._choice.must_be_local
+        wanted = {i: pieces[i].size_bytes if whole else plan.nbytes for i, plan in plans.items()}
+        self.sources.lease(wanted, call)
+        if self.sources.inline:
+            return functools.partial(self._unpack, plans)
+        # This node's pieces go together, so that one launch copies them.
+        by_holder: dict[Link | None, dict[int, Plan]] = {}
+        for index, plan in plans.items():
+            link = self.sources.leased[index].lease.link
+            is_near = link.is_local and self._choice.reads_locally
+            by_holder.setdefault(None if is_near else link, {})[index] = plan
+        copies = [self._from(link, each, programs, call) for link, each in by_holder.items()]
+        if len(copies) == 1:
+            return copies[0]
+        return lambda call: call.run_all(
+            [functools.partial(copy, call) for copy in copies], HOLDERS_AT_ONCE
+        )
+
+    def _unpack(self, plans: Mapping[int, Plan], call: Call) -> None:
+        for index, plan in plans.items():
+            chunks.unpack_inline(self.sources.inline[index], plan, call)
+            self._choice.report(GRPC, True, plan.nbytes)
+
+    def _from(
+        self, holder: Link | None, plans: Mapping[int, Plan], programs: Programs, call: Call
+    ) -> Copy:
+        """The copy from this node, or from a holder that another replaces if it fails."""
+        accesses = [self._access(index, plan) for index, plan in plans.items()]
+        if holder is None:
             return self._choice.prepare(accesses, True, programs, call)
 
-        def copy(call: Call) -> None:
-            for index, plan in plans.items():
-                chunks.unpack_inline(self._inline[index], plan, call)
-                self._choice.report(GRPC, True, plan.nbytes)
+        def elsewhere(error: TorchStoreError, call: Call) -> Copy:
+            self.sources.give_up(holder, plans, error)
+            return self._prepare(plans, programs, call)
 
+        def copy(call: Call) -> None:
+            try:
+                first(call)
+            except HOLDER_FAILED as error:
+                elsewhere(error, call)(call)
+
+        try:
+            first = self._choice.prepare(accesses, True, programs, call)
+        except HOLDER_FAILED as error:
+            return elsewhere(error, call)
         return copy
+
+    def _access(self, index: int, plan: Plan) -> Access:
+        lease, grant, patience = self.sources.leased[index]
+        return Access(lease, grant, plan, patience)
 
     def prepare(self, incoming: Incoming, call: Call) -> Copy:
         """Leases the pieces that the tensors need, and does all but the copy."""
@@ -122,23 +140,14 @@ class Snapshot:
         return loaded
 
     def window(self, index: int, call: Call) -> Window:
-        return self._choice.window(Access(*self._leases[index], Plan([])), call)
+        return self._choice.window(self._access(index, Plan([])), call)
 
     def release(self) -> None:
-        for lease, _ in self._leases.values():
-            lease.release()
-        self.forget()
-
-    def forget(self) -> None:
-        """Leaves each lease to end with the last tensor that uses it."""
-        self._leases.clear()
+        self.sources.release()
 
 
-def locate(connection: Connection, key: str, version: int | None, call: Call) -> controller.Located:
-    request = controller.LocateRequest(key=connection.key(key), version=version)
-    located = connection.controller.ask("Locate", request, controller.Located, call)
-    connection.store_id = located.store_id
-    return located
+def is_offered(located: controller.Located) -> bool:
+    return any(volume.offer for volume in located.volumes)
 
 
 def await_newer(
@@ -159,7 +168,7 @@ def await_newer(
 
 def reading(
     connection: Connection,
-    find: Callable[[], controller.Located],
+    find: Callable[[], Found],
     begin: Callable[[Snapshot], T],
     call: Call,
     open_ended: bool = False,
@@ -167,18 +176,23 @@ def reading(
     """Locates a version and has `begin` lease what it needs, again if it goes meanwhile."""
     evicted = 0
     while True:
-        located = find()
+        key, located = found = find()
         snapshot = None
         try:
-            snapshot = Snapshot(connection, located, call, open_ended)
+            snapshot = Snapshot(connection, found, call, open_ended)
             if evicted:  # Planning may take longer than a writer's step.
-                snapshot.lease_all(call)
+                snapshot.lease_all(call, to_read_all=open_ended)
             return snapshot, begin(snapshot)
         except BaseException as error:
             if snapshot:
                 snapshot.release()
-            if not isinstance(error, VersionEvicted) or evicted == located.version.number:
+            if not isinstance(error, VersionEvicted):
                 raise
+            if evicted == located.version.number:
+                if not is_offered(located):
+                    raise
+                # A writer has ended this offer to make the next, and that version is still open.
+                await_newer(connection, key, evicted, located.store_id, call)
         if not call.remaining():
             raise call.expired()
         evicted = located.version.number

@@ -14,10 +14,9 @@ from torchstore._read.get import Load, incoming_for
 from torchstore._read.incoming import Incoming
 from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.readers import Readers
-from torchstore._read.snapshot import Snapshot, await_newer, locate, reading
+from torchstore._read.snapshot import Found, Snapshot, await_newer, reading
 from torchstore._read.targets import Target
 from torchstore._values.prepared import Prepared
-from torchstore.v1.controller_pb2 import Located
 
 
 class Subscribing:
@@ -61,7 +60,7 @@ class Subscribing:
             self._planned = target, self._last
         return Load(snapshot, *self._planned, call)
 
-    def _find(self, connection: Connection, least: int, exact: bool, call: Call) -> Located:
+    def _find(self, connection: Connection, least: int, exact: bool, call: Call) -> Found:
         try:
             newest = await_newer(connection, self._key, max(least - 1, 0), self._store_id, call)
         except StoreReplaced:
@@ -69,8 +68,8 @@ class Subscribing:
             raise
         self._store_id = newest.store_id
         if exact and newest.version.number != least:
-            return locate(connection, self._key, least, call)
-        return newest
+            return self._key, connection.locate(self._key, least, call)
+        return self._key, newest
 
     def _fetch(self, version: int | None, open_ended: bool, call: Call) -> tuple[Snapshot, Load]:
         """Ranks that were given different versions go on to a newer one, until they agree."""

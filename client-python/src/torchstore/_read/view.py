@@ -36,15 +36,15 @@ class Viewing:
             snapshot, value = reading(
                 connection, lambda: get.locate(call), begin, call, open_ended=True
             )
-            snapshot.forget()
+            snapshot.sources.forget()
             return value
 
         return Job(f"view {quoted(key)}", Call(timeout), work)
 
     def _build(self, snapshot: Snapshot, call: Call) -> Any:
         contents = snapshot.contents
-        gpus = {piece.holders[0].gpu for piece in snapshot.located.pieces} - {""}
-        snapshot.before_release = functools.partial(_finish_kernels, gpus)
+        gpus = {holder.gpu for piece in snapshot.located.pieces for holder in piece.holders} - {""}
+        snapshot.sources.before_release = functools.partial(_finish_kernels, gpus)
         snapshot.lease_all(call)
         boxes: dict[str, list[tuple[Box, torch.Tensor]]] = {}
         for index, (layout, piece) in enumerate(

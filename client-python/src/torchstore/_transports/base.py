@@ -76,6 +76,10 @@ class Transport(ABC):
     ) -> Copy:
         """Does all but the copy. Raises TransportUnavailable if another transport should."""
 
+    def beyond(self, access: Access, call: Call) -> list[Access]:
+        """What `prepare` left out of an offer, because only its writer can reach it."""
+        return []
+
     def window(self, access: Access, call: Call) -> Window:
         """The piece in place. Its tensors keep the lease alive."""
         raise TransportUnavailable(f"{self.name} copies, so it cannot give a view")

@@ -1,58 +1,79 @@
 """Picks the transport for each piece, and reports what was used."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torchstore import _stats
 from torchstore._call import Call
+from torchstore._copy import cuda
 from torchstore._errors import InvalidInput, TransportUnavailable, quoted
 from torchstore._limits import INLINE_BYTES
 from torchstore._strategy import TorchStoreStrategy
+from torchstore._transports import ucx
 from torchstore._transports.base import Access, Copy, Programs, Transport, Window
 from torchstore._transports.chunks import Grpc
 from torchstore._transports.cuda_ipc import CudaIpc
 from torchstore._transports.shm import Shm
-from torchstore._transports.ucx import Ucx
+from torchstore._transports.tcp import Tcp
 from torchstore.transport import TransportType
 
-CUDA_IPC, SHM, UCX, GRPC = CudaIpc(), Shm(), Ucx(), Grpc()
-_BY_NAME: dict[str, Transport] = {each.name: each for each in (CUDA_IPC, SHM, UCX, GRPC)}
-_FORCING = {
-    TransportType.CudaIpc: "cuda-ipc",
-    TransportType.SharedMemory: "shm",
-    TransportType.Ucx: "ucx",
-    TransportType.Tcp: "tcp",
-    TransportType.Grpc: "grpc",
+CUDA_IPC, SHM, UCX, TCP, GRPC = CudaIpc(), Shm(), ucx.Ucx(), Tcp(), Grpc()
+_BY_NAME: dict[str, Transport] = {each.name: each for each in (CUDA_IPC, SHM, UCX, TCP, GRPC)}
+_FORCING: dict[TransportType, Transport] = {
+    TransportType.CudaIpc: CUDA_IPC,
+    TransportType.SharedMemory: SHM,
+    TransportType.Ucx: UCX,
+    TransportType.Tcp: TCP,
+    TransportType.Grpc: GRPC,
 }
-_PREFERRING = {
-    TransportType.MonarchRDMA: "ucx",
-    TransportType.TorchComms: "ucx",
-    TransportType.TorchCommsRDMA: "ucx",
-    TransportType.Gloo: "tcp",
-    TransportType.MonarchRPC: "grpc",
+_PREFERRING: dict[TransportType, Transport] = {
+    TransportType.MonarchRDMA: UCX,
+    TransportType.TorchComms: UCX,
+    TransportType.TorchCommsRDMA: UCX,
+    TransportType.Gloo: TCP,
+    TransportType.MonarchRPC: GRPC,
 }
+
+
+class _Route(NamedTuple):
+    transports: tuple[Transport, ...]
+    """Those worth trying, best first."""
+    cause: str
+    """Why a better one is not among them."""
+
+
+class _Ready(NamedTuple):
+    transport: Transport
+    cause: str
+    copy: Copy
+    nbytes: int
 
 
 class Choice(NamedTuple):
     """What the user asked for."""
 
     forced: Transport | None
-    missing: str
-    """A preferred transport that this release does not have."""
+    preferred: Transport | None
 
     @staticmethod
     def of(strategy: TorchStoreStrategy) -> "Choice":
         name = os.environ.get("TORCHSTORE_TRANSPORT", "").strip().lower().replace("_", "-")
-        if name and name not in _FORCING.values():
+        if name and name not in _BY_NAME:
             raise InvalidInput(
                 f"TORCHSTORE_TRANSPORT is {quoted(name)}, not one of {', '.join(_BY_NAME)}"
             )
-        name = name or _FORCING.get(strategy.default_transport_type, "")
-        if name and name not in _BY_NAME:
-            raise TransportUnavailable(f"{name} is forced, and this release has no such transport")
-        name = name or _PREFERRING.get(strategy.default_transport_type, "")
-        return Choice(_BY_NAME.get(name), "" if name in _BY_NAME else name)
+        forced = _BY_NAME.get(name) or _FORCING.get(strategy.default_transport_type)
+        return Choice(forced, None if forced else _PREFERRING.get(strategy.default_transport_type))
+
+    @property
+    def reads_locally(self) -> bool:
+        """Whether this node's volume is a better source than any other."""
+        return self.forced in (None, SHM, CUDA_IPC)
+
+    @property
+    def must_be_local(self) -> bool:
+        return self.forced is SHM
 
     def goes_inline(self, nbytes: int, on_gpu: bool) -> bool:
         return nbytes <= INLINE_BYTES and not on_gpu and self.forced in (None, GRPC)
@@ -60,24 +81,45 @@ class Choice(NamedTuple):
     def report(self, transport: Transport, reading: bool, nbytes: int, cause: str = "") -> None:
         """`cause` says why no better transport was used."""
         _stats.moved(transport.name, reading, nbytes)
-        if self.missing:
-            cause = cause or f"{self.missing} is preferred, and this release has no such transport"
         if cause and nbytes:
             _stats.fell_back(transport.name, cause)
 
-    def _best(self, access: Access) -> Transport:
-        return self.forced or (CUDA_IPC if access.grant.gpu else SHM)
+    def _candidates(self, access: Access) -> Iterator[Transport]:
+        link, gpu = access.lease.link, access.grant.gpu
+        if self.preferred:
+            yield self.preferred
+        if gpu and gpu in cuda.uuids() if link.offer else link.is_on_this_host:
+            yield CUDA_IPC if gpu else SHM
+        if link.info.has_rdma and ucx.has_rdma():
+            yield UCX
+        yield from (TCP, GRPC)
+
+    def _route(self, access: Access) -> _Route:
+        transports: list[Transport] = []
+        cause = ""
+        for each in (self.forced,) if self.forced else dict.fromkeys(self._candidates(access)):
+            obstacle = each.obstacle(access)
+            if each is UCX is self.preferred and not (
+                access.lease.link.info.has_rdma and ucx.has_rdma()
+            ):
+                obstacle = "ucx is preferred, and one end has no RDMA device"
+            if not obstacle:
+                transports.append(each)
+            elif not transports:
+                cause = cause or obstacle
+        return _Route(tuple(transports), cause)
 
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:
-        batches: dict[tuple[Transport, str], list[Access]] = {}
+        batches: dict[_Route, list[Access]] = {}
         for access in accesses:
             if access.plan.nbytes:
-                best = self._best(access)
-                batches.setdefault((best, best.obstacle(access)), []).append(access)
+                batches.setdefault(self._route(access), []).append(access)
         ready = [
-            self._prepare(*key, batch, reading, programs, call) for key, batch in batches.items()
+            each
+            for route, batch in batches.items()
+            for each in self._prepare(route, batch, reading, programs, call)
         ]
 
         def copy(call: Call) -> None:
@@ -88,26 +130,27 @@ class Choice(NamedTuple):
         return copy
 
     def _prepare(
-        self,
-        best: Transport,
-        cause: str,
-        accesses: list[Access],
-        reading: bool,
-        programs: Programs,
-        call: Call,
-    ) -> tuple[Transport, str, Copy, int]:
-        nbytes = sum(access.plan.nbytes for access in accesses)
-        if not cause:
+        self, route: _Route, accesses: list[Access], reading: bool, programs: Programs, call: Call
+    ) -> list[_Ready]:
+        cause = route.cause
+        for transport in route.transports:
             try:
-                return best, "", best.prepare(accesses, reading, programs, call), nbytes
+                copy = transport.prepare(accesses, reading, programs, call)
             except TransportUnavailable as error:
-                cause = str(error)
-        if self.forced:
-            raise TransportUnavailable(f"{best.name} is forced, but {cause}")
-        return GRPC, cause, GRPC.prepare(accesses, reading, programs, call), nbytes
+                cause = cause or str(error)
+                continue
+            rest = [each for access in accesses for each in transport.beyond(access, call)]
+            total, left = (sum(each.plan.nbytes for each in some) for some in (accesses, rest))
+            ready = [_Ready(transport, cause, copy, total - left)]
+            if rest:
+                ready.append(_Ready(TCP, "", TCP.prepare(rest, reading, programs, call), left))
+            return ready
+        name = f"{self.forced.name} is forced, but" if self.forced else "no transport works:"
+        raise TransportUnavailable(f"{name} {cause}")
 
     def window(self, access: Access, call: Call) -> Window:
-        best = self._best(access)
-        if cause := best.obstacle(access):
+        best = self.forced or (CUDA_IPC if access.grant.gpu else SHM)
+        link = access.lease.link
+        if cause := link.why_not_local if link.offer else best.obstacle(access):
             raise TransportUnavailable(f"a view needs {best.name}, but {cause}")
         return best.window(access, call)

@@ -21,7 +21,7 @@ class Grpc(Transport):
     name = "grpc"
 
     def obstacle(self, access: Access) -> str:
-        return ""
+        return access.lease.link.why_not_local if access.lease.link.offer else ""
 
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call

@@ -47,7 +47,8 @@ class PieceWriter:
         request.client_id = connection.client_id
         request.layout = layout.hash
         request.object_bytes = 0 if self._objects is None else self._objects.size
-        request.placement.CopyFrom(self._hints())
+        is_offer = request.HasField("offer")
+        request.placement.CopyFrom(self._offered_from() if is_offer else self._hints())
         request.wait_millis = wait_millis(call)
         blobs: list[Schema | Layout] = [layout.schema, layout]
         if not connection.sent.get(layout.hash):
@@ -67,6 +68,12 @@ class PieceWriter:
                 _stats.fell_back(SHM.name, "the volume has no room on the writer's GPU")
             return reply
         raise Unavailable("the controller is too busy to keep this value's layout")
+
+    def _offered_from(self) -> controller.PlacementHints:
+        # A local volume relays the call, and tells the controller if this process dies.
+        self._connection.local_links(self._call)
+        device = self._outgoing.main_device
+        return controller.PlacementHints(gpu="" if device in (None, HOST) else cuda.uuids()[device])
 
     def _hints(self) -> controller.PlacementHints:
         links = self._connection.local_links(self._call)

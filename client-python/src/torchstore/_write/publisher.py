@@ -24,6 +24,7 @@ class Publishing:
         writers: object,
         casting: Casting,
         ttl: Any,
+        direct: bool,
         call: Call,
     ) -> None:
         self._store_name = store_name
@@ -32,6 +33,7 @@ class Publishing:
         self._writers = writers
         self._casting = casting
         self._ttl = ttl
+        self._direct = direct
         self._lock = threading.Lock()
         Labels(ttl=ttl).ttl_millis()
         self._prepare()
@@ -52,7 +54,7 @@ class Publishing:
     ) -> Job[int]:
         call = Call(timeout)
         labels = Labels(step, metadata, self._ttl if ttl is None else ttl)
-        put = Put(self._store_name, self._key, self._writers, labels)
+        put = Put(self._store_name, self._key, self._writers, labels, self._direct)
 
         def work(call: Call) -> int:
             with put:

@@ -12,6 +12,7 @@ from torchstore._errors import TorchStoreError, quoted
 from torchstore._net import directory, groups
 from torchstore._net.connection import Connection
 from torchstore._net.groups import Group
+from torchstore._offer import offers
 from torchstore._process import PerProcess
 from torchstore._values import dtensor, objects
 from torchstore._values.holdings import Holdings
@@ -21,7 +22,7 @@ from torchstore._write.outgoing import Outgoing
 from torchstore._write.piece import PieceWriter
 from torchstore._write.turns import Turn
 from torchstore.v1 import controller_pb2 as wire
-from torchstore.v1.common_pb2 import Done
+from torchstore.v1.common_pb2 import Done, Sample, VolumeInfo
 
 _ABANDON_SECONDS = 1.0
 _BATCH_THREADS = 8
@@ -56,7 +57,10 @@ def writers_of(value: object, is_state_dict: bool, writers: object) -> Group | N
 class Put:
     """Made on the caller's thread, where it takes its turn, and then run inside `with`."""
 
-    def __init__(self, store_name: str, key: str, writers: object, labels: Labels) -> None:
+    def __init__(
+        self, store_name: str, key: str, writers: object, labels: Labels, direct: bool
+    ) -> None:
+        self._direct = direct
         self._store_name = store_name
         self._key = key
         self._labels = labels
@@ -94,14 +98,30 @@ class Put:
             self._named(_Identity(self._id, self.group, self._step), connection, call)
         )
         self._opened = True
+        version = (self._offer if self._direct else self._store)(writer, connection, call)
+        self._sealed = True
+        return version
+
+    def _store(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
         opened = writer.open(self._request)
         self._turn.pass_on()
-        compared = self.group is not None and self.group.size > 1
-        writer.fill_and_seal(
-            opened, self._id, self._source.outgoing.sampler.take(call) if compared else []
-        )
-        self._sealed = True
+        writer.fill_and_seal(opened, self._id, self._samples(call))
         return opened.version
+
+    def _offer(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
+        def open_(offer: VolumeInfo) -> wire.OpenReply:
+            self._request.offer.CopyFrom(offer)
+            self._request.samples.extend(self._samples(call))
+            return writer.open(self._request)
+
+        _, holdings, outgoing = self._source
+        return offers.of(connection).offer(
+            self._key, holdings, outgoing, self._objects, open_, call
+        )
+
+    def _samples(self, call: Call) -> list[Sample]:
+        compared = self.group is not None and self.group.size > 1
+        return self._source.outgoing.sampler.take(call) if compared else []
 
     def _named(self, put: _Identity, connection: Connection, call: Call) -> wire.Put:
         member = put.group.member(connection, call) if put.group else None
@@ -148,10 +168,11 @@ def put_all(
     labels: Labels,
     is_state_dict: bool = False,
     casting: Callable[[], Casting] = Casting,
+    direct: bool = False,
 ) -> Callable[[Call], dict[str, int]]:
     """Takes a turn for each key now. The work checks all values before it sends any."""
     entries = dict(entries)
-    puts = {key: Put(store_name, key, writers, labels) for key in entries}
+    puts = {key: Put(store_name, key, writers, labels, direct) for key in entries}
 
     def work(call: Call) -> dict[str, int]:
         versions: dict[str, int] = {}

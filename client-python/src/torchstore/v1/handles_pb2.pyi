@@ -15,14 +15,16 @@ class ShmHandle(_message.Message):
     def __init__(self, id: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class CudaIpcHandle(_message.Message):
-    __slots__ = ("memory", "size_bytes", "gpu")
+    __slots__ = ("memory", "size_bytes", "gpu", "address")
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
     memory: bytes
     size_bytes: int
     gpu: str
-    def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ...) -> None: ...
+    address: int
+    def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., address: _Optional[int] = ...) -> None: ...
 
 class TcpHandle(_message.Message):
     __slots__ = ("host", "port", "secret")

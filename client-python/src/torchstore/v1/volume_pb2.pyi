@@ -128,14 +128,12 @@ class LeaseRequest(_message.Message):
     def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[int]] = ..., open_ended: _Optional[bool] = ..., inline: _Optional[bool] = ...) -> None: ...
 
 class LeaseReply(_message.Message):
-    __slots__ = ("grants", "data", "live_arenas")
+    __slots__ = ("grants", "data")
     GRANTS_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
-    LIVE_ARENAS_FIELD_NUMBER: _ClassVar[int]
     grants: _containers.RepeatedCompositeFieldContainer[Grant]
     data: _containers.RepeatedScalarFieldContainer[bytes]
-    live_arenas: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ..., live_arenas: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class FetchRequest(_message.Message):
     __slots__ = ("lease", "pieces", "open_ended", "wait_millis")

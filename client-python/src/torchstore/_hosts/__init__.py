@@ -1,0 +1,1 @@
+"""Private stores that span hosts."""

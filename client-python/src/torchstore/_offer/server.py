@@ -1,0 +1,166 @@
+"""A writer's data port, where it answers readers as a volume would."""
+
+import hmac
+import secrets
+import socket
+import threading
+import weakref
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError, Message
+
+from torchstore import _stats
+from torchstore._errors import TorchStoreError, TransportUnavailable
+from torchstore._net import forks, local
+from torchstore._net.rpc import failure_of
+from torchstore._net.stream import Stream, Vigil
+from torchstore._offer.ipc import IpcExport
+from torchstore._offer.shelf import LEASE_SECONDS, Offered, Shelf
+from torchstore._transports.tcp import pour
+from torchstore.v1 import data_port_pb2 as port
+from torchstore.v1 import volume_pb2 as wire
+from torchstore.v1.common_pb2 import Done
+from torchstore.v1.handles_pb2 import TcpHandle
+
+_MOST_CONNECTIONS = 8192
+# Each may hold a staging buffer.
+_MOST_COPIES = 32
+_HELLO_BYTES = 1024
+_HELLO_SECONDS = 10.0
+_EXPORTS = {"cuda-ipc": IpcExport}
+
+
+class Server:
+    """Owns a listening socket, and a thread for each connection."""
+
+    def __init__(self, shelf: Shelf, host: str) -> None:
+        self._shelf = shelf
+        self._secret = secrets.token_bytes(32)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._listener = socket.create_server((host, 0), family=family, backlog=1024)
+        forks.keep_from_children(self._listener)
+        port_number = self._listener.getsockname()[1]
+        self.handle = TcpHandle(
+            host=host, port=port_number, secret=self._secret
+        ).SerializeToString()
+        self._closed = threading.Event()
+        self._connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._watchers: set[socket.socket] = set()
+        self._seats = threading.Semaphore(_MOST_CONNECTIONS)
+        self._copies = threading.Semaphore(_MOST_COPIES)
+        threading.Thread(target=self._accept, name="torchstore-offer", daemon=True).start()
+
+    def _accept(self) -> None:
+        with self._listener:
+            while not self._closed.is_set():
+                try:
+                    sock, _ = self._listener.accept()
+                except OSError:  # Out of descriptors, or closed.
+                    self._closed.wait(0.1)
+                    continue
+                if not self._seats.acquire(blocking=False):
+                    sock.close()
+                    continue
+                self._connections.add(sock)
+                threading.Thread(
+                    target=self._attend, args=(sock,), name="torchstore-offer", daemon=True
+                ).start()
+
+    def _attend(self, sock: socket.socket) -> None:
+        with sock, suppress(OSError, DecodeError):
+            stream = Stream(sock, _for_at_most(_HELLO_SECONDS))
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            hello = port.DataHello.FromString(stream.receive(_HELLO_BYTES))
+            stream.vigil = _for_at_most(LEASE_SECONDS)
+            if hmac.compare_digest(hello.secret, self._secret):
+                while not self._closed.is_set() and stream.await_bytes():
+                    self._answer(stream, port.DataRequest.FromString(stream.receive()))
+        self._seats.release()
+
+    def _answer(self, stream: Stream, request: port.DataRequest) -> None:
+        try:
+            match request.WhichOneof("kind"):
+                case "call":
+                    stream.send(wire.LocalReply(reply=self._call(request.call).SerializeToString()))
+                case "read":
+                    self._read(stream, request.read)
+                case "watch":
+                    self._be_watched(stream, request.watch)
+                case _:
+                    raise ConnectionError
+        except TorchStoreError as error:
+            stream.send(wire.LocalReply(failure=failure_of(error), description=str(error)))
+
+    def _read(self, stream: Stream, chunk: wire.ChunkRequest) -> None:
+        with self._copies, self._shelf.copying(chunk.lease, chunk.piece) as offered:
+            families = offered.exposed.select(
+                chunk.regions, offered.objects, offered.objects_offset
+            )
+            stream.send(wire.LocalReply(reply=b""))
+            try:
+                pour(stream, families, sending=True)
+            except TorchStoreError as error:  # A reply now would be taken for the piece's bytes.
+                raise ConnectionError from error
+        _stats.moved("tcp", False, sum(family.nbytes for family in families))
+
+    def _be_watched(self, stream: Stream, caller: wire.Caller) -> None:
+        self._watchers.add(stream.socket)
+        try:
+            stream.send(wire.LocalReply(reply=b""))
+            stream.await_bytes()
+        finally:
+            with suppress(KeyError):
+                self._watchers.remove(stream.socket)
+                self._shelf.end_session(caller.client_id)
+        raise ConnectionError
+
+    def _call(self, call: wire.LocalCall) -> Message:
+        match call.method.removeprefix("torchstore.v1.Volume/"):
+            case "Lease":
+                lease = wire.LeaseRequest.FromString(call.request)
+                found = self._shelf.lease(lease.lease, lease.pieces, call.timeout_millis / 1000)
+                return wire.LeaseReply(grants=map(_grant, found))
+            case "Attach":
+                return self._attach(wire.AttachRequest.FromString(call.request))
+            case "Confirm":
+                self._shelf.held(wire.ConfirmRequest.FromString(call.request).lease)
+            case "Release":
+                self._shelf.release(wire.LeaseRef.FromString(call.request))
+            case "Renew":
+                self._shelf.renew(wire.Caller.FromString(call.request).client_id)
+            case _:
+                raise TransportUnavailable("a writer's offer does not take that call")
+        return Done()
+
+    def _attach(self, request: wire.AttachRequest) -> wire.Handle:
+        if request.transport == "tcp":
+            return wire.Handle(transport="tcp", data=self.handle)
+        if request.transport not in _EXPORTS:
+            raise TransportUnavailable("that transport does not reach a writer's own tensors")
+        exposed = self._shelf.exposed(request.caller.client_id, request.arena)
+        data = exposed.export(request.transport, _EXPORTS[request.transport])
+        return wire.Handle(transport=request.transport, data=data)
+
+    def detach_readers(self) -> None:
+        with suppress(KeyError):
+            while True:
+                local.hang_up(self._watchers.pop())
+
+    def close(self) -> None:
+        self._closed.set()
+        for sock in (self._listener, *self._connections):
+            local.hang_up(sock)
+
+
+def _grant(offered: Offered) -> wire.Grant:
+    piece = offered.piece
+    extent = wire.Extent(arena=offered.exposed.arena, size_bytes=piece.size_bytes)
+    return wire.Grant(piece=piece.id, gpu=piece.holders[0].gpu, extents=[extent])
+
+
+def _for_at_most(seconds: float) -> Vigil:
+    def vigil(silent_seconds: float) -> None:
+        if silent_seconds > seconds:
+            raise TimeoutError
+
+    return vigil

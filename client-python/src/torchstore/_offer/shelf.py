@@ -1,0 +1,142 @@
+"""The pieces that a writer has on offer, and its readers' leases on them."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpy.typing as npt
+
+from torchstore._call import Call
+from torchstore._errors import VersionEvicted, VersionLost
+from torchstore._offer.exposed import Exposed
+from torchstore._values.holdings import Holdings
+from torchstore.v1.controller_pb2 import PieceInfo
+from torchstore.v1.volume_pb2 import LeaseRef
+
+LEASE_SECONDS = 30.0
+_POLL_SECONDS = 0.2
+
+
+@dataclass(eq=False)
+class Offered:
+    piece: PieceInfo
+    exposed: Exposed
+    holdings: Holdings
+    objects: npt.NDArray[np.uint8] | None
+    objects_offset: int
+    copies: int = 0
+    """Those that this process is making for readers."""
+
+
+@dataclass
+class _Session:
+    seen: float = 0
+    leases: dict[int, list[Offered]] = field(default_factory=dict)
+
+
+class Shelf:
+    """A reader's leases lapse when it is silent. It learns so when it confirms its copy."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._pieces: dict[int, Offered] = {}
+        self._sessions: dict[str, _Session] = {}
+        self._arriving = 0
+
+    @contextmanager
+    def arriving(self) -> Iterator[None]:
+        """Surrounds a put: readers may hear of its piece before the writer has."""
+        with self._changed:
+            self._arriving += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._arriving -= 1
+                self._changed.notify_all()
+
+    def add(self, offered: Offered) -> None:
+        with self._changed:
+            self._pieces[offered.piece.id] = offered
+            self._changed.notify_all()
+
+    def withdraw(self, offered: Offered, call: Call) -> None:
+        """Returns once no reader that could yet succeed is using the piece."""
+        with self._changed:
+            if self._pieces.get(offered.piece.id) is offered:
+                del self._pieces[offered.piece.id]
+            while offered.copies or self._is_leased(offered):
+                call.check_cancelled()
+                if not call.remaining():
+                    raise call.expired()
+                self._changed.wait(min(call.remaining(), _POLL_SECONDS))
+
+    def _is_leased(self, offered: Offered) -> bool:
+        lapsed = time.monotonic() - LEASE_SECONDS
+        self._sessions = {name: s for name, s in self._sessions.items() if s.seen > lapsed}
+        return any(offered in held for s in self._sessions.values() for held in s.leases.values())
+
+    def renew(self, client_id: str) -> dict[int, list[Offered]]:
+        with self._changed:
+            session = self._sessions.setdefault(client_id, _Session())
+            session.seen = time.monotonic()
+            return session.leases
+
+    def lease(self, ref: LeaseRef, ids: Sequence[int], seconds: float) -> list[Offered]:
+        with self._changed:
+            if not self._changed.wait_for(
+                lambda: not self._arriving or self._pieces.keys() >= set(ids), seconds
+            ) or not self._pieces.keys() >= set(ids):
+                raise VersionEvicted("its writer has ended the offer")
+            found = [self._pieces[each] for each in ids]
+            for offered in found:
+                _check_in_place(offered)
+            self.renew(ref.caller.client_id)[ref.id] = found
+            return found
+
+    def held(self, ref: LeaseRef) -> list[Offered]:
+        found = self.renew(ref.caller.client_id).get(ref.id)
+        if found is None:
+            raise VersionEvicted("the lease on the writer's tensors has lapsed")
+        return found
+
+    def exposed(self, client_id: str, arena: int) -> Exposed:
+        with self._changed:
+            for held in self.renew(client_id).values():
+                for offered in held:
+                    if offered.exposed.arena == arena:
+                        return offered.exposed
+        raise VersionEvicted("the lease on the writer's tensors has lapsed")
+
+    @contextmanager
+    def copying(self, ref: LeaseRef, piece: int) -> Iterator[Offered]:
+        with self._changed:
+            offered = next((each for each in self.held(ref) if each.piece.id == piece), None)
+            if offered is None:
+                raise VersionEvicted("the lease does not hold that piece")
+            offered.copies += 1
+        try:
+            yield offered
+        finally:
+            with self._changed:
+                offered.copies -= 1
+                self._changed.notify_all()
+
+    def release(self, ref: LeaseRef) -> None:
+        with self._changed:
+            self.renew(ref.caller.client_id).pop(ref.id, None)
+            self._changed.notify_all()
+
+    def end_session(self, client_id: str) -> None:
+        with self._changed:
+            self._sessions.pop(client_id, None)
+            self._changed.notify_all()
+
+
+def _check_in_place(offered: Offered) -> None:
+    imprint = offered.holdings.imprint
+    if imprint and not imprint.matches():
+        raise VersionLost("its writer moved or freed a tensor without calling retract() first")

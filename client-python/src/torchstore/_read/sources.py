@@ -1,0 +1,183 @@
+"""Where each piece of a version is read from, and the leases that keep it there."""
+
+import functools
+import random
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from torchstore._call import Call
+from torchstore._errors import TorchStoreError, Unavailable, VersionEvicted
+from torchstore._net.connection import Connection
+from torchstore._net.lease import Lease
+from torchstore._net.link import Link
+from torchstore._net.rpc import wait_millis
+from torchstore._transports.base import PATIENCE_SECONDS
+from torchstore.v1 import controller_pb2 as controller
+from torchstore.v1 import volume_pb2 as volume
+
+HOLDERS_AT_ONCE = 8
+HOLDER_FAILED = (Unavailable, VersionEvicted)
+# How long a holder may be silent when there is another.
+_BRIEF_PATIENCE_SECONDS = 5.0
+
+
+class Source(NamedTuple):
+    lease: Lease
+    grant: volume.Grant
+    patience: float
+
+
+class Sources:
+    """Pieces go by their place in `located.pieces`. A holder that has failed is not asked again."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        key: str,
+        located: controller.Located,
+        *,
+        open_ended: bool,
+        inline: bool,
+        fans_out: bool,
+    ) -> None:
+        self.before_release: Callable[[], object] | None = None
+        self.leased: dict[int, Source] = {}
+        self.inline: dict[int, bytes] = {}
+        self._connection = connection
+        self._key = key
+        self._open_ended = open_ended
+        self._goes_inline = inline
+        self._fans_out = fans_out and not inline
+        self._failed: dict[str, TorchStoreError] = {}
+        self._lock = threading.Lock()
+        self._learn(located)
+
+    def _learn(self, located: controller.Located) -> None:
+        self._located = located
+        self._volumes = {info.ref.id: info for info in located.volumes}
+
+    def lease(self, wanted: Mapping[int, int], call: Call) -> None:
+        """Takes how many bytes of each piece will be read."""
+        with call.holding(self._lock):
+            has_fetched = has_relocated = False
+            while missing := [i for i in wanted if i not in self.leased and i not in self.inline]:
+                holders = {index: self._holders(index, call) for index in missing}
+                if lacking := [index for index, links in holders.items() if not links]:
+                    self._relocate(lacking[0], has_relocated, call)
+                    has_relocated = True
+                    continue
+                far = {
+                    index: wanted[index]
+                    for index, (first, *_) in holders.items()
+                    if not (first.is_local or first.offer)
+                }
+                if far and self._fans_out and not has_fetched:
+                    self._fetch(far, call)
+                    has_fetched = True
+                else:
+                    self._lease_from(holders, call)
+
+    def _holders(self, index: int, call: Call) -> list[Link]:
+        """Best first: this node, then any of the others, so that readers spread over them."""
+        links = [
+            self._connection.link(self._volumes[holder.volume], call)
+            for holder in self._located.pieces[index].holders
+            if holder.volume not in self._failed
+        ]
+        if len(links) > 1:
+            random.SystemRandom().shuffle(links)
+            links.sort(key=lambda link: (not link.is_local, self._volumes[link.info.ref.id].away))
+        return links
+
+    def _relocate(self, index: int, has_relocated: bool, call: Call) -> None:
+        """Other nodes may have made copies since the version was located."""
+        first = self._located.pieces[index].holders[0]
+        error = self._failed[first.volume]
+        link = self._connection.link(self._volumes[first.volume], call)
+        if has_relocated or link.is_local or link.offer or not isinstance(error, Unavailable):
+            raise error
+        self._learn(self._connection.locate(self._key, self._located.version.number, call))
+
+    def _fetch(self, wanted: Mapping[int, int], call: Call) -> None:
+        """Has this node's volume pull the pieces, where that spares the network."""
+        links = self._connection.local_links(call)
+        if not links or links[0].info.ref.id in self._failed:
+            return
+        lease = Lease(links[0], self.before_release)
+        request = volume.FetchRequest(
+            lease=lease.ref, open_ended=self._open_ended, wait_millis=wait_millis(call)
+        )
+        indices = {}
+        for index, nbytes in wanted.items():
+            piece = self._located.pieces[index]
+            indices[piece.id] = index
+            request.pieces.add(
+                piece=piece.id,
+                layout=piece.layout,
+                size_bytes=piece.size_bytes,
+                wanted_bytes=nbytes,
+            )
+        try:
+            grants = lease.link.ask("Fetch", request, volume.LeaseReply, call).grants
+        except Unavailable:
+            grants = volume.LeaseReply().grants
+        except BaseException:
+            lease.release()
+            raise
+        if not grants:
+            lease.release()
+        for grant in grants:
+            self.leased[indices[grant.piece]] = Source(lease, grant, PATIENCE_SECONDS)
+
+    def _lease_from(self, holders: Mapping[int, list[Link]], call: Call) -> None:
+        by_link: dict[Link, list[int]] = {}
+        for index, links in holders.items():
+            by_link.setdefault(links[0], []).append(index)
+        tasks = [
+            functools.partial(
+                self._lease_at, link, indices, all(len(holders[i]) > 1 for i in indices), call
+            )
+            for link, indices in by_link.items()
+        ]
+        call.run_all(tasks, HOLDERS_AT_ONCE)
+
+    def _lease_at(self, link: Link, indices: list[int], has_others: bool, call: Call) -> None:
+        patience = _BRIEF_PATIENCE_SECONDS if has_others else PATIENCE_SECONDS
+        lease = Lease(link, self.before_release)
+        request = volume.LeaseRequest(
+            lease=lease.ref,
+            pieces=[self._located.pieces[index].id for index in indices],
+            open_ended=self._open_ended,
+            inline=self._goes_inline,
+        )
+        try:
+            reply = link.ask("Lease", request, volume.LeaseReply, call, patience=patience)
+        except BaseException as error:
+            lease.release()
+            if not isinstance(error, HOLDER_FAILED):
+                raise
+            self._failed[link.info.ref.id] = error
+            return
+        if self._goes_inline:
+            lease.ended_by_volume()
+            self.inline.update(zip(indices, reply.data, strict=True))
+        else:
+            sources = (Source(lease, grant, patience) for grant in reply.grants)
+            self.leased.update(zip(indices, sources, strict=True))
+
+    def give_up(self, link: Link, indices: Iterable[int], error: TorchStoreError) -> None:
+        """The next `lease` of these pieces goes elsewhere, or raises."""
+        self._failed[link.info.ref.id] = error
+        for index in indices:
+            self.leased.pop(index, None)
+
+    def release(self) -> None:
+        for source in self.leased.values():
+            source.lease.release()
+        self.forget()
+
+    def forget(self) -> None:
+        """Leaves each lease to end with the last tensor that uses it."""
+        self.leased.clear()
+        self._failed.clear()

@@ -1,0 +1,132 @@
+"""The tcp transport: parallel streams between a holder's memory and tensors."""
+
+import functools
+import itertools
+import time
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from torchstore._call import Call
+from torchstore._copy import host, staging
+from torchstore._copy.plan import HOST, Addresses, Copies, batches, packed
+from torchstore._errors import TransportUnavailable, Unavailable
+from torchstore._net.port import DataPort, answer
+from torchstore._net.stream import Stream
+from torchstore._transports.base import Access, Copy, Programs, Transport
+from torchstore.v1.data_port_pb2 import DataRequest
+
+_REQUEST_BYTES = 16 << 20
+_LEAST_STREAMS = 4
+# The kernel fills shorter rows more slowly than it fills a buffer that they are then copied from.
+_IN_PLACE_BYTES = 1024
+_CONNECT_SECONDS = 5.0
+_RETRY_SECONDS = 60.0
+
+
+class _Route:
+    """A data port, and whether it can be reached: a firewall may let only gRPC through."""
+
+    def __init__(self, holder: str, handle: bytes) -> None:
+        self.port = DataPort(handle, holder)
+        self._obstacle = ""
+        self._try_at = 0.0
+
+    def check(self, call: Call) -> None:
+        if time.monotonic() >= self._try_at:
+            try:
+                self.port.use(bool, call, _CONNECT_SECONDS)
+                self._obstacle, self._try_at = "", float("inf")
+            except Unavailable as error:
+                self._obstacle, self._try_at = str(error), time.monotonic() + _RETRY_SECONDS
+        if self._obstacle:
+            raise TransportUnavailable(self._obstacle)
+
+
+class Tcp(Transport):
+    name = "tcp"
+
+    def obstacle(self, access: Access) -> str:
+        return ""
+
+    def _port(self, access: Access, call: Call) -> DataPort:
+        link = access.lease.link
+        if link.offer:
+            return link.offer
+        make = functools.partial(_Route, link.name)
+        route = link.attached(self.name, 0, None, make, call, access.patience)
+        route.check(call)
+        return route.port
+
+    def prepare(
+        self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
+    ) -> Copy:
+        ports = [self._port(access, call) for access in accesses]
+
+        def copy(call: Call) -> None:
+            tasks = [
+                functools.partial(_request, port, access, batch, reading, call)
+                for port, access in zip(ports, accesses, strict=True)
+                for batch in batches(access.plan.families, _REQUEST_BYTES)
+            ]
+            call.run_all(tasks, max(host.threads(), _LEAST_STREAMS))
+
+        return copy
+
+
+def _request(
+    port: DataPort, access: Access, batch: list[Copies], reading: bool, call: Call
+) -> None:
+    chunk = access.chunk(batch)
+
+    def exchange(stream: Stream) -> None:
+        stream.vigil(0)
+        stream.send(DataRequest(read=chunk) if reading else DataRequest(write=chunk))
+        if reading:
+            answer(stream)
+        with call.touching():
+            pour(stream, batch, sending=not reading)
+        if not reading:
+            answer(stream)
+
+    port.use(exchange, call, access.patience)
+
+
+def pour(stream: Stream, families: Iterable[Copies], sending: bool) -> None:
+    """Moves the families' packed bytes between a stream and their local side."""
+    flat = packed(families, 0)
+    # A buffer holds elements of one size at a time, so that each is aligned.
+    for (in_place, _), alike in itertools.groupby(
+        flat, lambda family: (_goes_in_place(family), family.stored.dtype.itemsize)
+    ):
+        if in_place:
+            stream.move(np.concatenate(list(map(_rows, alike))), sending)
+            continue
+        for batch in batches(alike, staging.BUFFER_BYTES):
+            _through_buffer(stream, batch, sending)
+
+
+def _goes_in_place(family: Copies) -> bool:
+    row_bytes = family.shape[-1] * family.stored.dtype.itemsize
+    return (
+        family.device == HOST
+        and not family.casts
+        and family.has_dense_rows
+        and (row_bytes >= _IN_PLACE_BYTES or len(family.shape) == 1)
+    )
+
+
+def _rows(family: Copies) -> Addresses:
+    starts = family.with_rank(1).local.starts
+    row_bytes = family.shape[-1] * family.stored.dtype.itemsize
+    return np.stack([starts, np.full_like(starts, row_bytes)], axis=1)
+
+
+def _through_buffer(stream: Stream, batch: list[Copies], sending: bool) -> None:
+    with staging.buffer() as buffer:
+        whole = np.array([[buffer.address, sum(family.nbytes for family in batch)]])
+        if not sending:
+            stream.move(whole, sending)
+        staging.run(packed(batch, buffer.address), not sending, buffer)
+        if sending:
+            stream.move(whole, sending)
