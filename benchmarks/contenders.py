@@ -9,7 +9,7 @@ import pickle
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -43,15 +43,22 @@ class Contender:
     def reader(self, tensors: StateDict, peer: Connection) -> Step:
         raise NotImplementedError
 
+    def before_change(self) -> None:
+        """Off the clock, before the writer's tensors get their next values."""
+
+    def before_check(self, tensors: StateDict) -> None:
+        """Off the clock, before the reader's tensors are compared."""
+
 
 class Prepared(Contender):
     name = "TorchStore, prepared"
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        # Twice the model's size, which is the least that a key needs.
-        size = 2 * self.workload.nbytes + (64 << 20)
         on_gpu = self.workload.transport == "cuda-ipc"
+        size = (0 if self.workload.direct else self._copies(on_gpu)) * self.workload.nbytes + (
+            64 << 20
+        )
         os.environ["TORCHSTORE_TRANSPORT"] = self.workload.transport
         began = time.monotonic()
         ts.sync.initialize(memory=size, gpu_memory=size if on_gpu else 0)
@@ -62,6 +69,58 @@ class Prepared(Contender):
                 self.notes.append(f"initialize() took {started:.1f} s. {idle_store()}")
         finally:
             ts.sync.shutdown()
+
+    def _copies(self, on_gpu: bool) -> int:
+        """A key needs two. With room for a third, a GPU's copy need not wait for an eviction."""
+        roomy = (
+            on_gpu and torch.cuda.get_device_properties(0).total_memory > 6 * self.workload.nbytes
+        )
+        return 3 if roomy else 2
+
+    def writer(self, tensors: Any, peer: Connection) -> Step:
+        direct = self.workload.direct
+        prepared = functools.cache(
+            lambda: ts.sync.publisher("weights", tensors, direct_rdma=direct)
+        )
+        return lambda: prepared().publish()
+
+    def reader(self, tensors: Any, peer: Connection) -> Step:
+        prepared = functools.cache(lambda: ts.sync.subscriber("weights", tensors))
+        return lambda: prepared().update()
+
+    def before_change(self) -> None:
+        ts.sync.retract("weights")
+
+
+class Resharded(Prepared):
+    """Each matrix is stored as two blocks of rows, and loaded into two tensors of columns."""
+
+    name = "TorchStore, rows to columns"
+
+    def writer(self, tensors: StateDict, peer: Connection) -> Step:
+        return super().writer({n: _shards(t, t.chunk(2), 0) for n, t in tensors.items()}, peer)
+
+    def reader(self, tensors: StateDict, peer: Connection) -> Step:
+        self._columns = {n: [half.clone() for half in t.chunk(2, -1)] for n, t in tensors.items()}
+        return super().reader(
+            {n: _shards(t, self._columns[n], -1) for n, t in tensors.items()}, peer
+        )
+
+    def before_check(self, tensors: StateDict) -> None:
+        for name, tensor in tensors.items():
+            torch.cat(self._columns[name], -1, out=tensor)
+
+
+def _shards(whole: torch.Tensor, halves: Sequence[torch.Tensor], dimension: int) -> ts.LocalShards:
+    offsets = [[0] * whole.dim() for _ in halves]
+    offsets[1][dimension] = halves[0].shape[dimension]
+    return ts.LocalShards(
+        [ts.LocalShard(half, at, whole.shape) for half, at in zip(halves, offsets, strict=True)]
+    )
+
+
+class Awaited(Prepared):
+    name = "TorchStore, prepared, async"
 
     def writer(self, tensors: StateDict, peer: Connection) -> Step:
         run = asyncio.Runner().run
@@ -102,7 +161,7 @@ class Ray(Contender):
         import ray
         from ray.util.queue import Queue
 
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
         size = 3 * self.workload.nbytes + (128 << 20)
         context: Any = ray.init(
             "local", object_store_memory=size, include_dashboard=False, logging_level=logging.ERROR
@@ -187,8 +246,10 @@ class IpcHandles(Contender):
 
 def contenders(workload: Workload, with_baselines: bool, with_ray: bool) -> list[Contender]:
     kinds: list[type[Contender]] = [Prepared]
-    if with_baselines and workload.device == "cpu":
+    if workload.transport in ("tcp", "ucx"):
+        kinds += [Resharded]
+    elif with_baselines and workload.device == "cpu":
         kinds += [Plain, Ray, Safetensors] if with_ray else [Plain, Safetensors]
-    elif with_baselines and workload.transport == "cuda-ipc":
-        kinds += [Plain, IpcHandles]
+    elif with_baselines and workload.transport == "cuda-ipc" and not workload.direct:
+        kinds += [Awaited, Plain, IpcHandles]
     return [kind(workload) for kind in kinds]

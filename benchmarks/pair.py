@@ -30,6 +30,7 @@ def _side(contender: Contender, writes: bool, parent: Connection, peer: Connecti
     step = (contender.writer if writes else contender.reader)(weights.tensors, peer)
     while (round_ := parent.recv()) is not None:
         if writes:
+            contender.before_change()
             weights.fill(round_)
         parent.send("ready")
         parent.recv()
@@ -39,6 +40,7 @@ def _side(contender: Contender, writes: bool, parent: Connection, peer: Connecti
         ended = time.monotonic()
         parent.send((began, ended, status_mebibytes("RssAnon") - before))
         if not writes:
+            contender.before_check(weights.tensors)
             parent.send(weights.hold(round_))
 
 

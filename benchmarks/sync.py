@@ -1,12 +1,14 @@
 """Measures a weight sync between two processes, beside the hardware's limit and the baselines."""
 
 import argparse
+import operator
 import os
+import shutil
 from statistics import median
 
 import torch
 
-from contenders import Prepared, contenders
+from contenders import Prepared, Resharded, contenders
 from isolation import enter_private_network
 from limits import Limit
 from pair import measure
@@ -14,6 +16,7 @@ from workloads import WORKLOADS, Workload
 
 # The cold round, and those in which the store takes its second copy's pages.
 WARM_UP_ROUNDS = 4
+RESHARD_TARGET = 1.5
 
 
 def row(*cells: object) -> None:
@@ -33,7 +36,7 @@ def report(workload: Workload, rounds: int, with_baselines: bool, with_ray: bool
     )
     row("", "Median, ms", "Range, ms", "Of which publish, ms", "x limit", "Cold, ms")
     row("---", *["---:"] * 5)
-    limit, notes = Limit(workload), []
+    limit, notes, loads = Limit(workload), [], {}
     for contender in contenders(workload, with_baselines, with_ray):
         # The limit is measured between the rounds that have a target, so both see the same noise.
         has_target = type(contender) is Prepared
@@ -44,7 +47,7 @@ def report(workload: Workload, rounds: int, with_baselines: bool, with_ray: bool
             row(f"Limit: {limit.name}", *spread(limits), "", "1.00", "")
             limit.release()
             verdict = "met" if ratio <= workload.target else "MISSED"
-            notes.append(f"Target of {workload.target:g} x the limit: {verdict}.")
+            notes.append(f"Target of {workload.target:.3g} x the limit: {verdict}.")
             notes.append(f"A client grew by at most {timings.client_mebibytes:.0f} MiB.")
         publish = milliseconds(median(timings.publish_seconds[WARM_UP_ROUNDS:]))
         row(
@@ -55,6 +58,12 @@ def report(workload: Workload, rounds: int, with_baselines: bool, with_ray: bool
             milliseconds(timings.seconds[0]),
         )
         notes += contender.notes
+        published = timings.publish_seconds[WARM_UP_ROUNDS:]
+        loads[type(contender)] = median(map(operator.sub, steady, published))
+    if Resharded in loads:
+        times = loads[Resharded] / loads[Prepared]
+        verdict = "met" if times <= RESHARD_TARGET else "MISSED"
+        notes.append(f"Columns load in {times:.2f} x the time; target {RESHARD_TARGET}: {verdict}.")
     print("\n" + " ".join(notes))
 
 
@@ -80,14 +89,17 @@ def main() -> None:
     runnable = [
         name
         for name, each in WORKLOADS.items()
-        if each.device == "cpu" or torch.cuda.device_count()
+        if (each.device == "cpu" or torch.cuda.device_count())
+        and (each.transport != "ucx" or shutil.which("ucx_perftest"))
     ]
     if unknown := set(options.workloads) - set(runnable):
         parser.error(f"this machine can run {', '.join(runnable)}, and not {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     chosen = [WORKLOADS[name] for name in options.workloads or runnable]
-    with_ray = not options.no_baselines and any(each.device == "cpu" for each in chosen)
+    with_ray = not options.no_baselines and any(
+        (each.device, each.transport) == ("cpu", "shm") for each in chosen
+    )
     if with_ray and not enter_private_network():
         print("Ray is left out: it needs a network namespace, which this user cannot make.")
         with_ray = False

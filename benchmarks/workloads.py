@@ -47,21 +47,26 @@ class Workload:
     transport: str
     target: float
     """The most that a prepared sync should take, as a multiple of the limit."""
+    direct: bool = False
 
     @property
     def nbytes(self) -> int:
         return 2 * sum(map(math.prod, self.shapes.values()))
 
 
+_DENSE_1B = _llama(16, 2048, 512, 8192, has_head=False)
 _DENSE_8B = _llama(32, 4096, 1024, 14336, has_head=True)
 WORKLOADS = {
     each.name: each
     for each in (
-        Workload("dense-1b", _llama(16, 2048, 512, 8192, has_head=False), "cpu", "shm", 1.25),
+        Workload("dense-1b", _DENSE_1B, "cpu", "shm", 1.25),
         Workload("experts-small", _experts(24), "cpu", "shm", 2),
         Workload("dense-8b", _DENSE_8B, "cuda", "cuda-ipc", 1.5),
         Workload("experts", _experts(96), "cuda", "cuda-ipc", 4),
         Workload("dense-8b-host", _DENSE_8B, "cuda", "shm", 1.1),
+        Workload("dense-8b-direct", _DENSE_8B, "cuda", "cuda-ipc", 1.5, direct=True),
+        Workload("dense-1b-tcp", _DENSE_1B, "cpu", "tcp", 1 / 0.8),
+        Workload("dense-1b-ucx", _DENSE_1B, "cpu", "ucx", 1 / 0.85),
     )
 }
 

@@ -120,7 +120,7 @@ def view():
 def test_a_view_brings_a_version_to_its_node(cluster):
     cluster.hosts[1].run(put)
     cluster.hosts[2].run(view)
-    with pytest.raises(AssertionError, match="TransportUnavailable.*a view needs shm"):
+    with pytest.raises(AssertionError, match=r"TransportUnavailable.*a view needs shm"):
         cluster.bare.run(view)
 
 
@@ -262,10 +262,12 @@ def test_the_only_holder_failing_gives_typed_errors_and_no_hang(cluster, fault):
 @pytest.mark.parametrize("fault", FAULTS[1:])
 def test_a_put_into_a_failing_volume_gives_a_typed_error_and_no_version(cluster, fault):
     ours, theirs = CONTEXT.Pipe()
-    with cluster.bare.child(pausing, theirs, "Attach", put_fails) as writer:
-        with failing(cluster, int(ours.recv()), fault):
-            ours.send(None)
-            assert writer.result() < 25
+    with (
+        cluster.bare.child(pausing, theirs, "Attach", put_fails) as writer,
+        failing(cluster, int(ours.recv()), fault),
+    ):
+        ours.send(None)
+        assert writer.result() < 25
     assert cluster.bare.run(exists) is False
 
 
@@ -278,10 +280,12 @@ def test_a_holder_that_fails_in_mid_read_is_replaced_by_another(cluster, fault):
     cluster.hosts[1].run(put)
     cluster.hosts[2].run(get)
     ours, theirs = CONTEXT.Pipe()
-    with cluster.bare.child(pausing, theirs, "Attach", get) as reader:
-        with failing(cluster, int(ours.recv()), fault):
-            ours.send(None)
-            assert reader.result() == {"tcp": moved(read=BYTES)}
+    with (
+        cluster.bare.child(pausing, theirs, "Attach", get) as reader,
+        failing(cluster, int(ours.recv()), fault),
+    ):
+        ours.send(None)
+        assert reader.result() == {"tcp": moved(read=BYTES)}
 
 
 def test_a_node_pulls_from_a_copy_when_the_first_holder_is_frozen(cluster):

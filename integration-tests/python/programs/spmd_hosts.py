@@ -1,5 +1,6 @@
 """Each rank puts its rows and reads the whole. The job dies once, and torchrun restarts it."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -25,7 +26,5 @@ ts.sync.put("done", 0, writers=ts.Ranks("run", rank, size))
 if rank == 0:
     ts.sync.wait("done")
 elif os.environ["LOCAL_RANK"] == "0":
-    try:
+    with contextlib.suppress(ts.Unavailable):
         ts.sync.wait("never")
-    except ts.Unavailable:
-        pass
