@@ -19,6 +19,9 @@ def test_the_workloads_have_their_models_sizes():
         "dense-8b": (291, 16.06),
         "experts": (18_432, 7.25),
         "dense-8b-host": (291, 16.06),
+        "dense-8b-direct": (291, 16.06),
+        "dense-1b-tcp": (146, 2.47),
+        "dense-1b-ucx": (146, 2.47),
     }
 
 

@@ -47,7 +47,7 @@ final class Conversation {
           switch (request.getKindCase()) {
             case READ -> read(request.getRead());
             case WRITE -> write(request.getWrite());
-            case CALL, KIND_NOT_SET -> false;
+            case CALL, WATCH, KIND_NOT_SET -> false;
           };
     }
   }
