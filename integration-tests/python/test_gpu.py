@@ -12,10 +12,12 @@ import torch
 import torchstore as ts
 from harness.checks import MIB, assert_same
 from harness.processes import run
+from harness.ucx import needs_ucx
 from torchstore import sync
+from torchstore._write.head_start import HeadStart
 
 pytestmark = pytest.mark.gpu
-TRANSPORTS = ["cuda-ipc", "shm", "grpc"]
+TRANSPORTS = ["cuda-ipc", "shm", "tcp", pytest.param("ucx", marks=needs_ucx), "grpc"]
 A_WHILE = 400_000_000  # GPU cycles
 
 
@@ -30,11 +32,24 @@ def test_gpu_tensors_use_cuda_ipc_unasked(store):
     before, source = ts.stats(), torch.randn(MIB, device="cuda")
     sync.put("k", source)
     assert_same(sync.get("k", torch.zeros_like(source)), source)
-    assert growth(before) == {
-        "cuda-ipc": {"bytes_read": 4 * MIB, "bytes_written": 4 * MIB},
-        "shm": {},
-        "grpc": {},
+    assert {name: counts for name, counts in growth(before).items() if counts} == {
+        "cuda-ipc": {"bytes_read": 4 * MIB, "bytes_written": 4 * MIB}
     }
+
+
+def test_a_publisher_in_steady_state_copies_while_its_put_is_being_opened(store, pair, monkeypatch):
+    source, filled = torch.zeros(MIB, device="cuda"), []
+    real = HeadStart.run
+    monkeypatch.setattr(HeadStart, "run", lambda *a: (filled.append(real(*a)), filled[-1])[1])
+    publishers = [sync.publisher("k", {"w": source}, writers=writers) for writers in pair]
+    for step in range(8):
+        source.fill_(step)
+        # The rank that comes first stores the box, so the last two steps make the guess wrong.
+        for publisher in publishers if step < 6 else publishers[::-1]:
+            publisher.publish(step=step)
+        assert_same(sync.get("k/w"), source)
+    assert filled[10]
+    assert not filled[13]
 
 
 def test_one_launch_copies_reshards_and_casts_a_whole_state_dict(store, pair):
@@ -117,10 +132,10 @@ def test_a_full_gpu_arena_spills_to_the_host_and_says_so(small_store, caplog):
 def read_without_a_gpu():
     column = sync.get("k", ts.LocalShard(torch.zeros(1024, 3), (0, 5), (1024, 1024))).tensor
     assert_same(column, sync.get("k")[:, 5:8])
-    return column[:, 0].tolist(), ts.stats()["grpc"]["fallbacks"]
+    return column[:, 0].tolist(), ts.stats()["tcp"]["fallbacks"]
 
 
-def test_a_reader_with_no_gpu_gets_gpu_pieces_over_grpc(store, monkeypatch):
+def test_a_reader_with_no_gpu_gets_gpu_pieces_over_tcp(store, monkeypatch):
     source = torch.randn(1024, 1024, device="cuda")
     sync.put("k", source)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -1,5 +1,6 @@
 """Opens a writer's piece at the controller, fills it, and seals it."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from torchstore._net.rpc import BlobMissing, wait_millis
 from torchstore._transports import chunks
 from torchstore._transports.base import Access
 from torchstore._transports.choice import CUDA_IPC, GRPC, SHM, Choice
+from torchstore._write.head_start import HeadStart
 from torchstore._write.outgoing import Outgoing
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
@@ -41,9 +43,21 @@ class PieceWriter:
         self._objects = objects
         self._call = call
         self._choice = Choice.of(connection.strategy)
+        self._filled: tuple[Lease, volume.Grant] | None = None
 
-    def open(self, request: controller.OpenRequest) -> controller.OpenReply:
-        connection, layout, call = self._connection, self._outgoing.layout, self._call
+    def open_and_copy(
+        self, request: controller.OpenRequest, start: HeadStart
+    ) -> controller.OpenReply:
+        open_ = functools.partial(self.open, request)
+        if early := start.run(self._connection, self._choice, open_, self._reserve, self._call):
+            opened, self._filled = early[0], early[1:]
+        else:
+            opened = open_(self._call)
+        start.note(opened)
+        return opened
+
+    def open(self, request: controller.OpenRequest, call: Call) -> controller.OpenReply:
+        connection, layout = self._connection, self._outgoing.layout
         request.client_id = connection.client_id
         request.layout = layout.hash
         request.object_bytes = 0 if self._objects is None else self._objects.size
@@ -102,6 +116,19 @@ class PieceWriter:
             chunk.offset = progress.held_bytes
             chunk.data = blob.blob[chunk.offset : chunk.offset + CHUNK_BYTES]
 
+    def _reservation(self, lease: Lease, opened: controller.OpenReply) -> volume.ReserveRequest:
+        return volume.ReserveRequest(
+            lease=lease.ref,
+            piece=opened.piece.id,
+            size_bytes=opened.piece.size_bytes,
+            gpu=opened.piece.holders[0].gpu,
+            after_order=opened.after_order,
+            wait_millis=wait_millis(self._call),
+        )
+
+    def _reserve(self, lease: Lease, opened: controller.OpenReply) -> volume.Grant:
+        return lease.link.ask("Reserve", self._reservation(lease, opened), volume.Grant, self._call)
+
     def fill_and_seal(
         self, opened: controller.OpenReply, put_id: str, samples: Sequence[Sample]
     ) -> None:
@@ -110,27 +137,23 @@ class PieceWriter:
         plans = [tensors]
         if objects_offset is not None and self._objects is not None:
             plans.append(Plan.of_bytes(objects_offset, self._objects))
-        lease = Lease(link := self._connection.link(opened.volume, call))
-        reserve = volume.ReserveRequest(
-            lease=lease.ref,
-            piece=piece.id,
-            size_bytes=piece.size_bytes,
-            gpu=piece.holders[0].gpu,
-            after_order=opened.after_order,
-            wait_millis=wait_millis(call),
-        )
+        lease, grant = self._filled or (Lease(self._connection.link(opened.volume, call)), None)
+        link = lease.link
+        if grant:
+            plans[0] = Plan([])
         seal = volume.SealRequest(lease=lease.ref, piece=piece.id, put_id=put_id, samples=samples)
         try:
             if not piece.size_bytes or self._choice.goes_inline(
-                piece.size_bytes, bool(reserve.gpu)
+                piece.size_bytes, bool(piece.holders[0].gpu)
             ):
+                reserve = self._reservation(lease, opened)
                 data = chunks.pack_inline(plans, piece.size_bytes, call)
                 link.ask(
                     "Store", volume.StoreRequest(reserve=reserve, seal=seal, data=data), Done, call
                 )
                 self._choice.report(GRPC, False, sum(plan.nbytes for plan in plans))
             else:
-                grant = link.ask("Reserve", reserve, volume.Grant, call)
+                grant = grant or self._reserve(lease, opened)
                 # The objects lie somewhere new each time, so their programs are not worth keeping.
                 for plan, programs in zip(plans, (self._outgoing.programs, Lru(1)), strict=False):
                     self._choice.prepare([Access(lease, grant, plan)], False, programs, call)(call)

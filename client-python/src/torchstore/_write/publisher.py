@@ -8,6 +8,7 @@ from torchstore._call import Call, Job
 from torchstore._errors import quoted
 from torchstore._net import directory
 from torchstore._values.prepared import Prepared
+from torchstore._write.head_start import HeadStart
 from torchstore._write.options import Casting, Labels
 from torchstore._write.outgoing import Outgoing
 from torchstore._write.put import Put, Source, writers_of
@@ -47,7 +48,8 @@ class Publishing:
         prepared = Prepared(self._state_dict, writable=False)
         skips_replicas = self._writers is None and self._group is not None
         outgoing = Outgoing(prepared.tree, prepared.holdings, self._casting, skips_replicas)
-        self._prepared, self._source = prepared, Source(prepared.tree, prepared.holdings, outgoing)
+        self._prepared = prepared
+        self._source = Source(prepared.tree, prepared.holdings, outgoing, HeadStart(outgoing))
 
     def publish(
         self, step: Any, metadata: Any, ttl: Any, timeout: _limits.Seconds | None

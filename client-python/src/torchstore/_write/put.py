@@ -17,6 +17,7 @@ from torchstore._process import PerProcess
 from torchstore._values import dtensor, objects
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import MOST_DEPTH, Tree
+from torchstore._write.head_start import HeadStart
 from torchstore._write.options import Casting, Labels
 from torchstore._write.outgoing import Outgoing
 from torchstore._write.piece import PieceWriter
@@ -34,6 +35,7 @@ class Source(NamedTuple):
     tree: Tree
     holdings: Holdings
     outgoing: Outgoing
+    head_start: HeadStart | None = None
 
 
 class _Identity(NamedTuple):
@@ -103,7 +105,8 @@ class Put:
         return version
 
     def _store(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
-        opened = writer.open(self._request)
+        start, request = self._source.head_start, self._request
+        opened = writer.open_and_copy(request, start) if start else writer.open(request, call)
         self._turn.pass_on()
         writer.fill_and_seal(opened, self._id, self._samples(call))
         return opened.version
@@ -112,9 +115,9 @@ class Put:
         def open_(offer: VolumeInfo) -> wire.OpenReply:
             self._request.offer.CopyFrom(offer)
             self._request.samples.extend(self._samples(call))
-            return writer.open(self._request)
+            return writer.open(self._request, call)
 
-        _, holdings, outgoing = self._source
+        _, holdings, outgoing, _ = self._source
         return offers.of(connection).offer(
             self._key, holdings, outgoing, self._objects, open_, call
         )

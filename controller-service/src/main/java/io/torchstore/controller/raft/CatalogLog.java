@@ -16,6 +16,7 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
 import org.apache.ratis.protocol.ClientId;
 import org.apache.ratis.protocol.Message;
+import org.apache.ratis.protocol.RaftClientAsynchronousProtocol;
 import org.apache.ratis.protocol.RaftClientReply;
 import org.apache.ratis.protocol.RaftClientRequest;
 import org.apache.ratis.protocol.RaftGroup;
@@ -33,6 +34,7 @@ public final class CatalogLog implements AutoCloseable {
   private final Alarm alarm;
   private final CatalogMachine machine;
   private final RaftServer server;
+  private final RaftClientAsynchronousProtocol member;
   private final RaftGroupId group = RaftGroupId.randomId();
   private final ClientId client = ClientId.randomId();
   private final AtomicLong calls = new AtomicLong();
@@ -54,6 +56,8 @@ public final class CatalogLog implements AutoCloseable {
               .setOption(RaftStorage.StartupOption.FORMAT)
               .build();
       server.start();
+      // The server would only pass each request to another thread first.
+      member = (RaftClientAsynchronousProtocol) server.getDivision(group);
     } catch (IOException failure) {
       throw new UncheckedIOException("cannot start the catalog's log in " + folder, failure);
     }
@@ -76,7 +80,7 @@ public final class CatalogLog implements AutoCloseable {
             .build();
     RaftClientReply reply;
     try {
-      reply = server.submitClientRequestAsync(request).join();
+      reply = member.submitClientRequestAsync(request).join();
     } catch (IOException | CompletionException failure) {
       throw unavailable(failure);
     }

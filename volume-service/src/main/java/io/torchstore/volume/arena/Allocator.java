@@ -47,6 +47,11 @@ public final class Allocator {
     return capacityBytes - usedBytes;
   }
 
+  /** Whether the pages that it already has will do. */
+  public boolean hasSpare(long sizeBytes) {
+    return largestFew() >= Limits.footprint(sizeBytes);
+  }
+
   public Optional<List<Extent>> allocate(long sizeBytes) {
     long need = Limits.footprint(sizeBytes);
     if (need > freeBytes()) {

@@ -83,6 +83,11 @@ public final class Ledger {
   public synchronized Optional<Piece> reserve(
       LeaseId id, long pieceId, long sizeBytes, String gpu, Duration wait) {
     Limits.check("the size of a piece", sizeBytes, Limits.PIECE_BYTES);
+    Optional<Piece> spare =
+        spareOf(id).filter(held -> held.sizeBytes() == sizeBytes && held.gpu().equals(gpu));
+    if (spare.isPresent() && shelf.get(pieceId) == null) {
+      return Optional.of(grantToWriter(id, shelf.rename(spare.get(), pieceId)));
+    }
     waitingWriters++;
     try {
       await(() -> shelf.get(pieceId) != null || shelf.missingBytes(gpu, sizeBytes) <= 0, wait);
@@ -93,8 +98,26 @@ public final class Ledger {
     if (shelf.get(pieceId) != null) {
       return Optional.of(leased(id, pieceId, true));
     }
-    Optional<Piece> piece = shelf.add(pieceId, gpu, sizeBytes);
-    piece.ifPresent(added -> grant(id, new Lease(Purpose.WRITE, List.of(added))));
+    return shelf.add(pieceId, gpu, sizeBytes).map(added -> grantToWriter(id, added));
+  }
+
+  /** Takes pages that nobody is waiting for, which a later {@link #reserve} makes a piece's. */
+  public synchronized Optional<Piece> reserveSpare(LeaseId id, long sizeBytes, String gpu) {
+    Limits.check("the size of a piece", sizeBytes, Limits.PIECE_BYTES);
+    return spareOf(id)
+        .or(() ->
+            hasWaitingWriter()
+                ? Optional.empty()
+                : shelf.addSpare(gpu, sizeBytes).map(added -> grantToWriter(id, added)));
+  }
+
+  private Optional<Piece> spareOf(LeaseId id) {
+    return Optional.ofNullable(leasesOf(id).get(id.number()))
+        .flatMap(lease -> lease.pieces().stream().filter(piece -> piece.id() < 0).findFirst());
+  }
+
+  private Piece grantToWriter(LeaseId id, Piece piece) {
+    grant(id, new Lease(Purpose.WRITE, List.of(piece)));
     return piece;
   }
 

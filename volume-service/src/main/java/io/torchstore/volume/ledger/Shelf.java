@@ -21,6 +21,7 @@ final class Shelf {
   private final Runnable pagesFreed;
   private final Map<Long, Piece> pieces = new HashMap<>();
   private final LinkedHashSet<Copy> copiesByUse = new LinkedHashSet<>();
+  private long lastSpareId;
 
   Shelf(Arenas arenas, Runnable pagesFreed) {
     this.arenas = arenas;
@@ -45,6 +46,18 @@ final class Shelf {
         .pool(gpu)
         .allocate(sizeBytes)
         .map(pages -> put(new Piece(id, gpu, sizeBytes, pages)));
+  }
+
+  /** Pages for a piece that has no id yet. It goes by a negative one, which no catalog gives. */
+  Optional<Piece> addSpare(String gpu, long sizeBytes) {
+    return arenas.pool(gpu).hasSpare(sizeBytes)
+        ? add(--lastSpareId, gpu, sizeBytes)
+        : Optional.empty();
+  }
+
+  Piece rename(Piece spare, long id) {
+    pieces.remove(spare.id());
+    return put(new Piece(id, spare.gpu(), spare.sizeBytes(), spare.extents()));
   }
 
   Optional<Copy> addCopy(long id, long sizeBytes) {

@@ -30,6 +30,12 @@ record Writes(
   private static final Duration ORDER_WAIT = Duration.ofSeconds(1);
 
   Grant reserve(ReserveRequest request) {
+    if (request.getPiece() == 0) {
+      Optional<Piece> spare =
+          ledger.reserveSpare(id(request.getLease()), request.getSizeBytes(), request.getGpu());
+      Wire.releaseIfAbandoned(ledger, request.getLease());
+      return spare.map(Wire::grant).orElse(Grant.getDefaultInstance());
+    }
     ledger.awaitOrder(request.getAfterOrder(), ORDER_WAIT);
     Piece piece =
         tryReserve(request, Duration.ZERO)
