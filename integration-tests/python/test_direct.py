@@ -14,6 +14,7 @@ import torch
 import torchstore as ts
 from harness.checks import MIB, assert_same, eventually, spending_at_most
 from harness.processes import CONTEXT, Child, around_volume_call, run
+from harness.ucx import needs_ucx
 from torchstore import sync
 from torchstore._call import Call
 from torchstore._net import directory
@@ -26,6 +27,8 @@ pytestmark = pytest.mark.usefixtures("store")
 @pytest.fixture(
     params=[
         pytest.param(("tcp", "cpu"), id="tcp"),
+        pytest.param(("ucx", "cpu"), id="ucx", marks=needs_ucx),
+        pytest.param(("ucx", "cuda"), id="ucx-from-gpu", marks=[needs_ucx, pytest.mark.gpu]),
         pytest.param(("tcp", "cuda"), id="tcp-from-gpu", marks=pytest.mark.gpu),
         pytest.param(("cuda-ipc", "cuda"), id="cuda-ipc", marks=pytest.mark.gpu),
     ]
@@ -287,6 +290,35 @@ def offer_expandable(pipe):
     offer(None)
     pipe.recv()
     return ts.stats()["staging"]["fallbacks"]
+
+
+def reload_at_the_same_address(pipe):
+    weight = torch.ones(64 * MIB, device="cuda")
+    publisher, address = sync.publisher("k", {"w": weight}, direct_rdma=True), weight.data_ptr()
+    publisher.publish()
+    pipe.recv()
+    sync.retract("k")
+    weight.untyped_storage().resize_(0)
+    torch.cuda.empty_cache()
+    weight.untyped_storage().resize_(weight.nbytes)
+    weight.fill_(2)
+    publisher.publish()
+    pipe.recv()
+    return address == weight.data_ptr()
+
+
+@pytest.mark.gpu
+def test_readers_follow_a_writer_that_offloads_its_tensors_between_offers():
+    ours, theirs = CONTEXT.Pipe()
+    mine = {"w": torch.zeros(64 * MIB, device="cuda")}
+    subscriber = sync.subscriber("k", mine)
+    with Child(reload_at_the_same_address, theirs) as writer:
+        for value in (1, 2):
+            subscriber.update(timeout=120)
+            assert mine["w"].min() == mine["w"].max() == value
+            ours.send(None)
+        if not writer.result():
+            pytest.skip("CUDA gave the new memory another address, so no handle could be stale")
 
 
 @pytest.mark.gpu

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -118,6 +118,14 @@ def export_allocation(address: int, device: int) -> tuple[int, int, bytes]:
     base, nbytes = _on(device, "cuMemGetAddressRange", address)
     handle = _on(device, "cuIpcGetMemHandle", base)
     return int(base), nbytes, ctypes.string_at(handle.getPtr(), _driver().CU_IPC_HANDLE_SIZE)
+
+
+def allocation_ids(addresses: Iterable[int], device: int) -> list[int]:
+    """An id is never used twice in a process. It is 0 where nothing is allocated."""
+    query, attribute = _driver().cuPointerGetAttribute, _driver().CUpointer_attribute
+    with context(device):
+        found = (query(attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID, each) for each in addresses)
+        return [0 if status else int(value) for status, value in found]
 
 
 def allocate(nbytes: int, device: int) -> int:

@@ -64,6 +64,10 @@ class Link:
         return self._socket is not None
 
     @property
+    def host(self) -> str:
+        return self.offer.host if self.offer else addresses.host_of(self.info.address)
+
+    @property
     def is_on_this_host(self) -> bool:
         """Whether that is certain. A volume in another container may be there all the same."""
         return self.is_local or addresses.is_loopback(self.info.address)
@@ -116,20 +120,22 @@ class Link:
         make: Callable[[bytes], T],
         call: Call,
         patience: float = math.inf,
+        edition: int = 0,
     ) -> T:
-        """What a transport made of an arena's handle. It is kept until the memory goes."""
-        attached = self._attached
-        found: T | None = attached.get((transport, arena, key))
-        if found is not None:
-            return found
+        """What a transport made of an arena's handle. It lasts as the memory and the edition do."""
+        attached, name = self._attached, (transport, arena, key)
+        found: tuple[int, T] | None = attached.get(name)
+        if found and found[0] == edition:
+            return found[1]
         if self.offer:
             self._watch_offer(self.offer, call, patience)
         request = wire.AttachRequest(caller=self.caller, arena=arena, transport=transport)
         handle = self.ask("Attach", request, wire.Handle, call, patience=patience)
         with call.holding(self._lock):
-            made: T = attached.get((transport, arena, key)) or make(handle.data)
-            attached[transport, arena, key] = made
-            return made
+            found = attached.get(name)
+            if not found or found[0] != edition:
+                found = attached[name] = edition, make(handle.data)
+            return found[1]
 
     def descriptor_for(self, packet: bytes, call: Call) -> int:
         """Sends a packet on the socket, and takes the descriptor that comes back with it.

@@ -28,6 +28,7 @@ class DataPort:
 
     def __init__(self, handle: bytes, holder: str) -> None:
         self._handle = TcpHandle.FromString(handle)
+        self.host = self._handle.host
         self._name = f"{holder} at {self._handle.host}:{self._handle.port}"
         idle: list[Stream] = []
         self._idle = idle

@@ -35,6 +35,12 @@ class Export(Protocol):
 
     def refresh(self) -> None: ...
 
+    def withdraw(self) -> bool:
+        """The offer has ended. Returns whether it may serve the next."""
+
+    def is_intact(self) -> bool:
+        """False if memory that it names was freed, though another may have the same address."""
+
 
 class Exposed:
     """Holds addresses, and packed copies of the boxes that are not dense."""
@@ -56,6 +62,7 @@ class Exposed:
                 np.stack(np.broadcast_arrays(*columns, kinds.setdefault(kind, len(kinds))), 1)
             )
         self.kinds = list(kinds)
+        self.dtype_names = [str(kind.dtype).removeprefix("torch.") for kind in kinds]
         self.parts = Parts(np.concatenate(tables))
 
     def _stage(self, family: Copies) -> Side:
@@ -95,10 +102,18 @@ class Exposed:
             with cuda.awaited(device, torch.cuda.current_stream(device).cuda_stream):
                 pass
 
-    def export(self, transport: str, make: "Callable[[Exposed], Export]") -> bytes:
+    def withdraw(self) -> None:
+        with self._lock:
+            self._exports = {name: each for name, each in self._exports.items() if each.withdraw()}
+
+    def serves(self, plan: Plan) -> bool:
+        with self._lock:
+            return plan is self.plan and all(each.is_intact() for each in self._exports.values())
+
+    def export(self, transport: str, make: Callable[[], Export]) -> bytes:
         with self._lock:
             if transport not in self._exports:
-                self._exports[transport] = make(self)
+                self._exports[transport] = make()
             return self._exports[transport].handle
 
     def select(

@@ -23,6 +23,8 @@ class IpcExport:
 
     def __init__(self, exposed: Exposed) -> None:
         self._blocks: list[CudaIpcHandle] = []
+        self._allocations: dict[int, dict[int, int]] = {}
+        """By device and address, the id of each."""
         self._staging: list[tuple[GpuProgram, int]] = []
         devices = np.array([kind.device for kind in exposed.kinds], np.int64)
         table = exposed.parts.table
@@ -39,7 +41,7 @@ class IpcExport:
             tables.append(rows)
         self.handle = OfferHandle(
             blocks=[block.SerializeToString() for block in self._blocks],
-            dtypes=[str(kind.dtype).removeprefix("torch.") for kind in exposed.kinds],
+            dtypes=exposed.dtype_names,
             parts=np.concatenate(tables).tobytes(),
         ).SerializeToString()
         self.refresh()
@@ -65,6 +67,7 @@ class IpcExport:
     def _add_block(self, address: int, device: int) -> CudaIpcHandle:
         base, nbytes, memory = cuda.export_allocation(address, device)
         gpu = cuda.uuids()[device]
+        self._allocations.setdefault(device, {})[base] = cuda.allocation_ids([base], device)[0]
         self._blocks.append(CudaIpcHandle(memory=memory, size_bytes=nbytes, gpu=gpu, address=base))
         return self._blocks[-1]
 
@@ -84,6 +87,15 @@ class IpcExport:
         program = GpuProgram(families, False, device, stored_on_gpu=True)
         self._staging.append((program, int(sizes.sum())))
         return offsets
+
+    def withdraw(self) -> bool:
+        return True
+
+    def is_intact(self) -> bool:
+        return all(
+            cuda.allocation_ids(known, device) == list(known.values())
+            for device, known in self._allocations.items()
+        )
 
     def refresh(self) -> None:
         for program, nbytes in self._staging:

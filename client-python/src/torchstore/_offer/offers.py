@@ -72,7 +72,7 @@ class Offers:
                 try:
                     opened = open_(self._info)
                     plan, offset = outgoing.plan(opened.piece.skipped)
-                    exposed = last.exposed if last and last.exposed.plan is plan else Exposed(plan)
+                    exposed = last.exposed if last and last.exposed.serves(plan) else Exposed(plan)
                     with call.touching():
                         exposed.refresh()
                 except BaseException:

@@ -5,17 +5,20 @@ import secrets
 import socket
 import threading
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from google.protobuf.message import DecodeError, Message
 
 from torchstore import _stats
+from torchstore._copy.plan import Copies
 from torchstore._errors import TorchStoreError, TransportUnavailable
 from torchstore._net import forks, local
 from torchstore._net.rpc import failure_of
 from torchstore._net.stream import Stream, Vigil
 from torchstore._offer.ipc import IpcExport
 from torchstore._offer.shelf import LEASE_SECONDS, Offered, Shelf
+from torchstore._offer.ucx import Putter, UcxExport
 from torchstore._transports.tcp import pour
 from torchstore.v1 import data_port_pb2 as port
 from torchstore.v1 import volume_pb2 as wire
@@ -27,7 +30,6 @@ _MOST_CONNECTIONS = 8192
 _MOST_COPIES = 32
 _HELLO_BYTES = 1024
 _HELLO_SECONDS = 10.0
-_EXPORTS = {"cuda-ipc": IpcExport}
 
 
 class Server:
@@ -35,6 +37,7 @@ class Server:
 
     def __init__(self, shelf: Shelf, host: str) -> None:
         self._shelf = shelf
+        self._putter = Putter()
         self._secret = secrets.token_bytes(32)
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._listener = socket.create_server((host, 0), family=family, backlog=1024)
@@ -81,7 +84,8 @@ class Server:
         try:
             match request.WhichOneof("kind"):
                 case "call":
-                    stream.send(wire.LocalReply(reply=self._call(request.call).SerializeToString()))
+                    reply = self._call(request.call, stream.socket.getpeername()[0])
+                    stream.send(wire.LocalReply(reply=reply.SerializeToString()))
                 case "read":
                     self._read(stream, request.read)
                 case "watch":
@@ -91,17 +95,23 @@ class Server:
         except TorchStoreError as error:
             stream.send(wire.LocalReply(failure=failure_of(error), description=str(error)))
 
-    def _read(self, stream: Stream, chunk: wire.ChunkRequest) -> None:
-        with self._copies, self._shelf.copying(chunk.lease, chunk.piece) as offered:
+    @contextmanager
+    def _sending(self, chunk: wire.ChunkRequest, transport: str) -> Iterator[list[Copies]]:
+        using = self._shelf.using(chunk.lease.caller.client_id, lambda o: o.piece.id == chunk.piece)
+        with self._copies, using as offered:
             families = offered.exposed.select(
                 chunk.regions, offered.objects, offered.objects_offset
             )
+            yield families
+        _stats.moved(transport, False, sum(family.nbytes for family in families))
+
+    def _read(self, stream: Stream, chunk: wire.ChunkRequest) -> None:
+        with self._sending(chunk, "tcp") as families:
             stream.send(wire.LocalReply(reply=b""))
             try:
                 pour(stream, families, sending=True)
             except TorchStoreError as error:  # A reply now would be taken for the piece's bytes.
                 raise ConnectionError from error
-        _stats.moved("tcp", False, sum(family.nbytes for family in families))
 
     def _be_watched(self, stream: Stream, caller: wire.Caller) -> None:
         self._watchers.add(stream.socket)
@@ -114,16 +124,19 @@ class Server:
                 self._shelf.end_session(caller.client_id)
         raise ConnectionError
 
-    def _call(self, call: wire.LocalCall) -> Message:
+    def _call(self, call: wire.LocalCall, reader_host: str) -> Message:
         match call.method.removeprefix("torchstore.v1.Volume/"):
             case "Lease":
                 lease = wire.LeaseRequest.FromString(call.request)
                 found = self._shelf.lease(lease.lease, lease.pieces, call.timeout_millis / 1000)
                 return wire.LeaseReply(grants=map(_grant, found))
             case "Attach":
-                return self._attach(wire.AttachRequest.FromString(call.request))
+                return self._attach(wire.AttachRequest.FromString(call.request), reader_host)
+            case "Transfer" if not (asked := wire.TransferRequest.FromString(call.request)).write:
+                with self._sending(asked.chunk, "ucx") as families:
+                    self._putter.put(families, asked.remote.data, reader_host)
             case "Confirm":
-                self._shelf.held(wire.ConfirmRequest.FromString(call.request).lease)
+                self._shelf.confirm(wire.ConfirmRequest.FromString(call.request).lease)
             case "Release":
                 self._shelf.release(wire.LeaseRef.FromString(call.request))
             case "Renew":
@@ -132,14 +145,19 @@ class Server:
                 raise TransportUnavailable("a writer's offer does not take that call")
         return Done()
 
-    def _attach(self, request: wire.AttachRequest) -> wire.Handle:
-        if request.transport == "tcp":
-            return wire.Handle(transport="tcp", data=self.handle)
-        if request.transport not in _EXPORTS:
-            raise TransportUnavailable("that transport does not reach a writer's own tensors")
-        exposed = self._shelf.exposed(request.caller.client_id, request.arena)
-        data = exposed.export(request.transport, _EXPORTS[request.transport])
-        return wire.Handle(transport=request.transport, data=data)
+    def _attach(self, request: wire.AttachRequest, reader_host: str) -> wire.Handle:
+        name, client_id = request.transport, request.caller.client_id
+        if name == "tcp":
+            return wire.Handle(transport=name, data=self.handle)
+        with self._shelf.using(client_id, lambda o: o.exposed.arena == request.arena) as offered:
+            exposed = offered.exposed
+            if name == "cuda-ipc":
+                data = exposed.export(name, lambda: IpcExport(exposed))
+            elif name == "ucx":
+                data = exposed.export(name, lambda: UcxExport(exposed, reader_host))
+            else:
+                raise TransportUnavailable("that transport does not reach a writer's own tensors")
+        return wire.Handle(transport=name, data=data)
 
     def detach_readers(self) -> None:
         with suppress(KeyError):

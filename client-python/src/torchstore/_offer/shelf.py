@@ -1,8 +1,9 @@
 """The pieces that a writer has on offer, and its readers' leases on them."""
 
+import itertools
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -73,6 +74,7 @@ class Shelf:
                 if not call.remaining():
                     raise call.expired()
                 self._changed.wait(min(call.remaining(), _POLL_SECONDS))
+        offered.exposed.withdraw()
 
     def _is_leased(self, offered: Offered) -> bool:
         lapsed = time.monotonic() - LEASE_SECONDS
@@ -97,26 +99,18 @@ class Shelf:
             self.renew(ref.caller.client_id)[ref.id] = found
             return found
 
-    def held(self, ref: LeaseRef) -> list[Offered]:
-        found = self.renew(ref.caller.client_id).get(ref.id)
-        if found is None:
-            raise VersionEvicted("the lease on the writer's tensors has lapsed")
-        return found
-
-    def exposed(self, client_id: str, arena: int) -> Exposed:
-        with self._changed:
-            for held in self.renew(client_id).values():
-                for offered in held:
-                    if offered.exposed.arena == arena:
-                        return offered.exposed
-        raise VersionEvicted("the lease on the writer's tensors has lapsed")
+    def confirm(self, ref: LeaseRef) -> None:
+        if ref.id not in self.renew(ref.caller.client_id):
+            raise _lapsed()
 
     @contextmanager
-    def copying(self, ref: LeaseRef, piece: int) -> Iterator[Offered]:
+    def using(self, client_id: str, is_wanted: Callable[[Offered], bool]) -> Iterator[Offered]:
+        """A piece that the client has leased, which stays even if the lease lapses meanwhile."""
         with self._changed:
-            offered = next((each for each in self.held(ref) if each.piece.id == piece), None)
+            held = itertools.chain.from_iterable(self.renew(client_id).values())
+            offered = next(filter(is_wanted, held), None)
             if offered is None:
-                raise VersionEvicted("the lease does not hold that piece")
+                raise _lapsed()
             offered.copies += 1
         try:
             yield offered
@@ -134,6 +128,10 @@ class Shelf:
         with self._changed:
             self._sessions.pop(client_id, None)
             self._changed.notify_all()
+
+
+def _lapsed() -> VersionEvicted:
+    return VersionEvicted("the lease on the writer's tensors has lapsed")
 
 
 def _check_in_place(offered: Offered) -> None:

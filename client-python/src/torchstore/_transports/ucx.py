@@ -13,8 +13,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+import numpy as np
+
 from torchstore._call import Call
-from torchstore._copy import staging
+from torchstore._copy import parts, staging
 from torchstore._copy.plan import HOST, Copies, Plan, Span, batches, packed, placed
 from torchstore._errors import TransportUnavailable, Unavailable
 from torchstore._net.link import Link
@@ -25,6 +27,7 @@ from torchstore._ucx.wire import Registration
 from torchstore._ucx.worker import Remote, Worker, has_rdma, worker_for
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.common_pb2 import Done
+from torchstore.v1.handles_pb2 import OfferHandle
 
 __all__ = ["Ucx", "has_rdma"]
 
@@ -76,7 +79,7 @@ class Ucx(Transport):
 def _by_worker(access: Access) -> dict[Worker, list[Copies]]:
     """Host tensors go with a GPU's, which saves opening further devices."""
     info, plan = access.lease.link.info, access.plan
-    host = info.address.rpartition(":")[0].strip("[]")
+    host = access.lease.link.host
     found: dict[Worker, list[Copies]] = {}
     for device in plan.devices:
         worker = worker_for(host, plan.devices[-1] if device == HOST else device, info.has_rdma)
@@ -90,6 +93,15 @@ class _Arena:
         self.is_connected = False
 
 
+class _Offer:
+    def __init__(self, worker: Worker, handle: bytes) -> None:
+        offer = OfferHandle.FromString(handle)
+        self.remotes = list(map(worker.reach, offer.blocks))
+        table = np.frombuffer(offer.parts, np.int64).reshape(-1, 5).copy()
+        table[:, parts.ADDRESS] += table[:, parts.BLOCK] * gets.REMOTE_SPAN
+        self.parts = parts.Parts(table)
+
+
 class _Located(NamedTuple):
     remotes: list[Remote]
     placed: list[Copies]
@@ -100,11 +112,13 @@ class _Located(NamedTuple):
 
 def _locate(access: Access, worker: Worker, families: list[Copies], call: Call) -> _Located:
     """Maps offsets in a piece to registered memory, and connects to it."""
+    if access.lease.link.offer:
+        return _locate_offered(access, worker, families, call)
     remotes: list[Remote] = []
     spans = []
     for extent in access.grant.extents:
         make = functools.partial(_Arena, worker)
-        arena = access.lease.link.attached(_NAME, extent.arena, worker, make, call)
+        arena = access.lease.link.attached(_NAME, extent.arena, worker, make, call, access.patience)
         if arena.remote is None:
             return _Located([], [], families)
         if not arena.is_connected:
@@ -115,14 +129,31 @@ def _locate(access: Access, worker: Worker, families: list[Copies], call: Call) 
     return _Located(remotes, list(placed(families, spans)), [])
 
 
+def _locate_offered(access: Access, worker: Worker, families: list[Copies], call: Call) -> _Located:
+    grant, make = access.grant, functools.partial(_Offer, worker)
+    offer = access.lease.link.attached(
+        _NAME, grant.extents[0].arena, worker, make, call, access.patience, edition=grant.piece
+    )
+    _connect(access, worker, offer.remotes[0], call)
+    located = _Located(offer.remotes, [], [])
+    for family in families:
+        for kind, run, rows in offer.parts.runs(family):
+            if kind == parts.NOWHERE:
+                located.beyond.append(run)
+            else:
+                there = parts.source(run.stored, rows, run.stored.dtype)
+                located.placed.append(Copies(run.shape, there, run.local, run.device))
+    return located
+
+
 def _connect(access: Access, worker: Worker, remote: Remote, call: Call) -> None:
     """Two hosts may each have RDMA, and no fabric in common. Such a holder still answers calls."""
     link = access.lease.link
     try:
         worker.connect(remote, call, access.patience)
     except Unavailable as error:
-        link.ask("Renew", link.caller, Done, call, patience=_PROBE_SECONDS)
-        cause = f"UCX does not reach {link.info.ref.id}, which answers otherwise: {error}"
+        access._replace(plan=Plan([]), patience=_PROBE_SECONDS).confirm(_NAME, call)
+        cause = f"UCX does not reach {link.name}, which answers otherwise: {error}"
         _unreached[link] = time.monotonic() + _UNREACHED_SECONDS, cause
         raise TransportUnavailable(cause) from None
 

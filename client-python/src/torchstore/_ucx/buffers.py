@@ -27,13 +27,17 @@ class _Pool:
         self.idle: list[_Buffer] = []
 
 
-_pool = PerProcess(_Pool)
+_own = PerProcess(_Pool)
+serving = PerProcess(_Pool)
+"""For answering readers, who may be in this process and hold all the others."""
 
 
 @contextmanager
-def buffer(worker: Worker, call: Call) -> Iterator[tuple[Mapping, Registration]]:
+def buffer(
+    worker: Worker, call: Call, source: PerProcess[_Pool] = _own
+) -> Iterator[tuple[Mapping, Registration]]:
     """Lends one. If that ends in an error a peer may yet write to it, so it is not lent again."""
-    pool = _pool.value
+    pool = source.value
     while not pool.tickets.acquire(timeout=_CANCEL_CHECK_SECONDS):
         call.check_cancelled()
         if not call.remaining():
