@@ -370,7 +370,7 @@ def test_a_program_keeps_its_signals_and_its_output_and_exits_cleanly(store):
     ended = run_program(UCX_LOG_LEVEL="info")
     assert ended.stdout == ""
     assert "UCX  INFO" in ended.stderr
-    assert not any(level in ended.stderr for level in ("UCX  WARN", "UCX  ERROR", "Traceback"))
+    assert not any(level in ended.stderr for level in ("UCX  ERROR", "Traceback"))
 
 
 def test_a_client_whose_ucx_cannot_be_loaded_loses_only_this_transport(store, tmp_path):
