@@ -77,6 +77,7 @@ final class Service implements AutoCloseable {
     toClose.push(() -> FileSystemUtils.deleteRecursively(folder.toFile()));
     application.setRegisterShutdownHook(false);
     supply("listening", listening);
+    supply("grpcHost", new GrpcHost(listening.host));
   }
 
   void addController(int keepVersions) {

@@ -3,6 +3,7 @@ package io.torchstore.cli;
 import static io.torchstore.cli.Running.eventually;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowableOfType;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.remote.GrpcCalls;
@@ -14,6 +15,7 @@ import io.torchstore.wire.VolumeGrpc;
 import io.torchstore.wire.VolumeInfo;
 import java.io.IOException;
 import java.net.InetAddress;
+import java.net.NetworkInterface;
 import java.net.ServerSocket;
 import java.net.URI;
 import java.net.http.HttpClient;
@@ -57,8 +59,8 @@ class ServicesTest {
     }
   }
 
-  private static int freePort() throws IOException {
-    try (var socket = new ServerSocket(0, 1, InetAddress.ofLiteral("127.0.0.9"))) {
+  private static int freePort(String host) throws IOException {
+    try (var socket = new ServerSocket(0, 1, InetAddress.ofLiteral(host))) {
       return socket.getLocalPort();
     }
   }
@@ -66,7 +68,7 @@ class ServicesTest {
   @Test
   void volumeWaitsForItsControllerIsMissedWhileFrozenAndEndsWhenTheStoreIsReplaced()
       throws Exception {
-    int port = freePort();
+    int port = freePort("127.0.0.9");
     String[] controlling = {"controller", "--host=127.0.0.9", "--port=" + port, "--http-port=0"};
     Path sockets = folder.resolve("sockets");
     Running volume =
@@ -125,6 +127,19 @@ class ServicesTest {
           HttpRequest.newBuilder(URI.create("http://" + service.http + "/actuator/prometheus"));
       return http.send(request.build(), HttpResponse.BodyHandlers.ofString()).body();
     }
+  }
+
+  @Test
+  void storeListensOnAnIpv6AddressAtTheGivenPort() throws Exception {
+    assumeTrue(
+        NetworkInterface.getByInetAddress(InetAddress.ofLiteral("::1")) != null,
+        "this host has no IPv6");
+    int port = freePort("::1");
+
+    Running store =
+        start("", "serve", "--host=[::1]", "--port=" + port, "--http-port=0").awaitReady();
+
+    assertThat(onlyVolume(store, "").getAddress()).isEqualTo(store.grpc).isEqualTo("[::1]:" + port);
   }
 
   @Test
