@@ -93,6 +93,17 @@ def test_a_java_and_a_python_rank_write_one_version(store, device, pair):
         assert ts.sync.versions(str(dtype))[-1].nbytes == 2 * whole.numel() * dtype.itemsize
 
 
+def test_java_reads_what_a_python_writer_offers(store):
+    whole = noise(torch.int32, 300, 1000)
+    ts.sync.put_state_dict({"w": whole}, "k", direct_rdma=True, step=7)
+
+    said = java("Counterpart", "cpu", "relay")
+
+    ts.sync.retract("k")
+    assert said[-1] == "used [shm, tcp]"
+    assert_same(ts.sync.get_state_dict("from-java")["w"], whole)
+
+
 @pytest.mark.gpu
 @pytest.mark.timeout(900)
 def test_the_java_contract_holds_on_a_gpu():
