@@ -1,4 +1,4 @@
-"""Keeps Ray, which looks for an outside address when it starts, off the network."""
+"""Keeps Ray and ucx_perftest, which look for or listen on outside addresses, off the network."""
 
 import fcntl
 import os

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ucx_limit import perftest_bytes_per_second
 from workloads import Workload, finish_gpu_work
 
 # As many as the client copies with.
@@ -75,7 +76,11 @@ def _gpu_copies(nbytes: int, through_host: bool, passes: int) -> Callable[[], No
 
 class Limit:
     def __init__(self, workload: Workload) -> None:
-        if workload.transport == "tcp":
+        self.seconds: list[float] = []
+        self._workload = workload
+        if workload.transport == "ucx":
+            self.name, self._run = "ucx_perftest's gets, there and back", lambda: None
+        elif workload.transport == "tcp":
             self.name = f"{THREADS} plain sockets, there and back"
             self._run = _sockets(workload.nbytes)
         elif workload.direct:
@@ -88,9 +93,11 @@ class Limit:
             through_host = workload.transport == "shm"
             self.name = "pinned copies there and back" if through_host else "two flat device copies"
             self._run = _gpu_copies(workload.nbytes, through_host, passes=2)
-        self.seconds: list[float] = []
 
     def measure(self) -> None:
+        if self._workload.transport == "ucx":
+            self.seconds.append(2 * self._workload.nbytes / perftest_bytes_per_second())
+            return
         finish_gpu_work()
         began = time.monotonic()
         self._run()

@@ -100,9 +100,12 @@ def main() -> None:
     with_ray = not options.no_baselines and any(
         (each.device, each.transport) == ("cpu", "shm") for each in chosen
     )
-    if with_ray and not enter_private_network():
-        print("Ray is left out: it needs a network namespace, which this user cannot make.")
-        with_ray = False
+    without_ucx = [each for each in chosen if each.transport != "ucx"]
+    if (with_ray or without_ucx != chosen) and not enter_private_network():
+        print(
+            "Ray and ucx are left out: they need a network namespace, which this user cannot make."
+        )
+        with_ray, chosen = False, without_ucx
     for workload in chosen:
         report(workload, options.rounds, not options.no_baselines, with_ray)
 

@@ -106,8 +106,22 @@ def test_java_reads_what_a_python_writer_offers(store):
 
 @pytest.mark.gpu
 @pytest.mark.timeout(900)
-def test_the_java_contract_holds_on_a_gpu():
+@pytest.mark.parametrize(
+    "suite",
+    [
+        "CudaIpc",
+        "CudaIpcFromHost",
+        "ShmFromGpu",
+        "UcxFromGpu",
+        "TcpFromGpu",
+        "GrpcFromGpu",
+        "FaultTest",
+    ],
+)
+def test_the_java_contract_holds_on_a_gpu(suite):
     # The heap is fixed, so that what a test sees grow is the client's own memory.
-    said = java("RunTagged", "gpu", options=("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch"))
+    said = java(
+        "RunTagged", "gpu", f"{suite}]", options=("-Xms256m", "-Xmx256m", "-XX:+AlwaysPreTouch")
+    )
     print("\n".join(said))
-    assert any(line.startswith("SUCCESSFUL ContractTest CudaIpc ") for line in said)
+    assert any(line.startswith("SUCCESSFUL") and suite in line for line in said)

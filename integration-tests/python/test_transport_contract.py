@@ -84,6 +84,7 @@ def test_strides_work_both_ways_and_leave_neighbours_alone(device, strided):
     assert_same(backing, expected)
 
 
+@pytest.mark.slow
 def test_a_gibibyte_of_strides_needs_little_memory(device):
     source = torch.arange(1 << 28, dtype=torch.int32, device=device).view(1 << 14, 1 << 14)
     backing = torch.full((1 << 14, 1 << 15), -1, dtype=torch.int32, device=device)
@@ -99,6 +100,7 @@ def test_a_gibibyte_of_strides_needs_little_memory(device):
         assert (backing[start : start + 1024, 1::2] == -1).all()
 
 
+@pytest.mark.slow
 def test_a_tensor_over_two_gibibytes_is_equal(device):
     tensor = torch.empty(248320, 5120, dtype=torch.bfloat16, device=device)
     blocks = tensor.view(torch.int32).view(97, -1)

@@ -4,7 +4,9 @@ import static org.junit.platform.engine.discovery.DiscoverySelectors.selectPacka
 
 import java.io.PrintWriter;
 import java.nio.charset.StandardCharsets;
+import org.junit.platform.engine.FilterResult;
 import org.junit.platform.engine.TestExecutionResult;
+import org.junit.platform.launcher.PostDiscoveryFilter;
 import org.junit.platform.launcher.TagFilter;
 import org.junit.platform.launcher.TestExecutionListener;
 import org.junit.platform.launcher.TestIdentifier;
@@ -13,17 +15,22 @@ import org.junit.platform.launcher.core.LauncherFactory;
 import org.junit.platform.launcher.listeners.SummaryGeneratingListener;
 import org.junit.platform.launcher.listeners.TestExecutionSummary;
 
-/** Runs the tests that match a tag expression, where there is no Maven. Fails if none passes. */
+/**
+ * Runs the tests that have a tag, and whose ids contain a text, where there is no Maven. Fails if
+ * none passes.
+ */
 final class RunTagged implements TestExecutionListener {
   private static final int TRACE_LINES = 15;
 
   private final PrintWriter out = new PrintWriter(System.out, true, StandardCharsets.UTF_8);
 
   void main(String[] arguments) {
+    PostDiscoveryFilter named =
+        test -> FilterResult.includedIf(test.getUniqueId().toString().contains(arguments[1]));
     var request =
         LauncherDiscoveryRequestBuilder.request()
             .selectors(selectPackage(RunTagged.class.getPackageName()))
-            .filters(TagFilter.includeTags(arguments));
+            .filters(TagFilter.includeTags(arguments[0]), named);
     var listener = new SummaryGeneratingListener();
     LauncherFactory.create().execute(request.build(), listener, this);
     TestExecutionSummary summary = listener.getSummary();

@@ -260,7 +260,7 @@ class TcpTransportTest {
   @Test
   void callsToAnOfferCarryRepliesAndRefusals() throws Exception {
     var request = LeaseRequest.newBuilder().addPieces(3).build();
-    var granted = LeaseReply.newBuilder().addLiveArenas(4).build();
+    var granted = LeaseReply.newBuilder().addData(ByteString.copyFromUtf8("four")).build();
     try (ServerSocket writer = listen();
         var calls = new DataPortCalls(handleOf(writer))) {
       var answers =
