@@ -78,8 +78,9 @@ class Limit:
     def __init__(self, workload: Workload) -> None:
         self.seconds: list[float] = []
         self._workload = workload
+        self._run: Callable[[], object] = bool
         if workload.transport == "ucx":
-            self.name, self._run = "ucx_perftest's gets, there and back", lambda: None
+            self.name = "ucx_perftest's gets, there and back"
         elif workload.transport == "tcp":
             self.name = f"{THREADS} plain sockets, there and back"
             self._run = _sockets(workload.nbytes)
