@@ -27,9 +27,10 @@
     <module>transport</module>
     <module>controller-service</module>
     <module>volume-service</module>
+    <module>client-java</module>
     <module>cli</module>
     <!-- After cli, whose distribution its tests start. -->
-    <module>client-java</module>
+    <module>integration-tests/java-client</module>
   </modules>
 
   <properties>

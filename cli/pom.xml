@@ -14,6 +14,11 @@
   <dependencies>
     <dependency>
       <groupId>io.torchstore</groupId>
+      <artifactId>torchstore-client</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.torchstore</groupId>
       <artifactId>torchstore-controller-service</artifactId>
       <version>${project.version}</version>
     </dependency>

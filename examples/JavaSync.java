@@ -2,7 +2,7 @@
 // With a store from `./torchstore serve`, run this from the root of the clone:
 //
 //   TORCHSTORE_ADDRESS=localhost:7700 java --enable-native-access=ALL-UNNAMED \
-//     -cp 'client-java/target/*:cli/target/torchstore/lib/*' examples/JavaSync.java
+//     -cp 'cli/target/torchstore/lib/*' examples/JavaSync.java
 
 import static java.lang.foreign.ValueLayout.JAVA_FLOAT;
 

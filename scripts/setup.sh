@@ -22,12 +22,28 @@ java_sources_hash() {
     -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
 }
 
-# Starts a store once, to record the JVM's ahead-of-time cache of its classes.
+# Runs a command, and records the JVM's ahead-of-time cache of the classes that it used.
+record() {
+  TORCHSTORE_JAVA_OPTIONS=-XX:AOTCacheOutput=cli/target/$1.aot \
+    timeout --foreground --verbose --kill-after=10 300 "$DIST/bin/torchstore" "${@:2}"
+}
+
+# Runs the client commands against a store, which ends when its input is closed.
+rehearse() (
+  local address store input
+  unset "${!TORCHSTORE_@}"
+  coproc record service serve --owned --port 0 --http-port 0
+  store=$! input=${COPROC[1]}
+  read -r _ address _ <&"${COPROC[0]}" && record client rehearse --address "${address#grpc=}" || exit
+  exec {input}>&-
+  wait "$store"
+)
+
+# A JVM loads all of its cache as it starts, so client commands have one without Spring.
 finish_server() {
-  rm -f "$DIST/lib/torchstore.aot"
-  TORCHSTORE_JAVA_OPTIONS=-XX:AOTCacheOutput=cli/target/torchstore.aot \
-    quietly "$DIST/bin/torchstore" serve --owned --port 0 --http-port 0 </dev/null
-  mv cli/target/torchstore.aot "$DIST/lib/"
+  rm -f "$DIST"/lib/*.aot
+  quietly rehearse
+  mv cli/target/{service,client}.aot "$DIST/lib/"
   java_sources_hash >"$DIST/sources.sha256"
 }
 
@@ -36,19 +52,20 @@ build_server() {
   cli/src/dist/bin/find-java javac >/dev/null
   echo "Building the server..." >&2
   rm -rf "$DIST"
-  quietly maven package -Dmaven.test.skip
+  quietly maven package -Dmaven.test.skip --projects cli --also-make
   finish_server
 }
 
-# The Java client and its tests, which run from there with the server's jars and a plain java.
+# The Java client's tests, which run from there with the server's jars and a plain java.
 build_java_tests() {
-  local built=client-java/target/tests wanted
+  local module=integration-tests/java-client built wanted
+  built=$module/target/tests
   build_server
-  wanted=$(java_sources_hash client-java/src/test)
+  wanted=$(java_sources_hash "$module/pom.xml" "$module/src")
   [[ -f $built/sources.sha256 && $(<"$built/sources.sha256") == "$wanted" ]] && return
   echo "Building the Java client's tests..." >&2
-  rm -rf "$built" client-java/target/test-classes
-  quietly maven package -DskipTests --projects client-java --also-make
+  rm -rf "$module/target"
+  quietly maven package -DskipTests --projects "$module" --also-make
   echo "$wanted" >"$built/sources.sha256"
 }
 

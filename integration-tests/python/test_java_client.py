@@ -12,7 +12,7 @@ import torchstore as ts
 from harness.checks import assert_same, bits
 
 CLONE = Path(__file__).parents[2]
-BUILT = CLONE / "client-java/target/tests"
+BUILT = CLONE / "integration-tests/java-client/target/tests"
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 DTYPES = [*FLOATS, torch.bool, torch.int64, torch.uint16, torch.complex128, torch.float8_e4m3fn]
 

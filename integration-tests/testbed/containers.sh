@@ -24,7 +24,7 @@ mkdir -m 1777 "$root/tmp"
   --no-header-files --no-man-pages --output "$root/opt/java"
 cp -r "$DIST" "$root/opt/torchstore"
 # That cache belongs to the JVM that made it.
-rm "$root/opt/torchstore/lib/torchstore.aot"
+rm "$root/opt/torchstore/lib/"*.aot
 for program in env bash dirname readlink; do
   cp "$(type -P "$program")" "$root/usr/bin/"
 done

@@ -1,5 +1,8 @@
 package io.torchstore.cli;
 
+import io.torchstore.cli.client.Output;
+import io.torchstore.cli.probe.Bench;
+import io.torchstore.cli.probe.Doctor;
 import io.torchstore.protocol.StoreException;
 import org.slf4j.LoggerFactory;
 import org.springframework.core.NestedExceptionUtils;
@@ -11,9 +14,27 @@ import picocli.CommandLine.ScopeType;
 @Command(
     name = "torchstore",
     description = "A distributed tensor store for PyTorch weights.",
-    subcommands = {Serve.class, ControllerCommand.class, VolumeCommand.class},
+    subcommands = {
+      Serve.class,
+      ControllerCommand.class,
+      VolumeCommand.class,
+      Doctor.class,
+      Bench.class,
+      Completion.class,
+      Rehearse.class
+    },
     mixinStandardHelpOptions = true,
     versionProvider = Main.Version.class,
+    exitCodeListHeading = "%nExit codes:%n",
+    exitCodeList = {
+      "0:Done.",
+      "1:Any other failure.",
+      "2:Wrong usage, or bad input.",
+      "3:The key, version or volume does not exist.",
+      "4:The store is unavailable, or the time-out passed.",
+      "5:Access is denied.",
+      "6:The store is full."
+    },
     scope = ScopeType.INHERIT)
 public final class Main {
   static final class Version implements CommandLine.IVersionProvider {
@@ -32,17 +53,23 @@ public final class Main {
           LoggerFactory.getLogger(Main.class).error("Cannot go on.", error);
           System.exit(CommandLine.ExitCode.SOFTWARE);
         });
-    System.exit(
-        new CommandLine(new Main())
-            .setExecutionExceptionHandler((failure, command, _) -> {
-              Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
-              command
-                  .getErr()
-                  .println(
-                      "torchstore: "
-                          + (cause instanceof StoreException ? cause.getMessage() : cause));
-              return CommandLine.ExitCode.SOFTWARE;
-            })
-            .execute(arguments));
+    System.exit(execute(arguments));
+  }
+
+  static int execute(String... arguments) {
+    return new CommandLine(new Main())
+        // A key may start with "@".
+        .setExpandAtFiles(false)
+        .setParameterExceptionHandler((mistake, _) -> {
+          String command = mistake.getCommandLine().getCommandSpec().qualifiedName();
+          Output.say("%s. See %s --help.".formatted(mistake.getMessage(), command));
+          return CommandLine.ExitCode.USAGE;
+        })
+        .setExecutionExceptionHandler((failure, _, _) -> {
+          Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
+          Output.say(cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause);
+          return CommandLine.ExitCode.SOFTWARE;
+        })
+        .execute(arguments);
   }
 }

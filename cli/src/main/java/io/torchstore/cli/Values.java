@@ -4,18 +4,50 @@ import com.google.common.primitives.Ints;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.Sizes;
 import io.torchstore.protocol.StoreException;
+import java.math.BigDecimal;
+import java.time.Duration;
+import java.util.Locale;
 import java.util.function.Supplier;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import picocli.CommandLine.ITypeConverter;
 import picocli.CommandLine.TypeConversionException;
 
 /** Reads the values of options. picocli names the option in a refusal. */
-final class Values {
+public final class Values {
   private Values() {}
 
-  static final class Size implements ITypeConverter<Long> {
+  public static final class Size implements ITypeConverter<Long> {
     @Override
     public Long convert(String text) {
       return parsed(() -> Sizes.parse(text));
+    }
+  }
+
+  /** Seconds, unless it has a unit. */
+  public static final class Time implements ITypeConverter<Duration> {
+    private static final Pattern TIME =
+        Pattern.compile("(\\d{1,9}(?:\\.\\d+)?)\\s*(ms|s|m|min|h|)");
+
+    @Override
+    public Duration convert(String text) {
+      Matcher time = TIME.matcher(text.strip().toLowerCase(Locale.ROOT));
+      if (time.matches()) {
+        var unit =
+            BigDecimal.valueOf(
+                switch (time.group(2)) {
+                  case "ms" -> 1;
+                  case "m", "min" -> 60_000;
+                  case "h" -> 3_600_000;
+                  default -> 1000;
+                });
+        long millis = new BigDecimal(time.group(1)).multiply(unit).longValue();
+        if (millis > 0) {
+          return Duration.ofMillis(millis);
+        }
+      }
+      throw new TypeConversionException(
+          "\"%s\" is not a time above zero: write one such as 30s, 500ms or 2h".formatted(text));
     }
   }
 
@@ -27,7 +59,7 @@ final class Values {
   }
 
   /** Stays one text, as in TORCHSTORE_ADDRESS. */
-  static final class AddressList implements ITypeConverter<String> {
+  public static final class AddressList implements ITypeConverter<String> {
     @Override
     public String convert(String text) {
       return parsed(() -> String.join(",", Addresses.parse(text)));

@@ -17,7 +17,6 @@
       <outputDirectory>lib</outputDirectory>
       <scope>test</scope>
       <includes>
-        <include>io.torchstore:torchstore-client</include>
         <include>org.junit.*:*</include>
         <include>org.opentest4j:*</include>
         <include>org.assertj:*</include>

@@ -21,7 +21,8 @@ import java.util.regex.Pattern;
 
 /** A service of the real distribution, as a child process. */
 final class Server implements AutoCloseable {
-  static final Path CLONE = Path.of(System.getProperty("torchstore.clone", "..")).toAbsolutePath();
+  static final Path CLONE =
+      Path.of(System.getProperty("torchstore.clone", "../..")).toAbsolutePath();
 
   /** For all tests, which each take a key space of their own. They end with this process. */
   static final Server LARGE = serve("6Gi");

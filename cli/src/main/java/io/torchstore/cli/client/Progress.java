@@ -1,0 +1,53 @@
+package io.torchstore.cli.client;
+
+import io.torchstore.protocol.Sizes;
+
+/** A bar on standard error, if that is a terminal. Any thread may advance it. */
+public final class Progress implements AutoCloseable {
+  private static final boolean ON_TERMINAL = Boolean.getBoolean("torchstore.terminal");
+  private static final long REDRAW_NANOS = 100_000_000;
+  private static final int CELLS = 20;
+
+  private final String label;
+  private final long totalBytes;
+  private final long startNanos = System.nanoTime();
+  private long drawnNanos = startNanos - REDRAW_NANOS;
+  private long doneBytes;
+  private int drawnWidth;
+
+  public Progress(String label, long totalBytes) {
+    this.label = label;
+    this.totalBytes = Math.max(totalBytes, 1);
+  }
+
+  public synchronized void advance(long bytes) {
+    doneBytes += bytes;
+    long now = System.nanoTime();
+    if (ON_TERMINAL && now - drawnNanos >= REDRAW_NANOS) {
+      drawnNanos = now;
+      int full = (int) Math.min(CELLS, CELLS * doneBytes / totalBytes);
+      draw(
+          "%s [%s%s] %s of %s, %s/s"
+              .formatted(
+                  label,
+                  "#".repeat(full),
+                  "-".repeat(CELLS - full),
+                  Sizes.format(doneBytes),
+                  Sizes.format(totalBytes),
+                  Sizes.format((long) (doneBytes * 1e9 / (now - startNanos + 1)))));
+    }
+  }
+
+  /** The cursor goes back to the start, so that a message overwrites the bar. */
+  private void draw(String line) {
+    System.err.print(line + " ".repeat(Math.max(0, drawnWidth - line.length())) + "\r");
+    drawnWidth = line.length();
+  }
+
+  @Override
+  public synchronized void close() {
+    if (drawnWidth > 0) {
+      draw("");
+    }
+  }
+}
