@@ -183,12 +183,12 @@ class Ray(Contender):
 
     def writer(self, tensors: StateDict, peer: Connection) -> Step:
         ray, queue = self._join()
-        arrays = [tensor.view(torch.int16).numpy() for tensor in tensors.values()]
+        arrays = [bits.numpy() for bits in _as_integers(tensors)]
         return lambda: queue.put([ray.put(arrays)])
 
     def reader(self, tensors: StateDict, peer: Connection) -> Step:
         ray, queue = self._join()
-        targets = [tensor.view(torch.int16) for tensor in tensors.values()]
+        targets = _as_integers(tensors)
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return lambda: torch._foreach_copy_(
             targets, list(map(torch.from_numpy, ray.get(queue.get()[0])))
@@ -231,10 +231,11 @@ class IpcHandles(Contender):
     name = "PyTorch's IPC handle for each tensor"
 
     def writer(self, tensors: StateDict, peer: Connection) -> Step:
-        return lambda: peer.send([reduce_tensor(tensor) for tensor in tensors.values()])
+        bits = _as_integers(tensors)
+        return lambda: peer.send(list(map(reduce_tensor, bits)))
 
     def reader(self, tensors: StateDict, peer: Connection) -> Step:
-        targets = list(tensors.values())
+        targets = _as_integers(tensors)
 
         def read() -> None:
             sources = [rebuild(*arguments) for rebuild, arguments in peer.recv()]
@@ -242,6 +243,11 @@ class IpcHandles(Contender):
             torch.cuda.synchronize()
 
         return read
+
+
+def _as_integers(tensors: StateDict) -> list[torch.Tensor]:
+    """NumPy has no bfloat16, and a GPU's `_foreach_copy_` may change the bits of its NaNs."""
+    return [tensor.view(torch.int16) for tensor in tensors.values()]
 
 
 def contenders(workload: Workload, with_baselines: bool, with_ray: bool) -> list[Contender]:
