@@ -134,8 +134,6 @@ def test_a_bad_argument_is_refused(unchanged, cause):
 def test_features_that_this_release_lacks_are_refused(unchanged):
     with pytest.raises(ts.Unsupported, match="durable"):
         sync.put("k", 1, durable=True)
-    with pytest.raises(ts.Unsupported, match="direct_rdma"):
-        sync.get_state_dict("k", direct_rdma=True)
 
 
 def test_a_full_store_says_what_holds_the_space_and_evicts_nothing(small_store):

@@ -133,12 +133,12 @@ def test_a_buffer_whose_transfer_failed_is_not_used_again(store):
     source, target = torch.ones(4096, 64), torch.zeros(4096, 32)
     sync.put("k", source)
     sync.get("k", target.clone(), columns(source.shape, 0, 32))
-    before = list(buffers._pool.value.idle)
+    before = list(buffers._own.value.idle)
     with contextlib.ExitStack() as frozen:
         freezing = around_volume_call("Transfer", lambda: frozen.enter_context(store.suspended()))
         with freezing, pytest.raises(ts.DeadlineExceeded):
             sync.get("k", target, columns(source.shape, 0, 32), timeout=1)
-    assert buffers._pool.value.idle == before[:-1]
+    assert buffers._own.value.idle == before[:-1]
     assert sync.get("k", None, columns(source.shape, 0, 32)).min() == 1
     assert target.max() == 0
 

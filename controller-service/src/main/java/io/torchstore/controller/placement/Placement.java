@@ -41,7 +41,7 @@ public final class Placement {
   }
 
   private static StoreException whyNone(Hints hints, Collection<Pool> pools) {
-    List<String> volumes = pools.stream().map(Pool::volume).distinct().toList();
+    List<String> volumes = pools.stream().map(Pool::volume).distinct().sorted().toList();
     if (volumes.isEmpty()) {
       return new StoreException(ErrorCode.UNAVAILABLE, "the store has no volume yet");
     }
