@@ -39,6 +39,7 @@
     <jucx.version>1.18.1</jucx.version>
     <picocli.version>4.7.7</picocli.version>
     <ratis.version>3.2.0</ratis.version>
+    <springdoc.version>3.2.0</springdoc.version>
   </properties>
 
   <dependencyManagement>

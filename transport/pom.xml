@@ -41,6 +41,11 @@
       <artifactId>jucx</artifactId>
       <version>${jucx.version}</version>
     </dependency>
+    <dependency>
+      <groupId>com.github.marianobarrios</groupId>
+      <artifactId>tls-channel</artifactId>
+      <version>0.9.1</version>
+    </dependency>
   </dependencies>
 
   <build>

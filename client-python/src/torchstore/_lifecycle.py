@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -109,14 +110,18 @@ def connect(
     address: str,
     token: str | None = None,
     *,
+    ca: str | os.PathLike[str] | None = None,
     allow_pickle: bool = False,
     timeout: Seconds | None = None,
 ) -> Job[None]:
-    """Makes this process use the store at `host:port`, for every store name."""
+    """Makes this process use the store at `host:port`, for every store name.
+
+    `ca` is a PEM file of certificates to trust, and turns TLS on.
+    """
     return Job(
         "connect",
         Call(timeout),
-        lambda call: directory.connect(directory.target_at(address, token, allow_pickle), call),
+        lambda call: directory.connect(directory.target_at(address, token, ca, allow_pickle), call),
     )
 
 

@@ -12,9 +12,11 @@
   <logger name="org.springframework.boot.SpringApplication" level="OFF"/>
   <logger name="org.springframework.boot.diagnostics" level="OFF"/>
   <logger name="org.springframework.boot.web.server.servlet.context" level="ERROR"/>
+  <!-- A client's mistake is told to that client. -->
+  <logger name="org.springframework.web.servlet" level="ERROR"/>
+  <logger name="org.springdoc.core.events" level="ERROR"/>
   <!-- Netty wants a hardware address for its ids, which a host with only loopback lacks. -->
   <logger name="io.netty.util.internal.MacAddressUtil" level="ERROR"/>
-  <logger name="org.apache.ratis.thirdparty.io.netty.util.internal.MacAddressUtil" level="ERROR"/>
   <root level="WARN">
     <appender-ref ref="stderr"/>
   </root>

@@ -35,7 +35,9 @@ class Mapping:
     memory alive. Writes to a private one stay in this process.
     """
 
-    def __init__(self, ranges: Iterable[tuple[int, int, int]], shared: bool) -> None:
+    def __init__(
+        self, ranges: Iterable[tuple[int, int, int]], shared: bool, writable: bool = True
+    ) -> None:
         ranges = list(ranges)
         self.nbytes = sum(size for _, _, size in ranges)
         span = self.nbytes + _HUGE_PAGE_BYTES
@@ -53,9 +55,10 @@ class Mapping:
 
         when_collected(self, unmap)
         flags = _MAP_FIXED | (mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE)
+        protection = mmap.PROT_READ | (mmap.PROT_WRITE if writable else 0)
         for file, offset, size in ranges:
             anonymous = mmap.MAP_ANONYMOUS if file < 0 else 0
-            _map(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags | anonymous, file, offset)
+            _map(address, size, protection, flags | anonymous, file, offset)
             address += size
         if shared:
             _libc.madvise(self.address, self.nbytes, mmap.MADV_DONTFORK)

@@ -13,6 +13,7 @@ from torchstore import _limits
 from torchstore._call import Call
 from torchstore._layout import Layout, Schema
 from torchstore._lru import Lru
+from torchstore._net.credentials import Credentials
 from torchstore._net.link import Link
 from torchstore._net.rpc import Peer
 from torchstore._strategy import TorchStoreStrategy
@@ -28,7 +29,7 @@ class Target:
     """Where a store is, and how far it is trusted."""
 
     addresses: Sequence[str]
-    token: str | None = None
+    credentials: Credentials
     allow_pickle: bool = False
     record: Path | None = None
     """For a private store, a file that exists while it does."""
@@ -42,7 +43,7 @@ class Connection:
         self.target = target
         self.strategy = strategy
         self.client_id = uuid.uuid4().hex
-        self.controller = Peer("Controller", target.addresses, target.token)
+        self.controller = Peer("Controller", target.addresses, target.credentials)
         self.store_id = ""
         """That of the store which last answered."""
         self.waited_on: Lru[str] = Lru(4096)
@@ -89,7 +90,7 @@ class Connection:
         with call.holding(self._lock):
             link = self._links.get(volume.ref.id)
             if link is None or link.info.ref != volume.ref:
-                link = Link(volume, self.client_id, self.target.token, call)
+                link = Link(volume, self.client_id, self.target.credentials, call)
                 self._links[volume.ref.id] = link
                 self.controller.relay = link.relay or self.controller.relay
             return link
@@ -97,7 +98,7 @@ class Connection:
     def _link_to_writer(self, writer: common.VolumeInfo, call: Call) -> Link:
         with call.holding(self._lock):
             return self._writers.make(
-                writer.ref.id, lambda: Link(writer, self.client_id, None, call)
+                writer.ref.id, lambda: Link(writer, self.client_id, Credentials(), call)
             )
 
     def local_links(self, call: Call) -> list[Link]:

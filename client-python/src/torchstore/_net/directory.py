@@ -11,11 +11,16 @@ from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable, quoted
 from torchstore._net import private
 from torchstore._net.connection import Connection, Target
+from torchstore._net.credentials import Credentials
 from torchstore._process import PerProcess
 from torchstore._strategy import TorchStoreStrategy
 
 _STORE_NAME_BYTES = 256
-_ADDRESS = re.compile(r"(?:[a-z]+://)?(\[[0-9a-f:.]+\]|[a-z0-9_.-]+):([0-9]{1,5})/?", re.IGNORECASE)
+_ADDRESS = re.compile(
+    r"(?:(?P<scheme>[a-z][\w+.-]*):///?)?(?P<host>\[[\w:.%-]+\]|[\w.-]+)(?::(?P<port>\d{1,5}))?/?",
+    re.IGNORECASE | re.ASCII,
+)
+_DEFAULT_PORT = 7700
 
 
 class _Owned:
@@ -38,18 +43,24 @@ def checked_name(name: object) -> str:
     return _limits.text("store_name", name, _STORE_NAME_BYTES)
 
 
-def target_at(address: object, token: str | None, allow_pickle: bool) -> Target:
-    parts = filter(None, map(str.strip, _limits.text("the address", address, 4096).split(",")))
-    matches = [_ADDRESS.fullmatch(part) for part in parts]
-    addresses = [f"{each[1]}:{each[2]}" for each in matches if each and 0 < int(each[2]) < 65536]
-    if not addresses or len(addresses) < len(matches):
+def target_at(
+    address: object,
+    token: str | None = None,
+    ca: str | os.PathLike[str] | None = None,
+    allow_pickle: bool = False,
+) -> Target:
+    parts = list(
+        filter(None, map(str.strip, _limits.text("the address", address, 4096).split(",")))
+    )
+    matches = list(filter(None, map(_ADDRESS.fullmatch, parts)))
+    ports = [int(each["port"] or _DEFAULT_PORT) for each in matches]
+    if not parts or len(matches) < len(parts) or not all(0 < port < 65536 for port in ports):
         raise InvalidInput(
             f"the address {quoted(address)} is not host:port, or several with commas"
         )
-    token = (token or os.environ.get("TORCHSTORE_TOKEN", "")).strip()
-    if not (token.isascii() and token.isprintable()):
-        raise InvalidInput("the token must be printable ASCII")
-    return Target(addresses, token or None, allow_pickle)
+    addresses = [f"{each['host']}:{port}" for each, port in zip(matches, ports, strict=True)]
+    asks_for_tls = any(str(each["scheme"]).lower() in ("https", "grpcs") for each in matches)
+    return Target(addresses, Credentials.of(token, ca, asks_for_tls), allow_pickle)
 
 
 def shared_target() -> Target | None:
@@ -57,7 +68,7 @@ def shared_target() -> Target | None:
     if _connected:
         return _connected[0]
     address = os.environ.get("TORCHSTORE_ADDRESS", "").strip()
-    return target_at(address, None, allow_pickle=False) if address else None
+    return target_at(address) if address else None
 
 
 def _is_live(target: Target) -> bool:

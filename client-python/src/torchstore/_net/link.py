@@ -16,6 +16,7 @@ from google.protobuf.message import Message
 from torchstore._call import Call
 from torchstore._errors import DeadlineExceeded, TorchStoreError, TransportUnavailable, Unavailable
 from torchstore._net import addresses, local
+from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort, answer
 from torchstore._net.rpc import Peer
 from torchstore._process import when_collected
@@ -37,14 +38,14 @@ class Link:
     """
 
     def __init__(
-        self, info: common.VolumeInfo, client_id: str, token: str | None, call: Call
+        self, info: common.VolumeInfo, client_id: str, credentials: Credentials, call: Call
     ) -> None:
         self.info = info
         self.name = f"{'the writer' if info.offer else 'volume'} {info.ref.id}"
         self.is_gone = False
         self.relay: local.Relay | None = None
-        self.offer = DataPort(info.offer, self.name) if info.offer else None
-        self._token = token
+        self.offer = DataPort(info.offer, self.name, credentials) if info.offer else None
+        self.credentials = credentials
         self._peer: Peer | None = None
         self._leases: weakref.WeakSet[object] = weakref.WeakSet()
         self._renewing = threading.Lock()
@@ -52,7 +53,9 @@ class Link:
         self._lock = threading.Lock()
         self._attached: dict[Hashable, Any] = {}
         self._is_watching = False
-        self._socket, self.why_not_local = _greet(info, client_id, call)
+        self._socket, self.why_not_local = _greet(
+            info, wire.Hello(client_id=client_id, token=credentials.token), call
+        )
         self.caller = wire.Caller(volume=info.ref, client_id=client_id, local=self.is_local)
         if (sock := self._socket) is not None:
             self.relay = relay = local.Relay(info)
@@ -100,7 +103,7 @@ class Link:
         if self.offer:
             return self.offer.ask(method, request, reply, call, patience)
         # A client of hundreds of volumes talks to few.
-        peer = self._peer = self._peer or Peer("Volume", [self.info.address], self._token)
+        peer = self._peer = self._peer or Peer("Volume", [self.info.address], self.credentials)
         peer.relay = self.relay
         if patience >= call.remaining():
             return peer.ask(method, request, reply, call, background=background)
@@ -186,12 +189,16 @@ class Link:
             self._attached, self._is_watching = {}, False
 
 
-def _greet(info: common.VolumeInfo, client_id: str, call: Call) -> tuple[socket.socket | None, str]:
+def _greet(
+    info: common.VolumeInfo, hello: wire.Hello, call: Call
+) -> tuple[socket.socket | None, str]:
     """The socket, or why there is none."""
     if info.offer:
         return None, "the piece lies in its writer's own tensors"
     try:
-        return local.greet(info, wire.Hello(client_id=client_id), call.attempt_seconds()), ""
+        # Whatever else may listen at that path here must not be told the token.
+        local.greet(info, wire.Hello(for_calls=True), call.attempt_seconds()).close()
+        return local.greet(info, hello, call.attempt_seconds()), ""
     except TimeoutError:
         raise call.expired() from None
     except OSError as error:

@@ -27,7 +27,7 @@ def greet(volume: common.VolumeInfo, hello: wire.Hello, timeout: float) -> socke
         with suppress(DecodeError):
             if common.VolumeRef.FromString(sock.recv(PACKET_BYTES)) == volume.ref:
                 return sock
-        raise ConnectionError("another volume answers there")
+        raise ConnectionError("that volume does not answer there, or refuses the token")
     except BaseException:
         sock.close()
         raise
@@ -36,7 +36,8 @@ def greet(volume: common.VolumeInfo, hello: wire.Hello, timeout: float) -> socke
 def hang_up(sock: socket.socket) -> None:
     """Wakes whoever is waiting on the socket."""
     with suppress(OSError):
-        sock.shutdown(socket.SHUT_RDWR)
+        # A TLS socket's own would leave its other threads speaking plain text.
+        socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
 
 class Relay:
@@ -49,13 +50,12 @@ class Relay:
         self._closed = False
 
     def ask(
-        self, method: str, request: bytes, timeout: float, interrupts: set[Callable[[], object]]
+        self, call: wire.LocalCall, timeout: float, interrupts: set[Callable[[], object]]
     ) -> wire.LocalReply | None:
         """None if the call must be made over gRPC after all. Raises TimeoutError.
 
         While it waits, `interrupts` has a way to end the wait.
         """
-        call = wire.LocalCall(method=method, request=request, timeout_millis=int(timeout * 1000))
         if (
             self._closed
             or call.ByteSize() > PACKET_BYTES

@@ -10,8 +10,9 @@ from google.protobuf.message import DecodeError, Message
 
 from torchstore._call import Call
 from torchstore._errors import Unavailable
+from torchstore._net.credentials import Credentials, trusting
 from torchstore._net.rpc import refusal
-from torchstore._net.stream import Stream, Vigil
+from torchstore._net.stream import Stream, TlsStream, Vigil
 from torchstore._process import when_collected
 from torchstore.v1 import data_port_pb2 as wire
 from torchstore.v1.handles_pb2 import TcpHandle
@@ -26,7 +27,8 @@ _IDLE_CONNECTIONS = 8
 class DataPort:
     """Owns the idle connections to one holder. Whatever is done on one must be safe to repeat."""
 
-    def __init__(self, handle: bytes, holder: str) -> None:
+    def __init__(self, handle: bytes, holder: str, credentials: Credentials) -> None:
+        self.credentials = credentials
         self._handle = TcpHandle.FromString(handle)
         self.host = self._handle.host
         self._name = f"{holder} at {self._handle.host}:{self._handle.port}"
@@ -38,13 +40,23 @@ class DataPort:
         address = self._handle.host, self._handle.port
         try:
             sock = socket.create_connection(address, min(call.attempt_seconds(), patience))
-            stream = Stream(sock, self._vigil(call, patience))
+            stream = self._stream_over(sock, self._vigil(call, patience))
             stream.send(wire.DataHello(secret=self._handle.secret))
         except OSError as error:
             if not call.remaining():
                 raise call.expired() from None
             raise Unavailable(f"{self._name} cannot be reached ({error})") from None
         return stream
+
+    def _stream_over(self, sock: socket.socket, vigil: Vigil) -> Stream:
+        if not self._handle.tls:
+            return Stream(sock, vigil)
+        own = self._handle.certificate.decode()
+        context = trusting(own, check_host=False) if own else trusting(self.credentials.ca or "")
+        secured = context.wrap_socket(
+            sock, server_hostname=self.host, do_handshake_on_connect=False
+        )
+        return TlsStream(secured, vigil)
 
     def _vigil(self, call: Call, patience: float) -> Vigil:
         ends = time.monotonic() + call.attempt_seconds()

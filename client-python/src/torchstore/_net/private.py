@@ -14,7 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable
 from torchstore._net import addresses, forks
 from torchstore._net.connection import Target
+from torchstore._net.credentials import Credentials
 from torchstore._process import parent_and_start
 from torchstore._strategy import TorchStoreStrategy
 
@@ -59,14 +60,14 @@ class Record:
 
     path: Path
     address: str
-    token: str
+    token: str = field(repr=False)
     lineage: list[Process]
     """The owner, its parent, and so on."""
     job: str
     pickled_strategy: bytes
 
     def target(self) -> Target:
-        return Target([self.address], self.token, allow_pickle=True, record=self.path)
+        return Target([self.address], Credentials(self.token), allow_pickle=True, record=self.path)
 
     def strategy(self) -> TorchStoreStrategy:
         strategy: TorchStoreStrategy = pickle.loads(self.pickled_strategy)

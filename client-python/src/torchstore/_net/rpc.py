@@ -11,9 +11,11 @@ from google.protobuf.message import Message
 from torchstore import _errors
 from torchstore._call import Call, Cancelled
 from torchstore._net import forks
+from torchstore._net.credentials import Credentials
 from torchstore._net.local import Relay
 from torchstore._process import when_collected
 from torchstore.v1 import common_pb2 as common
+from torchstore.v1.volume_pb2 import LocalCall
 
 R = TypeVar("R", bound=Message)
 T = TypeVar("T")
@@ -54,6 +56,7 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.STORE_REPLACED: _errors.StoreReplaced,
     common.TRANSPORT_UNAVAILABLE: _errors.TransportUnavailable,
     common.ACCESS_DENIED: _errors.AccessDenied,
+    common.TOKEN_TOO_WEAK: _errors.AccessDenied,
     common.BLOB_MISSING: BlobMissing,
 }
 # The calls of a steady-state sync.
@@ -62,6 +65,8 @@ _RELAYED = frozenset(
 )
 # A volume cannot tell that a relayed call's client has left, so a long one is made again and again.
 _RELAY_SECONDS = 60.0
+_HUNG_UP = "Socket closed"
+_TLS_HINT = ". If the store has TLS, set TORCHSTORE_CA."
 _TIMED_OUT = grpc.StatusCode.DEADLINE_EXCEEDED
 _LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL)
 
@@ -83,13 +88,13 @@ def wait_millis(call: Call) -> int:
 class Peer:
     """One service, at any of some addresses. Every request to it must be safe to repeat."""
 
-    def __init__(self, service: str, addresses: Sequence[str], token: str | None) -> None:
+    def __init__(self, service: str, addresses: Sequence[str], credentials: Credentials) -> None:
         self._service = service
         self._what = "store" if service == "Controller" else "volume"
         self._addresses = addresses
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._credentials = credentials
         with forks.calling(background=False):
-            channels = [grpc.insecure_channel(each, list(_OPTIONS.items())) for each in addresses]
+            channels = [credentials.channel(each, list(_OPTIONS.items())) for each in addresses]
         self._channels = channels
         self._current = 0
         self._methods: dict[tuple[int, str], Any] = {}
@@ -112,7 +117,9 @@ class Peer:
             if relayed is not None:
                 return reply.FromString(relayed)
             with forks.calling(background):
-                answer: R = self._method(method, reply)(request, timeout, self._metadata)
+                answer: R = self._method(method, reply)(
+                    request, timeout, self._credentials.metadata()
+                )
             return answer
 
         return self._persist(attempt, call, background)
@@ -128,7 +135,9 @@ class Peer:
                 return reply.FromString(relayed)
             with forks.calling(background=False):
                 timeout = call.attempt_seconds() + grace_seconds
-                future = self._method(method, reply).future(request, timeout, self._metadata)
+                future = self._method(method, reply).future(
+                    request, timeout, self._credentials.metadata()
+                )
                 call.interrupts.add(future.cancel)
                 try:
                     call.check_cancelled()
@@ -145,7 +154,9 @@ class Peer:
     def collect(self, method: str, request: Message, reply: type[R], call: Call) -> list[R]:
         def attempt(timeout: float) -> list[R]:
             return list(
-                self._method(method, reply, "unary_stream")(request, timeout, self._metadata)
+                self._method(method, reply, "unary_stream")(
+                    request, timeout, self._credentials.metadata()
+                )
             )
 
         with forks.calling(background=False):
@@ -155,10 +166,16 @@ class Peer:
         """The reply by way of a local volume, or None if gRPC must carry the call."""
         if self.relay is None or method not in _RELAYED or self._closed:
             return None
-        name, timeout = f"torchstore.v1.{self._service}/{method}", min(timeout, _RELAY_SECONDS)
+        timeout = min(timeout, _RELAY_SECONDS)
+        relayed = LocalCall(
+            method=f"torchstore.v1.{self._service}/{method}",
+            request=request.SerializeToString(),
+            timeout_millis=int(timeout * 1000),
+            token=self._credentials.token,
+        )
         self._relaying.add(call)
         try:
-            answer = self.relay.ask(name, request.SerializeToString(), timeout, call.interrupts)
+            answer = self.relay.ask(relayed, timeout, call.interrupts)
         except TimeoutError:
             raise _Status(_TIMED_OUT, "", None) from None
         finally:
@@ -211,6 +228,11 @@ class Peer:
                 if now - first_lost > _RECONNECT_SECONDS or not call.remaining() or background:
                     raise _errors.Unavailable(
                         f"no {self._what} answers at {', '.join(self._addresses)} ({details})"
+                        + (
+                            _TLS_HINT
+                            if self._credentials.ca is None and _HUNG_UP in details
+                            else ""
+                        )
                     )
                 self._current = (used + 1) % len(self._channels)
                 call.cancelled.wait(min(_RETRY_PAUSE_SECONDS, call.remaining()))

@@ -5,6 +5,7 @@ import errno
 import os
 import select
 import socket
+import ssl
 import struct
 import time
 from collections.abc import Callable
@@ -19,7 +20,8 @@ FRAME_BYTES = 4 << 20
 _LENGTH = struct.Struct(">I")
 _MOST_VECTORS = 1024
 # How often a blocked call looks at its deadline.
-_SLICE = struct.pack("ll", 0, 200_000)
+_SLICE_SECONDS = 0.2
+_SLICE = struct.pack("ll", 0, int(_SLICE_SECONDS * 1e6))
 
 # Python's own calls need a buffer object for each of a tensor's rows.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -35,26 +37,36 @@ Vigil = Callable[[float], None]
 class Stream:
     """Its calls raise OSError if the connection breaks. It is for one thread at a time."""
 
+    _SEND_FLAGS: int = socket.MSG_NOSIGNAL
+    _FILL_FLAGS: int = socket.MSG_WAITALL
+
     def __init__(self, sock: socket.socket, vigil: Vigil) -> None:
         forks.keep_from_children(sock)
-        sock.settimeout(None)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-            sock.setsockopt(socket.SOL_SOCKET, option, _SLICE)
         self.socket = sock
         self.vigil = vigil
+        self._block_in_slices()
+
+    def _block_in_slices(self) -> None:
+        self.socket.settimeout(None)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            self.socket.setsockopt(socket.SOL_SOCKET, option, _SLICE)
 
     def send(self, message: Message) -> None:
         data = message.SerializeToString()
-        unsent = memoryview(_LENGTH.pack(len(data)) + data)
-        self._until(len(unsent), lambda done: self.socket.send(unsent[done:], socket.MSG_NOSIGNAL))
+        self._send(memoryview(_LENGTH.pack(len(data)) + data))
 
-    def await_bytes(self) -> bool:
-        """Sleeps until the peer sends, and returns whether it did rather than close."""
+    def _send(self, data: memoryview) -> None:
+        self._until(len(data), lambda done: self.socket.send(data[done:], self._SEND_FLAGS))
+
+    def _fill(self, data: memoryview) -> None:
+        self._until(len(data), lambda done: self.socket.recv_into(data[done:], 0, self._FILL_FLAGS))
+
+    def await_peer(self) -> None:
+        """Sleeps until the peer sends or closes."""
         poller = select.poll()
         poller.register(self.socket, select.POLLIN)
         poller.poll()
-        return bool(self.socket.recv(1, socket.MSG_PEEK))
 
     def receive(self, limit_bytes: int = FRAME_BYTES) -> bytes:
         (length,) = _LENGTH.unpack(self._exactly(_LENGTH.size))
@@ -64,7 +76,7 @@ class Stream:
 
     def _exactly(self, nbytes: int) -> bytes:
         data = memoryview(bytearray(nbytes))
-        self._until(nbytes, lambda done: self.socket.recv_into(data[done:], 0, socket.MSG_WAITALL))
+        self._fill(data)
         return bytes(data)
 
     def move(self, ranges: Addresses, sending: bool) -> None:
@@ -94,10 +106,30 @@ class Stream:
                 if not (moved := step(done)):
                     raise ConnectionResetError("the peer closed the connection")
                 done, heard = done + moved, time.monotonic()
-            except BlockingIOError:
-                pass
+            except (BlockingIOError, TimeoutError) as error:
+                if error.errno == errno.ETIMEDOUT:  # The kernel has given the connection up.
+                    raise
             if done < nbytes:
                 self.vigil(time.monotonic() - heard)
 
     def close(self) -> None:
         self.socket.close()
+
+
+class TlsStream(Stream):
+    """Over a socket that is yet to shake hands, which its first send or receive does."""
+
+    _SEND_FLAGS = _FILL_FLAGS = 0
+    socket: ssl.SSLSocket
+
+    def _block_in_slices(self) -> None:
+        self.socket.settimeout(_SLICE_SECONDS)
+
+    def await_peer(self) -> None:
+        if not self.socket.pending():
+            super().await_peer()
+
+    def move(self, ranges: Addresses, sending: bool) -> None:
+        for address, nbytes in ranges.tolist():
+            data = memoryview((ctypes.c_char * nbytes).from_address(address))
+            (self._send if sending else self._fill)(data)

@@ -45,7 +45,7 @@ class Offers:
         self._slots: dict[str, _Slot] = {}
         host = addresses.own(facing=addresses.host_of(connection.target.addresses[0]))
         try:
-            self._server = Server(self._shelf, host)
+            self._server = Server(self._shelf, host, connection.target.credentials.ca is not None)
         except OSError as error:
             raise Unavailable(f"this process cannot listen on {host} ({error})") from None
         ref = common.VolumeRef(id=secrets.token_hex(8), incarnation=_process.identity.value)
@@ -57,7 +57,7 @@ class Offers:
         holdings: Holdings,
         outgoing: Outgoing,
         objects: npt.NDArray[np.uint8] | None,
-        open_: Callable[[common.VolumeInfo], wire.OpenReply],
+        open_: Callable[[common.VolumeInfo, bytes], wire.OpenReply],
         call: Call,
     ) -> int:
         """Ends the key's last offer, once its readers are done, and makes this one."""
@@ -70,7 +70,7 @@ class Offers:
                 _ = holdings.imprint
             with self._shelf.arriving():
                 try:
-                    opened = open_(self._info)
+                    opened = open_(self._info, self._server.guarded_handle)
                     plan, offset = outgoing.plan(opened.piece.skipped)
                     exposed = last.exposed if last and last.exposed.serves(plan) else Exposed(plan)
                     with call.touching():

@@ -6,7 +6,7 @@ import socket
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from google.protobuf.message import DecodeError, Message
 
@@ -15,10 +15,11 @@ from torchstore._copy.plan import Copies
 from torchstore._errors import TorchStoreError, TransportUnavailable
 from torchstore._net import forks, local
 from torchstore._net.rpc import failure_of
-from torchstore._net.stream import Stream, Vigil
+from torchstore._net.stream import Stream, TlsStream, Vigil
 from torchstore._offer.ipc import IpcExport
 from torchstore._offer.shelf import LEASE_SECONDS, Offered, Shelf
 from torchstore._offer.ucx import Putter, UcxExport
+from torchstore._transports import ucx
 from torchstore._transports.tcp import pour
 from torchstore.v1 import data_port_pb2 as port
 from torchstore.v1 import volume_pb2 as wire
@@ -35,17 +36,25 @@ _HELLO_SECONDS = 10.0
 class Server:
     """Owns a listening socket, and a thread for each connection."""
 
-    def __init__(self, shelf: Shelf, host: str) -> None:
+    def __init__(self, shelf: Shelf, host: str, tls: bool) -> None:
         self._shelf = shelf
         self._putter = Putter()
-        self._secret = secrets.token_bytes(32)
+        self._secret, self._guarded_secret = secrets.token_bytes(32), secrets.token_bytes(32)
+        self._tls, pem = None, b""
+        if tls:
+            from torchstore._offer import certificate
+
+            self._tls, pem = certificate.made_up()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self._listener = socket.create_server((host, 0), family=family, backlog=1024)
         forks.keep_from_children(self._listener)
         port_number = self._listener.getsockname()[1]
-        self.handle = TcpHandle(
-            host=host, port=port_number, secret=self._secret
-        ).SerializeToString()
+        self.handle, self.guarded_handle = (
+            TcpHandle(
+                host=host, port=port_number, secret=secret, tls=tls, certificate=pem
+            ).SerializeToString()
+            for secret in (self._secret, self._guarded_secret)
+        )
         self._closed = threading.Event()
         self._connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         self._watchers: set[socket.socket] = set()
@@ -64,27 +73,34 @@ class Server:
                 if not self._seats.acquire(blocking=False):
                     sock.close()
                     continue
-                self._connections.add(sock)
                 threading.Thread(
                     target=self._attend, args=(sock,), name="torchstore-offer", daemon=True
                 ).start()
 
     def _attend(self, sock: socket.socket) -> None:
-        with sock, suppress(OSError, DecodeError):
-            stream = Stream(sock, _for_at_most(_HELLO_SECONDS))
-            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        with suppress(OSError, DecodeError), sock, closing(self._stream_over(sock)) as stream:
+            self._connections.add(stream.socket)
             hello = port.DataHello.FromString(stream.receive(_HELLO_BYTES))
             stream.vigil = _for_at_most(LEASE_SECONDS)
-            if hmac.compare_digest(hello.secret, self._secret):
-                while not self._closed.is_set() and stream.await_bytes():
-                    self._answer(stream, port.DataRequest.FromString(stream.receive()))
+            trusted = hmac.compare_digest(hello.secret, self._secret)
+            if trusted or hmac.compare_digest(hello.secret, self._guarded_secret):
+                while not self._closed.is_set():
+                    stream.await_peer()
+                    self._answer(stream, port.DataRequest.FromString(stream.receive()), trusted)
         self._seats.release()
 
-    def _answer(self, stream: Stream, request: port.DataRequest) -> None:
+    def _stream_over(self, sock: socket.socket) -> Stream:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if self._tls is None:
+            return Stream(sock, _for_at_most(_HELLO_SECONDS))
+        secured = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
+        return TlsStream(secured, _for_at_most(_HELLO_SECONDS))
+
+    def _answer(self, stream: Stream, request: port.DataRequest, trusted: bool) -> None:
         try:
             match request.WhichOneof("kind"):
                 case "call":
-                    reply = self._call(request.call, stream.socket.getpeername()[0])
+                    reply = self._call(request.call, stream.socket.getpeername()[0], trusted)
                     stream.send(wire.LocalReply(reply=reply.SerializeToString()))
                 case "read":
                     self._read(stream, request.read)
@@ -117,19 +133,23 @@ class Server:
         self._watchers.add(stream.socket)
         try:
             stream.send(wire.LocalReply(reply=b""))
-            stream.await_bytes()
+            stream.await_peer()
         finally:
             with suppress(KeyError):
                 self._watchers.remove(stream.socket)
                 self._shelf.end_session(caller.client_id)
         raise ConnectionError
 
-    def _call(self, call: wire.LocalCall, reader_host: str) -> Message:
+    def _call(self, call: wire.LocalCall, reader_host: str, trusted: bool) -> Message:
         match call.method.removeprefix("torchstore.v1.Volume/"):
             case "Lease":
                 lease = wire.LeaseRequest.FromString(call.request)
                 found = self._shelf.lease(lease.lease, lease.pieces, call.timeout_millis / 1000)
                 return wire.LeaseReply(grants=map(_grant, found))
+            case "Attach" | "Transfer" if not trusted:
+                raise TransportUnavailable(
+                    "its handles can write, so a read token gets them only with --trust-readers"
+                )
             case "Attach":
                 return self._attach(wire.AttachRequest.FromString(call.request), reader_host)
             case "Transfer" if not (asked := wire.TransferRequest.FromString(call.request)).write:
@@ -147,6 +167,8 @@ class Server:
 
     def _attach(self, request: wire.AttachRequest, reader_host: str) -> wire.Handle:
         name, client_id = request.transport, request.caller.client_id
+        if name == "ucx" and self._tls and not ucx.has_rdma():
+            raise TransportUnavailable("there is no RDMA device, and UCX's TCP port has no TLS")
         if name == "tcp":
             return wire.Handle(transport=name, data=self.handle)
         with self._shelf.using(client_id, lambda o: o.exposed.arena == request.arena) as offered:

@@ -4,10 +4,11 @@ import functools
 import random
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from torchstore._call import Call
-from torchstore._errors import TorchStoreError, Unavailable, VersionEvicted
+from torchstore._errors import KeyNotFound, TorchStoreError, Unavailable, VersionEvicted
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
 from torchstore._net.link import Link
@@ -26,6 +27,10 @@ class Source(NamedTuple):
     lease: Lease
     grant: volume.Grant
     patience: float
+
+
+def _keepers(located: controller.Located) -> list[str]:
+    return [each.volume for piece in located.pieces for each in piece.holders if not each.is_copy]
 
 
 class Sources:
@@ -64,8 +69,9 @@ class Sources:
             while missing := [i for i in wanted if i not in self.leased and i not in self.inline]:
                 holders = {index: self._holders(index, call) for index in missing}
                 if lacking := [index for index, links in holders.items() if not links]:
-                    self._relocate(lacking[0], has_relocated, call)
-                    has_relocated = True
+                    if not self._follow_drain(lacking[0], call):
+                        self._relocate(lacking[0], has_relocated, call)
+                        has_relocated = True
                     continue
                 far = {
                     index: wanted[index]
@@ -89,6 +95,20 @@ class Sources:
             random.SystemRandom().shuffle(links)
             links.sort(key=lambda link: (not link.is_local, self._volumes[link.info.ref.id].away))
         return links
+
+    def _follow_drain(self, index: int, call: Call) -> bool:
+        """Returns whether pieces have moved since the version was located."""
+        before = self._located
+        first = before.pieces[index].holders[0].volume
+        if self._volumes[first].offer or not isinstance(self._failed[first], VersionEvicted):
+            return False
+        with suppress(KeyNotFound):
+            self._learn(self._connection.locate(self._key, before.version.number, call))
+        if has_moved := _keepers(self._located) != _keepers(before):
+            self._failed.clear()
+        else:
+            self._learn(before)
+        return has_moved
 
     def _relocate(self, index: int, has_relocated: bool, call: Call) -> None:
         """Other nodes may have made copies since the version was located."""

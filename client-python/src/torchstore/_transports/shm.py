@@ -19,16 +19,17 @@ from torchstore.v1.handles_pb2 import ShmHandle
 
 
 class _Arena:
-    def __init__(self, file: int, nbytes: int) -> None:
+    def __init__(self, file: int, handle: ShmHandle) -> None:
         os.set_inheritable(file, False)
         self.file = file
         when_collected(self, lambda: os.close(file))
-        self.mapping = _map([(file, 0, nbytes)], shared=True)
+        self.writable = not handle.read_only
+        self.mapping = _map([(file, 0, handle.size_bytes)], True, self.writable)
 
 
-def _map(ranges: list[tuple[int, int, int]], shared: bool) -> Mapping:
+def _map(ranges: list[tuple[int, int, int]], shared: bool, writable: bool) -> Mapping:
     try:
-        return Mapping(ranges, shared)
+        return Mapping(ranges, shared, writable)
     except OSError as error:
         raise TransportUnavailable(f"an arena cannot be mapped ({error})") from error
 
@@ -41,9 +42,7 @@ class Shm(Transport):
 
     def _arena(self, link: Link, arena: int, call: Call) -> _Arena:
         def attach(handle: bytes) -> _Arena:
-            return _Arena(
-                link.descriptor_for(handle, call), ShmHandle.FromString(handle).size_bytes
-            )
+            return _Arena(link.descriptor_for(handle, call), ShmHandle.FromString(handle))
 
         return link.attached(self.name, arena, None, attach, call)
 
@@ -56,6 +55,8 @@ class Shm(Transport):
             spans = []
             for extent in grant.extents:
                 arenas.append(arena := self._arena(lease.link, extent.arena, call))
+                if not (reading or arena.writable):
+                    raise TransportUnavailable("it was mapped while this client had a read token")
                 spans.append(Span(arena.mapping.address + extent.offset, extent.size_bytes))
                 if plan.devices[-1] != HOST:
                     _pin(arena.mapping, plan.devices[-1])
@@ -69,7 +70,7 @@ class Shm(Transport):
         extents = access.grant.extents
         arenas = [self._arena(access.lease.link, extent.arena, call) for extent in extents]
         ranges = [(a.file, e.offset, e.size_bytes) for a, e in zip(arenas, extents, strict=True)]
-        mapping = _map(ranges, shared=False)
+        mapping = _map(ranges, shared=False, writable=True)
 
         def window(offset: int, nbytes: int) -> torch.Tensor:
             return raw.bytes_at(mapping.address + offset, nbytes, False, (mapping, access.lease))

@@ -11,6 +11,7 @@ from torchstore._call import Call
 from torchstore._copy import host, staging
 from torchstore._copy.plan import HOST, Addresses, Copies, batches, packed
 from torchstore._errors import TransportUnavailable, Unavailable
+from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort, answer
 from torchstore._net.stream import Stream
 from torchstore._transports.base import Access, Copy, Programs, Transport
@@ -27,8 +28,8 @@ _RETRY_SECONDS = 60.0
 class _Route:
     """A data port, and whether it can be reached: a firewall may let only gRPC through."""
 
-    def __init__(self, holder: str, handle: bytes) -> None:
-        self.port = DataPort(handle, holder)
+    def __init__(self, holder: str, credentials: Credentials, handle: bytes) -> None:
+        self.port = DataPort(handle, holder, credentials)
         self._obstacle = ""
         self._try_at = 0.0
 
@@ -53,7 +54,7 @@ class Tcp(Transport):
         link = access.lease.link
         if link.offer:
             return link.offer
-        make = functools.partial(_Route, link.name)
+        make = functools.partial(_Route, link.name, link.credentials)
         route = link.attached(self.name, 0, None, make, call, access.patience)
         route.check(call)
         return route.port
@@ -78,10 +79,12 @@ def _request(
     port: DataPort, access: Access, batch: list[Copies], reading: bool, call: Call
 ) -> None:
     chunk = access.chunk(batch)
+    request = DataRequest(read=chunk) if reading else DataRequest(write=chunk)
+    request.token = port.credentials.token
 
     def exchange(stream: Stream) -> None:
         stream.vigil(0)
-        stream.send(DataRequest(read=chunk) if reading else DataRequest(write=chunk))
+        stream.send(request)
         if reading:
             answer(stream)
         with call.touching():

@@ -112,8 +112,9 @@ class Put:
         return opened.version
 
     def _offer(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
-        def open_(offer: VolumeInfo) -> wire.OpenReply:
+        def open_(offer: VolumeInfo, guarded: bytes) -> wire.OpenReply:
             self._request.offer.CopyFrom(offer)
+            self._request.guarded_offer = guarded
             self._request.samples.extend(self._samples(call))
             return writer.open(self._request, call)
 

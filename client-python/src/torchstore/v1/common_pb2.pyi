@@ -22,6 +22,7 @@ class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     TRANSPORT_UNAVAILABLE: _ClassVar[ErrorCode]
     BLOB_MISSING: _ClassVar[ErrorCode]
     ACCESS_DENIED: _ClassVar[ErrorCode]
+    TOKEN_TOO_WEAK: _ClassVar[ErrorCode]
 ERROR_CODE_UNSPECIFIED: ErrorCode
 INVALID_INPUT: ErrorCode
 KEY_NOT_FOUND: ErrorCode
@@ -35,6 +36,7 @@ STORE_REPLACED: ErrorCode
 TRANSPORT_UNAVAILABLE: ErrorCode
 BLOB_MISSING: ErrorCode
 ACCESS_DENIED: ErrorCode
+TOKEN_TOO_WEAK: ErrorCode
 
 class Failure(_message.Message):
     __slots__ = ("code", "patience_millis")

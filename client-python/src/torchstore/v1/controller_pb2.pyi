@@ -1,5 +1,6 @@
 from torchstore.v1 import common_pb2 as _common_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -20,6 +21,58 @@ class StoreInfo(_message.Message):
     now_millis: int
     volumes: _containers.RepeatedCompositeFieldContainer[_common_pb2.VolumeInfo]
     def __init__(self, store_id: _Optional[str] = ..., now_millis: _Optional[int] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ...) -> None: ...
+
+class StoreStatus(_message.Message):
+    __slots__ = ("store_id", "keep_versions", "keys", "open_versions", "spaces", "volumes")
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    KEEP_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    OPEN_VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    SPACES_FIELD_NUMBER: _ClassVar[int]
+    VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    store_id: str
+    keep_versions: int
+    keys: int
+    open_versions: int
+    spaces: _containers.RepeatedScalarFieldContainer[str]
+    volumes: _containers.RepeatedCompositeFieldContainer[VolumeStatus]
+    def __init__(self, store_id: _Optional[str] = ..., keep_versions: _Optional[int] = ..., keys: _Optional[int] = ..., open_versions: _Optional[int] = ..., spaces: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[VolumeStatus, _Mapping]]] = ...) -> None: ...
+
+class VolumeStatus(_message.Message):
+    __slots__ = ("info", "state", "used_bytes", "pieces", "obstacle")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[VolumeStatus.State]
+        UP: _ClassVar[VolumeStatus.State]
+        AWAY: _ClassVar[VolumeStatus.State]
+        DRAINING: _ClassVar[VolumeStatus.State]
+        DRAINED: _ClassVar[VolumeStatus.State]
+    STATE_UNSPECIFIED: VolumeStatus.State
+    UP: VolumeStatus.State
+    AWAY: VolumeStatus.State
+    DRAINING: VolumeStatus.State
+    DRAINED: VolumeStatus.State
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    OBSTACLE_FIELD_NUMBER: _ClassVar[int]
+    info: _common_pb2.VolumeInfo
+    state: VolumeStatus.State
+    used_bytes: _containers.RepeatedScalarFieldContainer[int]
+    pieces: int
+    obstacle: str
+    def __init__(self, info: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., state: _Optional[_Union[VolumeStatus.State, str]] = ..., used_bytes: _Optional[_Iterable[int]] = ..., pieces: _Optional[int] = ..., obstacle: _Optional[str] = ...) -> None: ...
+
+class DrainRequest(_message.Message):
+    __slots__ = ("request_id", "volume", "draining")
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    volume: str
+    draining: bool
+    def __init__(self, request_id: _Optional[str] = ..., volume: _Optional[str] = ..., draining: _Optional[bool] = ...) -> None: ...
 
 class BlobChunk(_message.Message):
     __slots__ = ("hash", "size_bytes", "offset", "data")
@@ -68,7 +121,7 @@ class Put(_message.Message):
     def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples")
+    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples", "guarded_offer")
     PUT_FIELD_NUMBER: _ClassVar[int]
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +133,7 @@ class OpenRequest(_message.Message):
     WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    GUARDED_OFFER_FIELD_NUMBER: _ClassVar[int]
     put: Put
     client_id: str
     layout: bytes
@@ -91,7 +145,8 @@ class OpenRequest(_message.Message):
     wait_millis: int
     offer: _common_pb2.VolumeInfo
     samples: _containers.RepeatedCompositeFieldContainer[_common_pb2.Sample]
-    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ...) -> None: ...
+    guarded_offer: bytes
+    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., guarded_offer: _Optional[bytes] = ...) -> None: ...
 
 class PlacementHints(_message.Message):
     __slots__ = ("local_volumes", "gpu", "preferred_volume", "only_volume", "only_local", "only_gpu")
@@ -199,6 +254,51 @@ class Located(_message.Message):
     store_id: str
     def __init__(self, version: _Optional[_Union[VersionInfo, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[PieceInfo, _Mapping]]] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., store_id: _Optional[str] = ...) -> None: ...
 
+class InspectRequest(_message.Message):
+    __slots__ = ("version", "first_entry", "entries")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ENTRY_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    version: LocateRequest
+    first_entry: int
+    entries: int
+    def __init__(self, version: _Optional[_Union[LocateRequest, _Mapping]] = ..., first_entry: _Optional[int] = ..., entries: _Optional[int] = ...) -> None: ...
+
+class Inspection(_message.Message):
+    __slots__ = ("located", "is_state_dict", "entry_count", "entries")
+    LOCATED_FIELD_NUMBER: _ClassVar[int]
+    IS_STATE_DICT_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    located: Located
+    is_state_dict: bool
+    entry_count: int
+    entries: _containers.RepeatedCompositeFieldContainer[EntryInfo]
+    def __init__(self, located: _Optional[_Union[Located, _Mapping]] = ..., is_state_dict: _Optional[bool] = ..., entry_count: _Optional[int] = ..., entries: _Optional[_Iterable[_Union[EntryInfo, _Mapping]]] = ...) -> None: ...
+
+class EntryInfo(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "parts")
+    class Part(_message.Message):
+        __slots__ = ("piece", "piece_offset", "offsets", "sizes")
+        PIECE_FIELD_NUMBER: _ClassVar[int]
+        PIECE_OFFSET_FIELD_NUMBER: _ClassVar[int]
+        OFFSETS_FIELD_NUMBER: _ClassVar[int]
+        SIZES_FIELD_NUMBER: _ClassVar[int]
+        piece: int
+        piece_offset: int
+        offsets: _containers.RepeatedScalarFieldContainer[int]
+        sizes: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, piece: _Optional[int] = ..., piece_offset: _Optional[int] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    parts: _containers.RepeatedCompositeFieldContainer[EntryInfo.Part]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., parts: _Optional[_Iterable[_Union[EntryInfo.Part, _Mapping]]] = ...) -> None: ...
+
 class WaitRequest(_message.Message):
     __slots__ = ("key", "after", "store_id")
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -224,22 +324,28 @@ class ListVersionsReply(_message.Message):
     def __init__(self, versions: _Optional[_Iterable[_Union[VersionInfo, _Mapping]]] = ..., exists: _Optional[bool] = ...) -> None: ...
 
 class ListKeysRequest(_message.Message):
-    __slots__ = ("space", "prefix", "after")
+    __slots__ = ("space", "prefix", "after", "limit", "with_newest")
     SPACE_FIELD_NUMBER: _ClassVar[int]
     PREFIX_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    WITH_NEWEST_FIELD_NUMBER: _ClassVar[int]
     space: str
     prefix: str
     after: str
-    def __init__(self, space: _Optional[str] = ..., prefix: _Optional[str] = ..., after: _Optional[str] = ...) -> None: ...
+    limit: int
+    with_newest: bool
+    def __init__(self, space: _Optional[str] = ..., prefix: _Optional[str] = ..., after: _Optional[str] = ..., limit: _Optional[int] = ..., with_newest: _Optional[bool] = ...) -> None: ...
 
 class ListKeysReply(_message.Message):
-    __slots__ = ("names", "more")
+    __slots__ = ("names", "more", "newest")
     NAMES_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
+    NEWEST_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     more: bool
-    def __init__(self, names: _Optional[_Iterable[str]] = ..., more: _Optional[bool] = ...) -> None: ...
+    newest: _containers.RepeatedCompositeFieldContainer[VersionInfo]
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., more: _Optional[bool] = ..., newest: _Optional[_Iterable[_Union[VersionInfo, _Mapping]]] = ...) -> None: ...
 
 class DeleteRequest(_message.Message):
     __slots__ = ("request_id", "keys", "missing_ok")

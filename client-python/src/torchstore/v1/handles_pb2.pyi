@@ -7,12 +7,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ShmHandle(_message.Message):
-    __slots__ = ("id", "size_bytes")
+    __slots__ = ("id", "size_bytes", "read_only")
     ID_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    READ_ONLY_FIELD_NUMBER: _ClassVar[int]
     id: int
     size_bytes: int
-    def __init__(self, id: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+    read_only: bool
+    def __init__(self, id: _Optional[int] = ..., size_bytes: _Optional[int] = ..., read_only: _Optional[bool] = ...) -> None: ...
 
 class CudaIpcHandle(_message.Message):
     __slots__ = ("memory", "size_bytes", "gpu", "address")
@@ -27,14 +29,18 @@ class CudaIpcHandle(_message.Message):
     def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., address: _Optional[int] = ...) -> None: ...
 
 class TcpHandle(_message.Message):
-    __slots__ = ("host", "port", "secret")
+    __slots__ = ("host", "port", "secret", "tls", "certificate")
     HOST_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
     SECRET_FIELD_NUMBER: _ClassVar[int]
+    TLS_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     host: str
     port: int
     secret: bytes
-    def __init__(self, host: _Optional[str] = ..., port: _Optional[int] = ..., secret: _Optional[bytes] = ...) -> None: ...
+    tls: bool
+    certificate: bytes
+    def __init__(self, host: _Optional[str] = ..., port: _Optional[int] = ..., secret: _Optional[bytes] = ..., tls: _Optional[bool] = ..., certificate: _Optional[bytes] = ...) -> None: ...
 
 class UcxHandle(_message.Message):
     __slots__ = ("worker", "key", "address", "size_bytes", "ticket")

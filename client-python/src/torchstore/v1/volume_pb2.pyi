@@ -8,22 +8,26 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("client_id", "for_calls")
+    __slots__ = ("client_id", "for_calls", "token")
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     FOR_CALLS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
     client_id: str
     for_calls: bool
-    def __init__(self, client_id: _Optional[str] = ..., for_calls: _Optional[bool] = ...) -> None: ...
+    token: str
+    def __init__(self, client_id: _Optional[str] = ..., for_calls: _Optional[bool] = ..., token: _Optional[str] = ...) -> None: ...
 
 class LocalCall(_message.Message):
-    __slots__ = ("method", "request", "timeout_millis")
+    __slots__ = ("method", "request", "timeout_millis", "token")
     METHOD_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
     method: str
     request: bytes
     timeout_millis: int
-    def __init__(self, method: _Optional[str] = ..., request: _Optional[bytes] = ..., timeout_millis: _Optional[int] = ...) -> None: ...
+    token: str
+    def __init__(self, method: _Optional[str] = ..., request: _Optional[bytes] = ..., timeout_millis: _Optional[int] = ..., token: _Optional[str] = ...) -> None: ...
 
 class LocalReply(_message.Message):
     __slots__ = ("reply", "status", "description", "failure", "too_large")

@@ -1,5 +1,12 @@
 package io.torchstore.cli;
 
+import io.torchstore.cli.admin.Drain;
+import io.torchstore.cli.admin.ListKeys;
+import io.torchstore.cli.admin.Pin;
+import io.torchstore.cli.admin.Remove;
+import io.torchstore.cli.admin.Show;
+import io.torchstore.cli.admin.Status;
+import io.torchstore.cli.admin.Unpin;
 import io.torchstore.cli.client.Output;
 import io.torchstore.cli.probe.Bench;
 import io.torchstore.cli.probe.Doctor;
@@ -18,6 +25,13 @@ import picocli.CommandLine.ScopeType;
       Serve.class,
       ControllerCommand.class,
       VolumeCommand.class,
+      Status.class,
+      ListKeys.class,
+      Show.class,
+      Remove.class,
+      Pin.class,
+      Unpin.class,
+      Drain.class,
       Doctor.class,
       Bench.class,
       Completion.class,

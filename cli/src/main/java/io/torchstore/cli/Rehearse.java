@@ -3,6 +3,11 @@ package io.torchstore.cli;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Failure;
+import io.torchstore.client.DType;
+import io.torchstore.client.PutOptions;
+import io.torchstore.client.Tensor;
+import io.torchstore.client.TorchStore;
+import java.lang.foreign.Arena;
 import java.util.ArrayList;
 import java.util.List;
 import picocli.CommandLine.Command;
@@ -19,6 +24,15 @@ final class Rehearse extends ClientCommand {
     for (String format : List.of("--json=false", "--json")) {
       play("bench", format, "--size=1Mi", "--rounds=1");
       play("doctor", format);
+      try (TorchStore store = options.connect();
+          var arena = Arena.ofConfined()) {
+        var metadata = PutOptions.DEFAULT.withMetadataJson("{\"loss\": 0.5}");
+        store.put("k", Tensor.allocate(arena, DType.BOOL, 1), metadata);
+      }
+      List.of("info", "pin", "unpin").forEach(command -> play(command, format, "k"));
+      List.of("status", "ls").forEach(command -> play(command, format));
+      play("drain", format, "--cancel", "0");
+      play("rm", format, "k");
     }
   }
 

@@ -1,10 +1,14 @@
 package io.torchstore.cli;
 
+import com.google.common.collect.Lists;
 import io.grpc.BindableService;
 import io.grpc.ManagedChannel;
 import io.grpc.Server;
 import io.grpc.inprocess.InProcessChannelBuilder;
 import io.grpc.inprocess.InProcessServerBuilder;
+import io.torchstore.cli.access.Access;
+import io.torchstore.cli.access.AccessConfiguration;
+import io.torchstore.cli.access.GrpcAccess;
 import io.torchstore.controller.ControllerConfiguration;
 import io.torchstore.controller.ControllerSettings;
 import io.torchstore.protocol.Addresses;
@@ -29,8 +33,8 @@ import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.grpc.server.autoconfigure.GrpcServerExecutorProvider;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Import;
 import org.springframework.core.NestedExceptionUtils;
-import org.springframework.grpc.server.GlobalServerInterceptor;
 import org.springframework.grpc.server.lifecycle.GrpcServerLifecycle;
 import org.springframework.util.FileSystemUtils;
 
@@ -38,21 +42,16 @@ import org.springframework.util.FileSystemUtils;
 final class Service implements AutoCloseable {
   private static final Duration OPEN_TIMEOUT = Duration.ofMinutes(30);
 
-  /** {@code token} is empty if the store has none. */
-  record Listening(InetAddress host, String advertisedHost, int port, int httpPort, String token) {}
+  record Listening(
+      InetAddress host, String advertisedHost, int port, int httpPort, Access access) {}
 
   @SpringBootConfiguration(proxyBeanMethods = false)
   @EnableAutoConfiguration
+  @Import(AccessConfiguration.class)
   static class Application {
     @Bean
     GrpcServerExecutorProvider virtualThreads() {
       return Executors::newVirtualThreadPerTaskExecutor;
-    }
-
-    @Bean
-    @GlobalServerInterceptor
-    TokenCheck tokenCheck(Listening listening) {
-      return new TokenCheck(listening.token);
     }
   }
 
@@ -69,6 +68,7 @@ final class Service implements AutoCloseable {
   private final Deque<Runnable> toClose = new ArrayDeque<>();
   private final Listening listening;
   private List<String> controllers = List.of();
+  private boolean hasController;
   private boolean hasVolumes;
   private int dataPort;
 
@@ -76,11 +76,14 @@ final class Service implements AutoCloseable {
     this.listening = listening;
     toClose.push(() -> FileSystemUtils.deleteRecursively(folder.toFile()));
     application.setRegisterShutdownHook(false);
-    supply("listening", listening);
+    supply("access", listening.access);
+    supply("credentials", listening.access.credentials());
+    listening.access.tls().ifPresent(tls -> supply("tls", tls));
     supply("grpcHost", new GrpcHost(listening.host));
   }
 
   void addController(int keepVersions) {
+    hasController = true;
     application.addPrimarySources(List.of(ControllerConfiguration.class));
     supply(
         "controllerSettings",
@@ -124,7 +127,7 @@ final class Service implements AutoCloseable {
     Controllers toController =
         controllers.isEmpty()
             ? new Controllers(List.of(toSelf))
-            : Controllers.at(controllers, listening.token);
+            : Controllers.at(controllers, listening.access.credentials());
     toClose.push(toController::close);
     Volumes volumes = context.getBean(Volumes.class);
     toClose.push(volumes::close);
@@ -136,25 +139,34 @@ final class Service implements AutoCloseable {
   private ManagedChannel channelToSelf(ConfigurableApplicationContext context) throws IOException {
     String name = InProcessServerBuilder.generateName();
     var builder = InProcessServerBuilder.forName(name).directExecutor();
+    builder.intercept(context.getBean(GrpcAccess.class));
     context.getBeansOfType(BindableService.class).values().forEach(builder::addService);
     Server server = builder.build().start();
     toClose.push(server::shutdownNow);
-    ManagedChannel channel = InProcessChannelBuilder.forName(name).directExecutor().build();
+    ManagedChannel channel =
+        InProcessChannelBuilder.forName(name)
+            .directExecutor()
+            .intercept(listening.access.credentials())
+            .build();
     toClose.push(channel::shutdownNow);
     return channel;
   }
 
   private ConfigurableApplicationContext listen() {
     String host = listening.host.getHostAddress();
+    // As arguments, these outrank whatever the caller's environment and folder hold.
+    List<String> properties =
+        Lists.newArrayList(
+            "--spring.config.location=classpath:/torchstore.properties",
+            "--spring.grpc.server.address=" + host,
+            "--spring.grpc.server.port=" + listening.port,
+            "--server.address=" + host,
+            "--server.port=" + listening.httpPort,
+            "--server.tomcat.basedir=" + folder.resolve("http"),
+            "--springdoc.api-docs.enabled=" + hasController);
+    listening.access.tls().ifPresent(tls -> properties.addAll(tls.properties()));
     try {
-      // As arguments, these outrank whatever the caller's environment and folder hold.
-      return application.run(
-          "--spring.config.location=classpath:/torchstore.properties",
-          "--spring.grpc.server.address=" + host,
-          "--spring.grpc.server.port=" + listening.port,
-          "--server.address=" + host,
-          "--server.port=" + listening.httpPort,
-          "--server.tomcat.basedir=" + folder.resolve("http"));
+      return application.run(properties.toArray(String[]::new));
     } catch (RuntimeException failure) {
       // Netty's native transport throws no BindException.
       String cause =

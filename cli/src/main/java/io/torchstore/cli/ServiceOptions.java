@@ -5,10 +5,12 @@ import java.io.IOException;
 import java.io.OutputStream;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** What every service takes, and how it is run. */
@@ -24,14 +26,10 @@ final class ServiceOptions {
       names = "--http-port",
       paramLabel = "PORT",
       converter = Values.Port.class,
-      description = "For health and metrics; 0 picks a free one. Default: ${DEFAULT-VALUE}.")
+      description = "For REST, health and metrics; 0 picks a free one. Default: ${DEFAULT-VALUE}.")
   private int httpPort;
 
-  @Option(
-      names = "--allow-anonymous",
-      description =
-          "Listens beyond loopback without TORCHSTORE_TOKEN, open to whoever can connect.")
-  private boolean allowAnonymous;
+  @Mixin AccessOptions access = new AccessOptions();
 
   /**
    * For a service that a program starts for itself: it stops when its standard input closes, and
@@ -57,20 +55,14 @@ final class ServiceOptions {
       throw StoreException.invalid(
           "cannot listen on \"%s\": there is no such host".formatted(host));
     }
-    String token = System.getenv().getOrDefault("TORCHSTORE_TOKEN", "").strip();
-    if (!token.matches("[ -~]{0,4096}")) {
-      throw StoreException.invalid(
-          "TORCHSTORE_TOKEN must be at most 4,096 printable ASCII characters");
-    }
-    if (token.isEmpty() && !address.isLoopbackAddress() && !allowAnonymous) {
-      throw StoreException.invalid(
-          ("whoever can connect to %s could read and change the store. Set TORCHSTORE_TOKEN to a"
-                  + " secret, here and for its clients, or pass --allow-anonymous.")
-              .formatted(host));
-    }
     String advertised =
         advertise != null ? advertise : address.isAnyLocalAddress() ? besideWildcard.get() : host;
-    return new Service.Listening(address, advertised, port, httpPort, token);
+    return new Service.Listening(
+        address,
+        advertised,
+        port,
+        httpPort,
+        access.access(address, List.of(host, advertised, "localhost")));
   }
 
   /** Never completes for a service that has no owner. */

@@ -62,7 +62,8 @@ public final class Values {
   public static final class AddressList implements ITypeConverter<String> {
     @Override
     public String convert(String text) {
-      return parsed(() -> String.join(",", Addresses.parse(text)));
+      parsed(() -> Addresses.parse(text));
+      return text.strip();
     }
   }
 

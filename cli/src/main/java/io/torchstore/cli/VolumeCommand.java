@@ -57,13 +57,15 @@ final class VolumeCommand implements Callable<Integer> {
   @Option(
       names = "--socket-dir",
       paramLabel = "DIR",
-      description =
-          "For the socket of local clients, who need no token. Default: a private temporary folder.")
+      description = "For the socket of local clients. Default: a private temporary folder.")
   private @Nullable Path socketFolder;
 
   @Override
   public Integer call() throws IOException {
     List<String> controllers = Addresses.parse(controller);
+    if (Addresses.asksForTls(controller) && !options.access.usesTls()) {
+      throw StoreException.invalid("a volume of a store with TLS needs --tls-cert and --tls-key");
+    }
     Service.Listening listening =
         options.listening(
             host != null ? host : awaitRoute(controllers),

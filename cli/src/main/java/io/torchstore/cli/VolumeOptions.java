@@ -1,7 +1,9 @@
 package io.torchstore.cli;
 
 import com.sun.management.OperatingSystemMXBean;
+import io.torchstore.cli.access.Tls;
 import io.torchstore.transport.remote.Carriers;
+import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.VolumeSettings;
 import io.torchstore.volume.fanout.Peers;
 import java.lang.management.ManagementFactory;
@@ -65,7 +67,9 @@ final class VolumeOptions {
         gpuMemoryBytes,
         node,
         new VolumeSettings.Network(listening.host(), listening.advertisedHost(), dataPort),
-        new VolumeSettings.Pulls(listening.token(), forced, Peers.SILENCE));
+        new TcpTransport.Guard(
+            listening.access().tokens(), listening.access().tls().map(Tls::context)),
+        new VolumeSettings.Pulls(listening.access().credentials(), forced, Peers.SILENCE));
   }
 
   private static long hostBytes() {

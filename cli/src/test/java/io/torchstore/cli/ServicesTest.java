@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.catchThrowableOfType;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.ControllerGrpc;
@@ -52,7 +53,7 @@ class ServicesTest {
   }
 
   private static VolumeInfo onlyVolume(Running controller, String token) {
-    try (var calls = new GrpcCalls(controller.grpc, token)) {
+    try (var calls = new GrpcCalls(controller.grpc, Credentials.of(token))) {
       return calls
           .ask(ControllerGrpc.getDescribeMethod(), DescribeRequest.getDefaultInstance(), TIMEOUT)
           .getVolumes(0);
@@ -108,7 +109,7 @@ class ServicesTest {
   private static void assertNeedsTheToken(Running controller, VolumeInfo volume) {
     var caller = Caller.newBuilder().setVolume(volume.getRef()).setClientId("client").build();
     for (String wrong : List.of("", "secre", "secret2")) {
-      try (var calls = new GrpcCalls(volume.getAddress(), wrong)) {
+      try (var calls = new GrpcCalls(volume.getAddress(), Credentials.of(wrong))) {
         assertThat(
                 List.of(
                     catchThrowableOfType(StoreException.class, () -> onlyVolume(controller, wrong)),

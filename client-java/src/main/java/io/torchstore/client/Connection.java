@@ -3,6 +3,7 @@ package io.torchstore.client;
 import io.torchstore.client.TorchStoreException.Kind;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.copy.Copier;
 import io.torchstore.transport.remote.Carriers;
 import java.time.Duration;
@@ -25,15 +26,13 @@ final class Connection {
 
   private final Users calls;
 
-  Connection(String address, String token, String storeName, @Nullable Transport forced) {
-    if (!token.chars().allMatch(letter -> letter >= ' ' && letter <= '~')) {
-      throw TorchStoreException.invalid("the token must be printable ASCII");
-    }
+  Connection(
+      String address, Credentials credentials, String storeName, @Nullable Transport forced) {
     this.forced = forced;
-    controller = new Controller(address, token, storeName);
+    controller = new Controller(address, credentials, storeName);
     blobs = new Blobs(controller);
     routes = new Routes(forced, new Carriers(), copier);
-    links = new Links(controller, clientId, token, workers, routes.carriers()::close);
+    links = new Links(controller, clientId, credentials, workers, routes.carriers()::close);
     calls = new Users(this::free);
   }
 

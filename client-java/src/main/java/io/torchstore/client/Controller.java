@@ -23,6 +23,7 @@ import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.wire.BlobChunk;
 import io.torchstore.wire.DeleteRequest;
@@ -66,13 +67,13 @@ final class Controller implements AutoCloseable {
   private volatile int current;
   private volatile String storeId = "";
 
-  Controller(String address, String token, String space) {
+  Controller(String address, Credentials credentials, String space) {
     if (address.isEmpty()) {
       throw TorchStoreException.invalid("there is no address: give one, or set TORCHSTORE_ADDRESS");
     }
     this.name = "the store at " + address;
     this.space = space;
-    members = parse(address).stream().map(each -> new GrpcCalls(each, token)).toList();
+    members = parse(address).stream().map(each -> new GrpcCalls(each, credentials)).toList();
   }
 
   private static List<String> parse(String address) {

@@ -2,6 +2,7 @@ package io.torchstore.client;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.common.collect.Maps;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Holder;
@@ -72,7 +73,12 @@ final class Holders {
     List<Holder> left = untried(piece);
     if (left.isEmpty()) {
       // Other nodes may have made copies since the version was located.
+      // A drain may have moved pieces too, and one of those fails a whole lease.
+      Map<Long, List<String>> before = keepers();
       learn(connection.controller.locate(key, OptionalLong.of(version), call));
+      if (!keepers().equals(before)) {
+        evictions.clear();
+      }
       left = untried(piece);
     }
     if (left.isEmpty()) {
@@ -88,6 +94,14 @@ final class Holders {
         link(best),
         left.size() > 1 ? Call.BRIEF_PATIENCE : Call.PATIENCE,
         best.getIsCopy() ? OptionalLong.of(piece.getId()) : OptionalLong.empty());
+  }
+
+  private Map<Long, List<String>> keepers() {
+    return Map.copyOf(
+        Maps.transformValues(
+            byPiece,
+            holders ->
+                holders.stream().filter(h -> !h.getIsCopy()).map(Holder::getVolume).toList()));
   }
 
   private List<Holder> untried(PieceInfo piece) {

@@ -5,6 +5,7 @@ import static io.torchstore.wire.VolumeGrpc.getReleaseMethod;
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.remote.Calls;
 import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.transport.remote.Leased;
@@ -27,7 +28,7 @@ final class Link {
 
   private final VolumeInfo info;
   private final String clientId;
-  private final String token;
+  private final Credentials credentials;
   private final Workers workers;
   private final Runnable freed;
   private final VolumeSocket socket;
@@ -35,20 +36,21 @@ final class Link {
   private final Users leases = new Users(this::free);
   private @Nullable VolumeLink session;
 
-  private Link(VolumeInfo info, String clientId, String token, Workers workers, Runnable freed) {
+  private Link(
+      VolumeInfo info, String clientId, Credentials credentials, Workers workers, Runnable freed) {
     this.freed = freed;
     this.info = info;
     this.clientId = clientId;
-    this.token = token;
+    this.credentials = credentials;
     this.workers = workers;
     socket = new VolumeSocket(info);
   }
 
   static Link open(
-      VolumeInfo info, String clientId, String token, Workers workers, Runnable freed) {
-    var link = new Link(info, clientId, token, workers, freed);
+      VolumeInfo info, String clientId, Credentials credentials, Workers workers, Runnable freed) {
+    var link = new Link(info, clientId, credentials, workers, freed);
     if (!link.isOffer()) {
-      link.socket.open(clientId, link::retire);
+      link.socket.open(clientId, credentials.token(), link::retire);
     }
     return link;
   }
@@ -96,7 +98,9 @@ final class Link {
   private synchronized VolumeLink session(boolean local) {
     if (session == null) {
       Calls calls =
-          isOffer() ? new DataPortCalls(info.getOffer()) : new GrpcCalls(info.getAddress(), token);
+          isOffer()
+              ? new DataPortCalls(info.getOffer())
+              : new GrpcCalls(info.getAddress(), credentials);
       session = new VolumeLink(info, clientId, local, calls);
     }
     return session;

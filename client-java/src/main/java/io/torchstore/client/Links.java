@@ -1,5 +1,6 @@
 package io.torchstore.client;
 
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.wire.StoreInfo;
 import io.torchstore.wire.VolumeInfo;
 import java.time.Duration;
@@ -20,18 +21,23 @@ final class Links implements AutoCloseable {
 
   private final Controller controller;
   private final String clientId;
-  private final String token;
+  private final Credentials credentials;
   private final Workers workers;
   private final Users unfreed;
   private final LinkedHashMap<String, Link> byId = new LinkedHashMap<>();
   private volatile @Nullable Census census;
 
   /** {@code allFreed} runs after {@link #close}, once the last link has let go. */
-  Links(Controller controller, String clientId, String token, Workers workers, Runnable allFreed) {
+  Links(
+      Controller controller,
+      String clientId,
+      Credentials credentials,
+      Workers workers,
+      Runnable allFreed) {
     this.unfreed = new Users(allFreed);
     this.controller = controller;
     this.clientId = clientId;
-    this.token = token;
+    this.credentials = credentials;
     this.workers = workers;
   }
 
@@ -42,7 +48,7 @@ final class Links implements AutoCloseable {
         link.retire();
       }
       unfreed.enter();
-      link = Link.open(volume, clientId, token, workers, unfreed::leave);
+      link = Link.open(volume, clientId, credentials, workers, unfreed::leave);
     }
     byId.put(volume.getRef().getId(), link);
     if (byId.size() > MOST_LINKS) {

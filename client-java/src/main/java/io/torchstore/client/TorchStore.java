@@ -3,7 +3,10 @@ package io.torchstore.client;
 import static java.util.Objects.requireNonNull;
 
 import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import java.lang.foreign.SegmentAllocator;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -53,11 +56,13 @@ public final class TorchStore implements AutoCloseable {
 
   /**
    * The settings of a client. Those not given come from {@code TORCHSTORE_ADDRESS}, {@code
-   * TORCHSTORE_TOKEN} and {@code TORCHSTORE_TRANSPORT}.
+   * TORCHSTORE_TOKEN} or {@code TORCHSTORE_TOKEN_FILE}, {@code TORCHSTORE_CA} and {@code
+   * TORCHSTORE_TRANSPORT}.
    */
   public static final class Builder {
     private String address = environment("TORCHSTORE_ADDRESS");
-    private String token = environment("TORCHSTORE_TOKEN");
+    private @Nullable String token;
+    private @Nullable Path ca;
     private @Nullable Transport transport;
     private String storeName = "torchstore";
     private Duration timeout = Duration.ofMinutes(10);
@@ -77,6 +82,20 @@ public final class TorchStore implements AutoCloseable {
     public Builder token(String token) {
       this.token = token.strip();
       return this;
+    }
+
+    /** Turns TLS on, and trusts the certificates in this PEM file. */
+    public Builder ca(Path ca) {
+      this.ca = requireNonNull(ca);
+      return this;
+    }
+
+    private Credentials credentials() {
+      try {
+        return Credentials.forClient(address, token, ca);
+      } catch (StoreException unusable) {
+        throw TorchStoreException.invalid(unusable.getMessage());
+      }
     }
 
     /** Forces a transport: a call that cannot use it fails instead of falling back. */
@@ -101,7 +120,8 @@ public final class TorchStore implements AutoCloseable {
     public TorchStore connect() {
       String named = environment("TORCHSTORE_TRANSPORT");
       Transport forced = transport != null || named.isEmpty() ? transport : Transport.named(named);
-      var store = new TorchStore(new Connection(address, token, storeName, forced), timeout);
+      var store =
+          new TorchStore(new Connection(address, credentials(), storeName, forced), timeout);
       try {
         store.call("connect", null, store.connection.controller::describe);
         return store;

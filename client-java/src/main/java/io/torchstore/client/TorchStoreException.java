@@ -28,7 +28,7 @@ public final class TorchStoreException extends RuntimeException {
     STORE_REPLACED,
     /** The transport that was forced cannot be used. */
     TRANSPORT_UNAVAILABLE,
-    /** The token is missing or wrong. */
+    /** The token is missing, wrong, or too weak for the call. */
     ACCESS_DENIED,
     /** The client was closed, or the thread was interrupted, which it still is. */
     CANCELLED,
@@ -47,7 +47,7 @@ public final class TorchStoreException extends RuntimeException {
         case PUT_ABORTED -> PUT_ABORTED;
         case STORE_REPLACED -> STORE_REPLACED;
         case TRANSPORT_UNAVAILABLE -> TRANSPORT_UNAVAILABLE;
-        case ACCESS_DENIED -> ACCESS_DENIED;
+        case ACCESS_DENIED, TOKEN_TOO_WEAK -> ACCESS_DENIED;
         case ERROR_CODE_UNSPECIFIED, UNRECOGNIZED -> OTHER;
       };
     }

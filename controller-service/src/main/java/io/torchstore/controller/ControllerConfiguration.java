@@ -3,8 +3,10 @@ package io.torchstore.controller;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.rest.RestConfiguration;
 import io.torchstore.controller.rpc.ControllerEndpoint;
 import io.torchstore.controller.rpc.MembershipEndpoint;
+import io.torchstore.controller.rpc.Operations;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.wire.log.LogRecord;
 import io.torchstore.wire.log.Start;
@@ -12,9 +14,14 @@ import java.time.InstantSource;
 import java.util.UUID;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
+import org.springframework.context.annotation.Import;
 
-/** Wires a controller into an application that supplies its {@link ControllerSettings}. */
+/**
+ * Wires a controller into an application that supplies its {@link ControllerSettings}, and the
+ * Credentials by which it reaches volumes.
+ */
 @Configuration(proxyBeanMethods = false)
+@Import(RestConfiguration.class)
 public class ControllerConfiguration {
   @Bean
   Copies copies() {
@@ -40,8 +47,14 @@ public class ControllerConfiguration {
   }
 
   @Bean
-  ControllerEndpoint controllerEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
-    return new ControllerEndpoint(log, watchers, copies);
+  ControllerEndpoint controllerEndpoint(
+      CatalogLog log, Watchers watchers, Copies copies, Operations operations) {
+    return new ControllerEndpoint(log, watchers, copies, operations);
+  }
+
+  @Bean
+  Operations operations(CatalogLog log, Copies copies) {
+    return new Operations(log, copies);
   }
 
   @Bean

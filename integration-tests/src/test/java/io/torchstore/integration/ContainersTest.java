@@ -1,5 +1,6 @@
 package io.torchstore.integration;
 
+import io.torchstore.protocol.access.Credentials;
 import static java.lang.foreign.ValueLayout.JAVA_BYTE;
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -90,7 +91,7 @@ class ContainersTest {
     GenericContainer<?> far =
         container("volume", "--controller=" + address, "--node=b", "--http-port=7701");
     Startables.deepStart(near, far).join();
-    controller = new GrpcCalls(address, TOKEN);
+    controller = new GrpcCalls(address, Credentials.of(TOKEN));
     byte[] bytes = new byte[SIZE];
     new Random(1).nextBytes(bytes);
     MemorySegment written = arena.allocateFrom(JAVA_BYTE, bytes);
@@ -116,7 +117,7 @@ class ContainersTest {
             .filter(each -> each.getNode().equals(node))
             .findAny()
             .orElseThrow();
-    return new VolumeLink(volume, "client", false, new GrpcCalls(volume.getAddress(), TOKEN));
+    return new VolumeLink(volume, "client", false, new GrpcCalls(volume.getAddress(), Credentials.of(TOKEN)));
   }
 
   private Carrier carrierTo(VolumeLink volume) {

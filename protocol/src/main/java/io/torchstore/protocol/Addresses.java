@@ -12,7 +12,13 @@ public final class Addresses {
   private static final Pattern SCHEME_AND_SLASH = Pattern.compile("^[A-Za-z][\\w+.-]*:///?|/$");
   private static final Pattern HOST = Pattern.compile("[\\w.:%-]+");
 
+  private static final Pattern TLS_SCHEME = Pattern.compile("(?i)(^|,)\\s*(https|grpcs)://");
+
   private Addresses() {}
+
+  public static boolean asksForTls(String text) {
+    return TLS_SCHEME.matcher(text).find();
+  }
 
   /** The comma-separated addresses, each as {@code host:port}. Never empty. */
   public static List<String> parse(String text) {

@@ -8,6 +8,7 @@ public final class Limits {
   public static final int STORE_NAME_BYTES = 256;
   public static final int RUN_NAME_BYTES = 256;
   public static final int METADATA_BYTES = 64 << 10;
+  public static final int TOKEN_BYTES = 4096;
   public static final int WRITERS = 65_536;
   public static final int TENSOR_RANK = 64;
 
@@ -16,7 +17,13 @@ public final class Limits {
 
   public static final int BLOB_BYTES = 128 << 20;
   public static final long PIECE_BYTES = 1L << 50;
+
+  /** One writer's pickled objects, which clients hold whole in memory. */
+  public static final long OBJECT_BYTES = 16L << 30;
+
   public static final long TTL_MILLIS = 100L * 365 * 24 * 3600 * 1000;
+  public static final int PAGE_ITEMS = 2000;
+  public static final int REMOTE_LEASE_SECONDS = 30;
   public static final int SAMPLES = 1024;
   public static final int MEETING_WORD_BYTES = 8 << 10;
 

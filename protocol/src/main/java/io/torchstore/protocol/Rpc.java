@@ -1,6 +1,7 @@
 package io.torchstore.protocol;
 
 import com.google.common.base.Ascii;
+import com.google.common.base.Throwables;
 import com.google.protobuf.ByteString;
 import io.grpc.Metadata;
 import io.grpc.Status;
@@ -14,6 +15,7 @@ import io.torchstore.wire.LocalReply;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.function.Supplier;
+import javax.net.ssl.SSLException;
 
 /** Carries a {@link StoreException} across gRPC, in both directions. */
 public final class Rpc {
@@ -66,7 +68,16 @@ public final class Rpc {
   public static StoreException fromStatus(StatusRuntimeException error) {
     Failure failure = failureOf(error).orElse(null);
     if (failure == null) {
-      return new StoreException(ErrorCode.UNAVAILABLE, String.valueOf(error.getMessage()));
+      return switch (error.getStatus().getCode()) {
+        case RESOURCE_EXHAUSTED ->
+            StoreException.invalid("the request is too large: " + error.getMessage());
+        default ->
+            new StoreException(
+                ErrorCode.UNAVAILABLE,
+                error.getCause() instanceof SSLException tls
+                    ? "TLS failed: " + Throwables.getRootCause(tls).getMessage()
+                    : String.valueOf(error.getMessage()));
+      };
     }
     return new StoreException(
         failure.getCode(),
@@ -109,6 +120,7 @@ public final class Rpc {
       case STORE_FULL -> Status.RESOURCE_EXHAUSTED;
       case UNAVAILABLE -> Status.UNAVAILABLE;
       case ACCESS_DENIED -> Status.UNAUTHENTICATED;
+      case TOKEN_TOO_WEAK -> Status.PERMISSION_DENIED;
       case VERSION_LOST -> Status.DATA_LOSS;
       case PUT_ABORTED -> Status.ABORTED;
       case DEADLINE_EXCEEDED -> Status.DEADLINE_EXCEEDED;

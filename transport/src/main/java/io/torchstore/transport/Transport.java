@@ -20,6 +20,14 @@ public interface Transport extends AutoCloseable {
    */
   ByteString export(Memory memory);
 
+  /** As {@link #export}, for a client that must not be able to write to the memory. */
+  default ByteString exportToRead(Memory memory) {
+    throw new StoreException(
+        ErrorCode.TRANSPORT_UNAVAILABLE,
+        "a %s handle can write, so a read token gets one only with --trust-readers"
+            .formatted(name()));
+  }
+
   /** Answers Volume.Transfer. When it returns or throws, nothing touches the piece any more. */
   default void transfer(Spans piece, Runs runs, boolean write, ByteString remote) {
     throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, name() + " is not one-sided");

@@ -1,5 +1,7 @@
 package io.torchstore.volume;
 
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.transport.tcp.TcpTransport;
 import java.net.InetAddress;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -18,8 +20,9 @@ public record VolumeSettings(
     long gpuMemoryBytes,
     String node,
     Network network,
+    TcpTransport.Guard guard,
     Pulls pulls) {
-  /** Whoever can open the socket can use the store. */
+  /** Local clients find a volume at its socket. */
   public record Identity(String id, Path socket) {}
 
   /**
@@ -33,8 +36,8 @@ public record VolumeSettings(
   /**
    * How the volumes pull from others.
    *
-   * @param token empty if the store has none
    * @param silence how long a source may be silent before another is tried
    */
-  public record Pulls(String token, Optional<String> forcedTransport, Duration silence) {}
+  public record Pulls(
+      Credentials credentials, Optional<String> forcedTransport, Duration silence) {}
 }

@@ -48,9 +48,11 @@ public final class Volumes implements AutoCloseable {
     traffic = new Traffic(meters);
     VolumeSettings.Network network = settings.network();
     var address = new InetSocketAddress(network.host(), network.dataPort());
-    dataPort = new TcpTransport(address, network.advertisedHost(), endpoint, Ledger.REMOTE_LEASE);
+    dataPort =
+        new TcpTransport(
+            address, network.advertisedHost(), endpoint, settings.guard(), Ledger.REMOTE_LEASE);
     VolumeSettings.Pulls pulls = settings.pulls();
-    peers = new Peers(pulls.token(), pulls.forcedTransport(), pulls.silence(), traffic);
+    peers = new Peers(pulls.credentials(), pulls.forcedTransport(), pulls.silence(), traffic);
   }
 
   /** Completes once the controller knows every volume. Their gRPC server listens on that port. */
@@ -59,7 +61,13 @@ public final class Volumes implements AutoCloseable {
     List<Gpu> gpus = gpus();
     var shared =
         new Volume.Shared(
-            realHost(), controllers, new Relay(controllers, toSelf), dataPort, peers, traffic);
+            realHost(),
+            controllers,
+            new Relay(controllers, toSelf),
+            dataPort,
+            settings.guard(),
+            peers,
+            traffic);
     String address = Addresses.format(settings.network().advertisedHost(), port);
     var registered = new ArrayList<CompletableFuture<?>>();
     for (VolumeSettings.Identity each : settings.volumes()) {

@@ -8,6 +8,7 @@ import com.google.protobuf.ByteString;
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.GrpcCalls;
@@ -51,7 +52,7 @@ final class Client implements AutoCloseable {
   private final TcpCarrier carrier = new TcpCarrier();
 
   Client(String address) {
-    controller = new GrpcCalls(address, "");
+    controller = new GrpcCalls(address, Credentials.NONE);
   }
 
   static StoreException assertRefused(ErrorCode code, ThrowingCallable call) {
@@ -77,7 +78,10 @@ final class Client implements AutoCloseable {
             .findAny()
             .orElseThrow();
     return links.computeIfAbsent(
-        info, _ -> new VolumeLink(info, "client", false, new GrpcCalls(info.getAddress(), "")));
+        info,
+        _ ->
+            new VolumeLink(
+                info, "client", false, new GrpcCalls(info.getAddress(), Credentials.NONE)));
   }
 
   static Key key(String name) {

@@ -9,6 +9,7 @@ import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.rpc.ControllerEndpoint;
 import io.torchstore.controller.rpc.MembershipEndpoint;
+import io.torchstore.controller.rpc.Operations;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.volume.fanout.Peers;
 import io.torchstore.wire.log.LogRecord;
@@ -60,7 +61,7 @@ final class Cluster implements AutoCloseable {
     server =
         NettyServerBuilder.forAddress(new InetSocketAddress(InetAddress.getLoopbackAddress(), port))
             .executor(Executors.newVirtualThreadPerTaskExecutor())
-            .addService(new ControllerEndpoint(log, watchers, copies))
+            .addService(new ControllerEndpoint(log, watchers, copies, new Operations(log, copies)))
             .addService(new MembershipEndpoint(log, watchers, copies))
             .build()
             .start();

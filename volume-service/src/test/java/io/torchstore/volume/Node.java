@@ -4,6 +4,8 @@ import io.grpc.Server;
 import io.grpc.netty.NettyServerBuilder;
 import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.membership.Controllers;
 import io.torchstore.volume.rpc.PeerEndpoint;
 import io.torchstore.volume.rpc.VolumeEndpoint;
@@ -38,7 +40,8 @@ final class Node implements AutoCloseable {
             0,
             "node-" + id,
             new VolumeSettings.Network(back, front.getHostAddress(), data.forward(front, back)),
-            new VolumeSettings.Pulls("", cluster.forcedTransport, cluster.silence));
+            TcpTransport.Guard.NONE,
+            new VolumeSettings.Pulls(Credentials.NONE, cluster.forcedTransport, cluster.silence));
     volumes = new Volumes(settings, endpoint, meters);
     server =
         NettyServerBuilder.forAddress(new InetSocketAddress(back, calls.forward(front, back)))
@@ -47,7 +50,7 @@ final class Node implements AutoCloseable {
             .addService(new PeerEndpoint(endpoint))
             .build()
             .start();
-    controllers = Controllers.at(List.of(cluster.address()), "");
+    controllers = Controllers.at(List.of(cluster.address()), Credentials.NONE);
     // Nothing here uses the Unix socket, whose calls that last channel would take.
     registered = volumes.start(server.getPort(), controllers, controllers);
   }

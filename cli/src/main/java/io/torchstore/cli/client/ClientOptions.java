@@ -40,14 +40,16 @@ public final class ClientOptions {
   @Option(names = "--json", description = "Prints JSON.")
   boolean json;
 
-  /** One or more of {@code host:port}, with commas between them. */
+  /** One or more of {@code host:port}, with commas between them, and any scheme that was typed. */
   public String address() {
     if (address != null) {
       return address;
     }
     String named = System.getenv().getOrDefault("TORCHSTORE_ADDRESS", "");
     try {
-      return String.join(",", Addresses.parse(named.isBlank() ? "localhost" : named));
+      String typed = named.isBlank() ? "localhost:" + Addresses.DEFAULT_PORT : named.strip();
+      Addresses.parse(typed);
+      return typed;
     } catch (StoreException malformed) {
       throw Failure.badInput("TORCHSTORE_ADDRESS: %s", malformed.getMessage());
     }

@@ -1,6 +1,7 @@
 package io.torchstore.cli.client;
 
 import io.torchstore.client.TorchStoreException;
+import io.torchstore.wire.ErrorCode;
 
 /** How a client command can fail. Main lists the codes in the help. */
 public enum Exit {
@@ -15,6 +16,16 @@ public enum Exit {
 
   Exit(int code) {
     this.code = code;
+  }
+
+  public static Exit of(ErrorCode code) {
+    return switch (code) {
+      case INVALID_INPUT -> BAD_INPUT;
+      case KEY_NOT_FOUND, VERSION_EVICTED, VERSION_LOST -> NOT_FOUND;
+      case UNAVAILABLE, DEADLINE_EXCEEDED -> UNAVAILABLE;
+      case ACCESS_DENIED, TOKEN_TOO_WEAK -> ACCESS_DENIED;
+      default -> OTHER;
+    };
   }
 
   public static Exit of(TorchStoreException.Kind kind) {

@@ -65,14 +65,15 @@ final class Admission {
   }
 
   private void checkNotAway(Hints hints) {
-    boolean chosen = pieces.isAway(hints.onlyVolume());
+    String only = hints.onlyVolume();
+    boolean chosen = pieces.isAway(only) || pieces.draining().contains(only);
     if (chosen || (pieces.pools().isEmpty() && !pieces.volumes().isEmpty())) {
+      boolean drains = chosen ? !pieces.isAway(only) : !pieces.draining().isEmpty();
+      String which =
+          chosen ? "volume %s, which the strategy chose".formatted(only) : "every volume";
       throw new StoreException(
           ErrorCode.UNAVAILABLE,
-          "the controller has lost touch with "
-              + (chosen
-                  ? "volume %s, which the strategy chose".formatted(hints.onlyVolume())
-                  : "every volume"),
+          (drains ? "a drain has closed " : "the controller has lost touch with ") + which,
           StoreException.BRIEFLY);
     }
   }

@@ -23,6 +23,7 @@ public final class Catalog {
   private final Pieces pieces;
   private final Versions versions;
   private final Puts puts;
+  private final Drains drains;
   private String storeId = "";
   private long openTimeoutMillis;
   private long nowMillis;
@@ -31,6 +32,7 @@ public final class Catalog {
     pieces = new Pieces(blobs, changes);
     versions = new Versions(pieces, changes);
     puts = new Puts(pieces, versions, changes);
+    drains = new Drains(pieces, versions, puts, changes);
   }
 
   public Outcome apply(Command command, long timeMillis) {
@@ -39,9 +41,13 @@ public final class Catalog {
     versions.expire(nowMillis);
     puts.dropIdleSince(nowMillis - openTimeoutMillis);
     try {
+      // What has just expired must not be moved by a report that comes too late.
+      drains.advance(nowMillis);
       return decide(command);
     } catch (StoreException refusal) {
       return new Outcome.Refused(refusal);
+    } finally {
+      drains.advance(nowMillis);
     }
   }
 
@@ -58,6 +64,9 @@ public final class Catalog {
       case Command.Tick _ -> {}
       case Command.Register register -> register(register.volume());
       case Command.Away away -> pieces.markAway(away.volume(), away.incarnation());
+      case Command.Drain drain ->
+          once(drain.requestId(), () -> drains.set(drain.volume(), drain.draining()));
+      case Command.Adopted report -> drains.finish(report, nowMillis);
       case Command.AddChunk chunk -> blobs.add(chunk);
       case Command.Abandon abandon -> puts.abandon(abandon.put());
       case Command.ClientGone gone -> clientGone(gone.clientId());
@@ -124,7 +133,7 @@ public final class Catalog {
   public long nextDeadlineMillis() {
     long idleSince = puts.idleSinceMillis();
     return Math.min(
-        versions.nextExpiryMillis(),
+        Math.min(versions.nextExpiryMillis(), drains.nextRetryMillis()),
         idleSince == Version.NEVER ? Version.NEVER : idleSince + openTimeoutMillis);
   }
 
@@ -180,6 +189,48 @@ public final class Catalog {
     return pieces.isRegistered(volume, incarnation) && !pieces.isAway(volume);
   }
 
+  public boolean hasVolume(String id) {
+    return pieces.hasVolume(id);
+  }
+
+  public boolean isDraining(String volume) {
+    return pieces.draining().contains(volume);
+  }
+
+  /** Why its drain cannot go on, or nothing. */
+  public String drainObstacle(String volume) {
+    return drains.obstacle(volume);
+  }
+
+  public int pieceCount(String volume) {
+    return pieces.keptBy(volume).size();
+  }
+
+  /** Whether the volume keeps that piece, or is to. */
+  public boolean belongsOn(long piece, String volume) {
+    return pieces.keptBy(volume).contains(piece) || drains.isMovingTo(piece, volume);
+  }
+
+  public List<Move> movesTo(String volume) {
+    return drains.moves().stream().filter(move -> move.to().volume().equals(volume)).toList();
+  }
+
+  public int keepVersions() {
+    return versions.keep();
+  }
+
+  public int keyCount() {
+    return versions.keyCount();
+  }
+
+  public int openVersions() {
+    return puts.openVersions();
+  }
+
+  public List<String> spaces(int limit) {
+    return versions.spaces(limit);
+  }
+
   public long freeBytes(Pool pool) {
     return pieces.freeBytes(pool);
   }
@@ -196,7 +247,12 @@ public final class Catalog {
     return pieces.find(id);
   }
 
-  /** Whether the volume that it was written to has restarted since. Others may have copies. */
+  /** Where it is kept. Empty if it is lost, or gone. */
+  public Optional<Pool> homeOf(Piece piece) {
+    return pieces.homeOf(piece);
+  }
+
+  /** Whether the volume that kept it has restarted. Others may have copies. */
   public boolean isLost(Piece piece) {
     return pieces.isLost(piece);
   }

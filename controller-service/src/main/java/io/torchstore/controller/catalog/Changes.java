@@ -8,6 +8,9 @@ public interface Changes {
   /** The volume is to free a piece. Orders are numbered from 1 for each volume. */
   void ordered(String volume, long order, long piece);
 
+  /** The move's target is to pull its piece, and to keep it. */
+  void moving(Move move);
+
   /** The catalog no longer has the piece, so its copies are to go too. */
   void freed(long piece);
 

@@ -17,6 +17,10 @@ public sealed interface Command {
 
   record Away(String volume, long incarnation) implements Command {}
 
+  record Drain(String requestId, String volume, boolean draining) implements Command {}
+
+  record Adopted(long move, long piece, String failure) implements Command {}
+
   record AddChunk(BlobId id, long sizeBytes, long offset, ByteString data) implements Command {}
 
   record Open(

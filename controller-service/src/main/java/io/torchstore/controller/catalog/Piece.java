@@ -9,8 +9,8 @@ import java.util.Optional;
 import java.util.function.Predicate;
 
 /**
- * One writer's bytes. {@code skipped} is never changed. The pool of an offered piece names its
- * writer, and is no volume's.
+ * One writer's bytes. {@code skipped} is never changed. {@code pool} is where it was written, which
+ * a drain may have moved it from. That of an offered piece names its writer, and is no volume's.
  */
 public record Piece(
     long id, Layout layout, BitSet skipped, Layout.Size size, Pool pool, Optional<Offer> offer) {

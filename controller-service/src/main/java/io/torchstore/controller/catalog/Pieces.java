@@ -2,6 +2,8 @@ package io.torchstore.controller.catalog;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.common.collect.LinkedHashMultimap;
+import com.google.common.collect.SetMultimap;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.Layout;
@@ -9,13 +11,16 @@ import io.torchstore.wire.ErrorCode;
 import java.time.Duration;
 import java.util.BitSet;
 import java.util.Collection;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
+import java.util.TreeSet;
 
 /**
  * Owns the volumes, the pieces that are placed on them, and the count of each pool's free bytes.
@@ -23,6 +28,8 @@ import java.util.TreeMap;
 final class Pieces {
   /** Long enough for the controller to notice that a volume has died. */
   private static final Duration UNTIL_AWAY = Duration.ofSeconds(30);
+
+  private static final int RETIRED = 4096;
 
   private final Blobs blobs;
   private final Changes changes;
@@ -32,8 +39,15 @@ final class Pieces {
   private final Map<String, Long> lastOrders = new HashMap<>();
   private final Map<Long, Piece> live = new HashMap<>();
 
-  /** Live pieces that went with an earlier incarnation of their volume. */
-  private final Set<Long> lost = new HashSet<>();
+  private final Set<String> draining = new TreeSet<>();
+
+  /** Drained volumes that went away, by their incarnation. One that returns is still drained. */
+  private final Recent<String, Long> retired = new Recent<>(RETIRED);
+
+  /** Where each stored piece is kept. One that went with its volume's incarnation has no home. */
+  private final Map<Long, Pool> homes = new HashMap<>();
+
+  private final SetMultimap<String, Long> byVolume = LinkedHashMultimap.create();
 
   private long lastId;
 
@@ -54,14 +68,14 @@ final class Pieces {
           UNTIL_AWAY);
     }
     if (replaces) {
-      live.values().stream()
-          .filter(piece -> isStored(piece) && piece.pool().volume().equals(id))
-          .forEach(piece -> lost.add(piece.id()));
-      freeBytes.keySet().removeIf(pool -> pool.volume().equals(id));
+      forget(id);
     }
     if (known == null || replaces) {
       volumes.put(id, volume);
       volume.capacityBytes().forEach((gpu, size) -> freeBytes.put(new Pool(id, gpu), size));
+    }
+    if (known == null && Objects.equals(retired.get(id), volume.incarnation())) {
+      draining.add(id);
     }
     away.remove(id);
     changes.madeWay();
@@ -72,6 +86,34 @@ final class Pieces {
     if (isRegistered(id, incarnation)) {
       away.add(id);
     }
+  }
+
+  /** For a volume that is drained and away. */
+  void retire(String id) {
+    retired.put(id, volume(id).incarnation());
+    forget(id);
+  }
+
+  /** Whatever it kept is lost. */
+  private void forget(String id) {
+    byVolume.removeAll(id).forEach(homes::remove);
+    freeBytes.keySet().removeIf(pool -> pool.volume().equals(id));
+    volumes.remove(id);
+    away.remove(id);
+    draining.remove(id);
+  }
+
+  void setDraining(String id, boolean drain) {
+    if (drain) {
+      draining.add(id);
+    } else {
+      draining.remove(id);
+      changes.madeWay();
+    }
+  }
+
+  Set<String> draining() {
+    return Collections.unmodifiableSet(draining);
   }
 
   boolean isRegistered(String id, long incarnation) {
@@ -87,23 +129,57 @@ final class Pieces {
     var piece = new Piece(++lastId, layout, skipped, size, pool, offer);
     blobs.retain(layout);
     live.put(piece.id(), piece);
-    if (isStored(piece)) {
-      freeBytes.merge(pool, -piece.footprint(), Long::sum);
+    if (offer.isEmpty()) {
+      take(pool, piece);
+      settle(piece, pool);
     }
     return piece;
   }
 
   void free(Piece piece) {
     blobs.release(piece.layout());
-    if (isStored(piece)) {
-      freeBytes.merge(piece.pool(), piece.footprint(), Long::sum);
-      String volume = piece.pool().volume();
-      changes.ordered(volume, lastOrders.merge(volume, 1L, Long::sum), piece.id());
-    }
+    leaveHome(piece);
     live.remove(piece.id());
-    lost.remove(piece.id());
     changes.freed(piece.id());
     changes.madeWay();
+  }
+
+  /** Counts the piece against a pool. */
+  void take(Pool pool, Piece piece) {
+    freeBytes.merge(pool, -piece.footprint(), Long::sum);
+  }
+
+  /** Undoes {@link #take}, and orders the volume to free what it has of the piece. */
+  void giveBack(Pool pool, Piece piece) {
+    freeBytes.merge(pool, piece.footprint(), Long::sum);
+    changes.ordered(pool.volume(), lastOrders.merge(pool.volume(), 1L, Long::sum), piece.id());
+  }
+
+  /** Makes a pool that has taken the piece its home, in place of any other. */
+  void settle(Piece piece, Pool pool) {
+    leaveHome(piece);
+    homes.put(piece.id(), pool);
+    byVolume.put(pool.volume(), piece.id());
+  }
+
+  private void leaveHome(Piece piece) {
+    Pool home = homes.remove(piece.id());
+    if (home != null) {
+      byVolume.remove(home.volume(), piece.id());
+      giveBack(home, piece);
+    }
+  }
+
+  /** For an offered piece, the pool that names its writer. Empty if it is lost. */
+  Optional<Pool> homeOf(Piece piece) {
+    return piece.offer().isPresent()
+        ? Optional.of(piece.pool())
+        : Optional.ofNullable(homes.get(piece.id()));
+  }
+
+  /** The ids of the pieces that a volume keeps, oldest first. */
+  Set<Long> keptBy(String volume) {
+    return Collections.unmodifiableSet(byVolume.get(volume));
   }
 
   Optional<Piece> find(long id) {
@@ -111,17 +187,13 @@ final class Pieces {
   }
 
   boolean isLost(Piece piece) {
-    return lost.contains(piece.id());
-  }
-
-  private boolean isStored(Piece piece) {
-    return piece.offer().isEmpty() && !isLost(piece);
+    return live.containsKey(piece.id()) && homeOf(piece).isEmpty();
   }
 
   /** How much of the pool those pieces take. */
   long footprintIn(Pool pool, Collection<Piece> some) {
     return some.stream()
-        .filter(piece -> piece.pool().equals(pool) && isStored(piece))
+        .filter(piece -> pool.equals(homes.get(piece.id())))
         .mapToLong(Piece::footprint)
         .sum();
   }
@@ -144,7 +216,9 @@ final class Pieces {
 
   /** Those that a piece can be placed in. */
   Collection<Pool> pools() {
-    return freeBytes.keySet().stream().filter(pool -> !isAway(pool.volume())).toList();
+    return freeBytes.keySet().stream()
+        .filter(pool -> !isAway(pool.volume()) && !draining.contains(pool.volume()))
+        .toList();
   }
 
   long freeBytes(Pool pool) {

@@ -1,6 +1,7 @@
 package io.torchstore.controller.catalog;
 
 import static java.util.Objects.requireNonNull;
+import static java.util.stream.Collectors.toSet;
 
 import io.torchstore.controller.catalog.DroppedVersions.Dropped;
 import io.torchstore.controller.catalog.OpenVersion.Progress;
@@ -13,6 +14,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.function.Predicate;
 
 /**
@@ -229,6 +231,14 @@ final class Puts {
           "its other ranks did not put in time",
           Optional.empty());
     }
+  }
+
+  Set<Long> unsealedPieces() {
+    return inFlight.values().stream().map(each -> each.slot().piece().id()).collect(toSet());
+  }
+
+  int openVersions() {
+    return open.all().size();
   }
 
   long idleSinceMillis() {

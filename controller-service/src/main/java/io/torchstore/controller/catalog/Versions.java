@@ -11,6 +11,7 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.NavigableMap;
 import java.util.NavigableSet;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.TreeSet;
@@ -218,6 +219,25 @@ final class Versions {
       }
     }
     return names;
+  }
+
+  int keep() {
+    return keep;
+  }
+
+  int keyCount() {
+    return keys.size();
+  }
+
+  /** The first key spaces that have a key. */
+  List<String> spaces(int limit) {
+    return Stream.iterate(
+            keys.ceilingKey(new KeyName("", "")),
+            Objects::nonNull,
+            key -> keys.ceilingKey(new KeyName(key.space() + '\0', "")))
+        .limit(limit)
+        .map(KeyName::space)
+        .toList();
   }
 
   private History history(Version version) {

@@ -45,7 +45,7 @@ public final class CatalogLog implements AutoCloseable {
     alarm =
         new Alarm(clock, () -> submit(LogRecord.newBuilder().setTick(Done.getDefaultInstance())));
     machine = new CatalogMachine(catalog, alarm::setFor);
-    RaftPeer self = RaftPeer.newBuilder().setId("0").setAddress(RaftSettings.HOST + ":0").build();
+    RaftPeer self = RaftPeer.newBuilder().setId("0").build();
     try {
       server =
           RaftServer.newBuilder()

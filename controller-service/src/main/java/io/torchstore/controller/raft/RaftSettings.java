@@ -3,8 +3,8 @@ package io.torchstore.controller.raft;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import org.apache.ratis.RaftConfigKeys;
 import org.apache.ratis.conf.RaftProperties;
-import org.apache.ratis.grpc.GrpcConfigKeys;
 import org.apache.ratis.server.RaftServerConfigKeys;
 import org.apache.ratis.server.RaftServerConfigKeys.Log;
 import org.apache.ratis.server.RaftServerConfigKeys.Snapshot;
@@ -13,15 +13,12 @@ import org.apache.ratis.util.TimeDuration;
 
 /** How Ratis is tuned for one member whose log ends with its process. */
 final class RaftSettings {
-  static final String HOST = "127.0.0.1";
-
   private RaftSettings() {}
 
   static RaftProperties forLoneMember(Path folder) {
     var properties = new RaftProperties();
     RaftServerConfigKeys.setStorageDir(properties, List.of(folder.toFile()));
-    GrpcConfigKeys.Server.setHost(properties, HOST);
-    GrpcConfigKeys.Server.setPort(properties, 0);
+    RaftConfigKeys.Rpc.setType(properties, new NoPeers());
 
     // There is no rival to wait for, and a laptop that sleeps must find its store as it left it.
     RaftServerConfigKeys.Rpc.setFirstElectionTimeoutMin(properties, millis(1));

@@ -13,6 +13,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.BlobChunk;
 import io.torchstore.wire.DeleteRequest;
+import io.torchstore.wire.DrainRequest;
 import io.torchstore.wire.Key;
 import io.torchstore.wire.Member;
 import io.torchstore.wire.OpenRequest;
@@ -21,6 +22,7 @@ import io.torchstore.wire.PlacementHints;
 import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.Sample;
 import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.internal.Adopted;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import io.torchstore.wire.log.LogRecord;
@@ -45,6 +47,8 @@ public final class Records {
       case REGISTER -> new Command.Register(volume(record.getRegister()));
       case AWAY ->
           new Command.Away(id(record.getAway().getId()), record.getAway().getIncarnation());
+      case DRAIN -> drain(record.getDrain());
+      case ADOPTED -> adopted(record.getAdopted());
       case RETRACT -> retract(record.getRetract());
       case ADD_CHUNK -> addChunk(record.getAddChunk());
       case OPEN -> open(record.getOpen());
@@ -149,7 +153,21 @@ public final class Records {
     if (open.getOffer().getOffer().isEmpty()) {
       throw StoreException.invalid("an offer needs the handle of its writer's data port");
     }
-    return new Offer(volume(open.getOffer()), open.getOffer().getOffer(), open.getClientId());
+    Limits.check("the size of an offer's handle", open.getGuardedOffer().size(), VOLUME_INFO_BYTES);
+    return new Offer(
+        volume(open.getOffer()),
+        open.getOffer().getOffer(),
+        open.getGuardedOffer().isEmpty() ? open.getOffer().getOffer() : open.getGuardedOffer(),
+        open.getClientId());
+  }
+
+  private static Command drain(DrainRequest drain) {
+    return new Command.Drain(id(drain.getRequestId()), id(drain.getVolume()), drain.getDraining());
+  }
+
+  private static Command adopted(Adopted report) {
+    return new Command.Adopted(
+        report.getOrder().getMove(), report.getOrder().getPiece(), report.getFailure());
   }
 
   private static Command retract(RetractRequest retract) {

@@ -27,8 +27,11 @@ import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DeleteRequest;
 import io.torchstore.wire.DescribeRequest;
 import io.torchstore.wire.Done;
+import io.torchstore.wire.DrainRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.GetBlobsRequest;
+import io.torchstore.wire.InspectRequest;
+import io.torchstore.wire.Inspection;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
 import io.torchstore.wire.ListVersionsReply;
@@ -42,24 +45,26 @@ import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.StoreInfo;
+import io.torchstore.wire.StoreStatus;
+import io.torchstore.wire.VolumeStatus;
 import io.torchstore.wire.WaitRequest;
 import io.torchstore.wire.log.LogRecord;
-import java.util.List;
 import java.util.Optional;
-import java.util.OptionalLong;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.stream.Stream;
 
 /** The gRPC face of the catalog. Its calls block, and run on virtual threads. */
 public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase {
-  private static final int PAGE_KEYS = 2000;
-
   private final CatalogLog log;
   private final Watchers watchers;
   private final Copies copies;
+  private final Operations operations;
   private final Meetings meetings = new Meetings();
 
-  public ControllerEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
+  public ControllerEndpoint(
+      CatalogLog log, Watchers watchers, Copies copies, Operations operations) {
+    this.operations = operations;
     this.log = log;
     this.watchers = watchers;
     this.copies = copies;
@@ -79,6 +84,16 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
                             .map(each -> Replies.volume(catalog, each.id()))
                             .toList())
                     .build()));
+  }
+
+  @Override
+  public void getStatus(DescribeRequest request, StreamObserver<StoreStatus> reply) {
+    answer(reply, operations::status);
+  }
+
+  @Override
+  public void drain(DrainRequest request, StreamObserver<VolumeStatus> reply) {
+    answer(reply, () -> operations.drain(request));
   }
 
   @Override
@@ -159,31 +174,39 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
 
   @Override
   public void locate(LocateRequest request, StreamObserver<Located> reply) {
-    OptionalLong number =
-        request.hasVersion() ? OptionalLong.of(request.getVersion()) : OptionalLong.empty();
-    answer(
-        reply,
-        () ->
-            log.read(catalog ->
-                Replies.located(
-                    catalog, copies, catalog.locate(Records.key(request.getKey()), number))));
+    answer(reply, () -> operations.locate(request));
+  }
+
+  @Override
+  public void inspect(InspectRequest request, StreamObserver<Inspection> reply) {
+    answer(reply, () -> operations.inspect(request));
   }
 
   @Override
   public void wait(WaitRequest request, StreamObserver<Located> reply) {
     answer(
         reply,
-        () -> {
-          var next = new CompletableFuture<Version>();
-          Runnable withdraw = log.read(catalog -> subscribe(catalog, request, next));
-          onCallEnd(() -> {
-            withdraw.run();
-            next.completeExceptionally(
-                new StoreException(ErrorCode.DEADLINE_EXCEEDED, "no newer version came in time"));
-          });
-          Version version = join(next);
-          return log.read(catalog -> Replies.located(catalog, copies, version));
-        });
+        () ->
+            Stream.generate(() -> awaitNext(request))
+                .flatMap(Optional::stream)
+                .findFirst()
+                .orElseThrow());
+  }
+
+  /** Empty if the version went again before it could be located. */
+  private Optional<Located> awaitNext(WaitRequest request) {
+    var next = new CompletableFuture<Version>();
+    Runnable withdraw = log.read(catalog -> subscribe(catalog, request, next));
+    onCallEnd(() -> {
+      withdraw.run();
+      next.completeExceptionally(
+          new StoreException(ErrorCode.DEADLINE_EXCEEDED, "no newer version came in time"));
+    });
+    Version version = join(next);
+    return log.read(catalog ->
+        Optional.of(version)
+            .filter(_ -> catalog.hasPiece(version.pieces().getFirst().id()))
+            .map(_ -> Replies.located(catalog, copies, version)));
   }
 
   private Runnable subscribe(
@@ -199,42 +222,22 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
 
   @Override
   public void listVersions(ListVersionsRequest request, StreamObserver<ListVersionsReply> reply) {
-    answer(
-        reply,
-        () -> {
-          KeyName key = Records.key(request.getKey());
-          return log.read(catalog ->
-              ListVersionsReply.newBuilder()
-                  .addAllVersions(catalog.versions(key).stream().map(Replies::version).toList())
-                  .setExists(catalog.newest(key).isPresent())
-                  .build());
-        });
+    answer(reply, () -> operations.versions(request.getKey()));
   }
 
   @Override
   public void listKeys(ListKeysRequest request, StreamObserver<ListKeysReply> reply) {
-    Optional<String> prefix = Optional.of(request.getPrefix()).filter(_ -> request.hasPrefix());
-    Optional<String> after = Optional.of(request.getAfter()).filter(_ -> request.hasAfter());
-    answer(
-        reply,
-        () -> {
-          List<String> names =
-              log.read(catalog -> catalog.keys(request.getSpace(), prefix, after, PAGE_KEYS));
-          return ListKeysReply.newBuilder()
-              .addAllNames(names)
-              .setMore(names.size() == PAGE_KEYS)
-              .build();
-        });
+    answer(reply, () -> operations.keys(request));
   }
 
   @Override
   public void delete(DeleteRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setDelete(request)));
+    acknowledge(reply, () -> operations.delete(request));
   }
 
   @Override
   public void pin(PinRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setPin(request)));
+    acknowledge(reply, () -> operations.pin(request));
   }
 
   @Override

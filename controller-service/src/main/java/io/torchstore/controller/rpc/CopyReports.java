@@ -3,6 +3,7 @@ package io.torchstore.controller.rpc;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.internal.CopyAdvice;
@@ -32,9 +33,9 @@ final class CopyReports {
       copyable(catalog, id, advice)
           .ifPresent(piece -> {
             copies.add(id, volume, false);
-            Optional<String> origin =
-                Optional.of(piece.pool().volume()).filter(_ -> !catalog.isLost(piece));
-            List<String> sources = copies.sources(id, volume, origin);
+            Optional<String> origin = catalog.homeOf(piece).map(Pool::volume);
+            List<String> sources =
+                copies.sources(id, volume, origin).stream().filter(catalog::hasVolume).toList();
             named.addAll(sources);
             advice
                 .addSourcesBuilder()

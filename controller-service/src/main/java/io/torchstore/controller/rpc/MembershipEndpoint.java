@@ -6,6 +6,7 @@ import static io.torchstore.protocol.Rpc.answer;
 import io.grpc.stub.ServerCallStreamObserver;
 import io.grpc.stub.StreamObserver;
 import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.watch.Watchers;
@@ -13,6 +14,8 @@ import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.VolumeRef;
+import io.torchstore.wire.internal.Adopted;
+import io.torchstore.wire.internal.Adoption;
 import io.torchstore.wire.internal.CopyAdvice;
 import io.torchstore.wire.internal.CopyReport;
 import io.torchstore.wire.internal.FollowRequest;
@@ -70,15 +73,34 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
             .setThrough(catalog.lastOrder(volume))
             .addAllFree(
                 request.getPiecesList().stream()
-                    .filter(id -> catalog.piece(id).map(catalog::isLost).orElse(true))
+                    .filter(id -> !catalog.belongsOn(id, volume))
                     .toList())
+            .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::adoption).toList())
             .build());
     copies.dropAll(volume);
-    Watchers.Follower follower =
-        (order, piece) ->
-            orders.onNext(Orders.newBuilder().setThrough(order).addFree(piece).build());
+    var follower = new Sender(orders);
     watchers.follow(volume, follower);
     return follower;
+  }
+
+  private record Sender(StreamObserver<Orders> orders) implements Watchers.Follower {
+    @Override
+    public void free(long order, long piece) {
+      orders.onNext(Orders.newBuilder().setThrough(order).addFree(piece).build());
+    }
+
+    @Override
+    public void adopt(Move move) {
+      orders.onNext(Orders.newBuilder().addAdopt(adoption(move)).build());
+    }
+
+    static Adoption adoption(Move move) {
+      return Adoption.newBuilder()
+          .setMove(move.id())
+          .setPiece(move.piece().id())
+          .setSizeBytes(move.piece().size().pieceBytes())
+          .build();
+    }
   }
 
   private void markAway(VolumeRef volume, Watchers.Follower follower) {
@@ -107,6 +129,20 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
           log.submit(LogRecord.newBuilder().setSeal(request));
           return SealVerdict.newBuilder()
               .setKeep(log.read(catalog -> catalog.hasPiece(request.getPiece())))
+              .build();
+        });
+  }
+
+  @Override
+  public void reportAdopted(Adopted report, StreamObserver<SealVerdict> reply) {
+    long piece = report.getOrder().getPiece();
+    answer(
+        reply,
+        () -> {
+          log.submit(LogRecord.newBuilder().setAdopted(report));
+          copies.drop(piece, report.getVolume());
+          return SealVerdict.newBuilder()
+              .setKeep(log.read(catalog -> catalog.belongsOn(piece, report.getVolume())))
               .build();
         });
   }

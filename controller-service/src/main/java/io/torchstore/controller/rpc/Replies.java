@@ -6,7 +6,9 @@ import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.catalog.VolumeSpec;
 import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Bearer;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Holder;
 import io.torchstore.wire.Located;
@@ -16,7 +18,9 @@ import io.torchstore.wire.PoolInfo;
 import io.torchstore.wire.VersionInfo;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
+import io.torchstore.wire.VolumeStatus;
 import java.util.LinkedHashMap;
+import java.util.Optional;
 
 /** Words the catalog's values as wire messages. */
 final class Replies {
@@ -26,46 +30,80 @@ final class Replies {
     Piece piece = opened.piece();
     return OpenReply.newBuilder()
         .setVersion(opened.version())
-        .setPiece(piece(piece).addHolders(origin(piece)))
-        .setVolume(originInfo(catalog, piece))
+        .setPiece(piece(piece).addHolders(holder(piece.pool())))
+        .setVolume(holderInfo(catalog, piece, piece.pool()))
         .setAfterOrder(catalog.lastOrder(piece.pool().volume()))
         .setStoreId(catalog.storeId())
         .build();
   }
 
   static Located located(Catalog catalog, Copies copies, Version version) {
+    Located located = placed(catalog, copies, version);
+    for (PieceInfo piece : located.getPiecesList()) {
+      if (piece.getHoldersCount() == 0 && piece.getSizeBytes() > 0) {
+        throw new StoreException(
+            ErrorCode.VERSION_LOST,
+            "part of version %d was lost when a volume restarted. Put it again."
+                .formatted(version.number()));
+      }
+    }
+    return located;
+  }
+
+  /** A piece that is lost has no holder. */
+  static Located placed(Catalog catalog, Copies copies, Version version) {
     var reply = Located.newBuilder().setVersion(version(version)).setStoreId(catalog.storeId());
     var volumes = new LinkedHashMap<String, VolumeInfo>();
     for (Piece piece : version.pieces()) {
       PieceInfo.Builder info = piece(piece);
-      if (!catalog.isLost(piece)) {
-        info.addHolders(origin(piece));
-        volumes.computeIfAbsent(piece.pool().volume(), _ -> originInfo(catalog, piece));
-      }
+      Optional<Pool> home = catalog.homeOf(piece);
+      home.ifPresent(pool -> {
+        info.addHolders(holder(pool));
+        volumes.computeIfAbsent(pool.volume(), _ -> holderInfo(catalog, piece, pool));
+      });
       for (String copy : copies.someComplete(piece.id())) {
-        info.addHolders(Holder.newBuilder().setVolume(copy).setIsCopy(true));
-        volumes.computeIfAbsent(copy, id -> volume(catalog, id));
-      }
-      if (info.getHoldersCount() == 0 && info.getSizeBytes() > 0) {
-        throw new StoreException(
-            ErrorCode.VERSION_LOST,
-            "part of version %d was lost when volume %s restarted. Put it again."
-                .formatted(version.number(), piece.pool().volume()));
+        if (catalog.hasVolume(copy) && !home.map(Pool::volume).equals(Optional.of(copy))) {
+          info.addHolders(Holder.newBuilder().setVolume(copy).setIsCopy(true));
+          volumes.computeIfAbsent(copy, id -> volume(catalog, id));
+        }
       }
       reply.addPieces(info);
     }
     return reply.addAllVolumes(volumes.values()).build();
   }
 
-  private static Holder.Builder origin(Piece piece) {
-    return Holder.newBuilder().setVolume(piece.pool().volume()).setGpu(piece.pool().gpu());
+  private static Holder.Builder holder(Pool pool) {
+    return Holder.newBuilder().setVolume(pool.volume()).setGpu(pool.gpu());
   }
 
-  private static VolumeInfo originInfo(Catalog catalog, Piece piece) {
+  private static VolumeInfo holderInfo(Catalog catalog, Piece piece, Pool pool) {
+    boolean trusted = Bearer.CURRENT.get().trusted();
     return piece
         .offer()
-        .map(offer -> volume(offer.writer()).setOffer(offer.handle()).build())
-        .orElseGet(() -> volume(catalog, piece.pool().volume()));
+        .map(offer ->
+            volume(offer.writer())
+                .setOffer(trusted ? offer.handle() : offer.guardedHandle())
+                .build())
+        .orElseGet(() -> volume(catalog, pool.volume()));
+  }
+
+  static VolumeStatus status(Catalog catalog, String id) {
+    VolumeInfo info = volume(catalog, id);
+    int pieces = catalog.pieceCount(id);
+    var status =
+        VolumeStatus.newBuilder()
+            .setInfo(info)
+            .setPieces(pieces)
+            .setObstacle(catalog.drainObstacle(id));
+    if (catalog.isDraining(id)) {
+      status.setState(pieces == 0 ? VolumeStatus.State.DRAINED : VolumeStatus.State.DRAINING);
+    } else {
+      status.setState(info.getAway() ? VolumeStatus.State.AWAY : VolumeStatus.State.UP);
+    }
+    for (PoolInfo pool : info.getPoolsList()) {
+      status.addUsedBytes(pool.getCapacityBytes() - catalog.freeBytes(new Pool(id, pool.getGpu())));
+    }
+    return status.build();
   }
 
   static VersionInfo version(Version version) {

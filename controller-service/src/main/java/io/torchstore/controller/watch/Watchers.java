@@ -4,6 +4,7 @@ import com.google.common.collect.HashMultimap;
 import com.google.common.collect.Multimap;
 import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.Copies;
 import java.util.HashMap;
@@ -21,6 +22,8 @@ public final class Watchers implements Changes {
   /** Takes a volume's orders, in order. One to free a copy has the number 0. */
   public interface Follower {
     void free(long order, long piece);
+
+    void adopt(Move move);
   }
 
   private record Reader(long after, Consumer<Version> tell) {}
@@ -76,6 +79,14 @@ public final class Watchers implements Changes {
     Follower follower = followers.get(volume);
     if (follower != null) {
       follower.free(order, piece);
+    }
+  }
+
+  @Override
+  public synchronized void moving(Move move) {
+    Follower follower = followers.get(move.to().volume());
+    if (follower != null) {
+      follower.adopt(move);
     }
   }
 

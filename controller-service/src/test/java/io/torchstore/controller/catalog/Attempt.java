@@ -71,7 +71,7 @@ final class Attempt {
 
   Attempt offeredBy(String writerId, Command.Seal.Sample... samples) {
     var spec = new VolumeSpec(writerId, 1, "", "", "", false, new TreeMap<>());
-    offer = Optional.of(new Offer(spec, ByteString.copyFromUtf8("handle"), id));
+    offer = Optional.of(new Offer(spec, ByteString.copyFromUtf8("handle"), ByteString.EMPTY, id));
     this.samples = List.of(samples);
     return this;
   }

@@ -25,6 +25,7 @@ final class Store {
   final List<Version> published = new ArrayList<>();
   final List<Long> freed = new ArrayList<>();
   final List<Long> ordered = new ArrayList<>();
+  final List<Move> moves = new ArrayList<>();
   final Catalog catalog = new Catalog(new Recorder());
   int waysMade;
   long nowMillis = 1_000_000;
@@ -44,6 +45,11 @@ final class Store {
           .as("the next order to " + volume)
           .isEqualTo(orders.merge(volume, 1L, Long::sum));
       ordered.add(piece);
+    }
+
+    @Override
+    public void moving(Move move) {
+      moves.add(move);
     }
 
     @Override

@@ -3,12 +3,14 @@ package io.torchstore.controller.watch;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.Copies;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.OptionalLong;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.LongConsumer;
 import org.junit.jupiter.api.Test;
 
 class WatchersTest {
@@ -44,11 +46,23 @@ class WatchersTest {
     assertThat(told).isEmpty();
   }
 
+  private record Freeing(LongConsumer tell) implements Watchers.Follower {
+    @Override
+    public void free(long order, long piece) {
+      tell.accept(piece);
+    }
+
+    @Override
+    public void adopt(Move move) {
+      throw new AssertionError("nothing drains here");
+    }
+  }
+
   @Test
   void volumeThatReconnectedGetsItsOrdersAfterItsOldStreamEnds() {
-    Watchers.Follower old = (_, _) -> told.add(-1L);
+    Watchers.Follower old = new Freeing(_ -> told.add(-1L));
     watchers.follow("v0", old);
-    watchers.follow("v0", (_, piece) -> told.add(piece));
+    watchers.follow("v0", new Freeing(told::add));
     assertThat(watchers.unfollow("v0", old)).isFalse();
 
     watchers.ordered("v0", 1, 10);
@@ -59,7 +73,7 @@ class WatchersTest {
 
   @Test
   void volumeIsToldOnceToFreeItsCopyOfAPieceThatHasGone() {
-    watchers.follow("v0", (_, piece) -> told.add(piece));
+    watchers.follow("v0", new Freeing(told::add));
     copies.add(10, "v0", false);
     copies.add(11, "v1", true);
 

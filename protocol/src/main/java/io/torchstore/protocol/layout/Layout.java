@@ -80,7 +80,7 @@ public final class Layout {
 
   /** The size of a piece that leaves the {@code skipped} boxes to other writers. */
   public Size size(BitSet skipped, long objectBytes) {
-    Limits.check("the size of the objects", objectBytes, Limits.PIECE_BYTES);
+    Limits.check("the size of the objects in bytes", objectBytes, Limits.OBJECT_BYTES);
     long padded = 0;
     long data = 0;
     boolean hasObjects = false;

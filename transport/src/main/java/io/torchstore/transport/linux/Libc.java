@@ -17,6 +17,7 @@ import java.util.Arrays;
  * that start-up links one downcall.
  */
 enum Libc {
+  OPEN(2),
   CLOSE(3),
   MMAP(9),
   MUNMAP(11),
@@ -32,6 +33,7 @@ enum Libc {
   SETSOCKOPT(54),
   FCNTL(72),
   FTRUNCATE(77),
+  FCHMOD(91),
   ACCEPT4(288),
   MEMFD_CREATE(319);
 

@@ -21,6 +21,10 @@ public final class HostMemory implements Memory {
     return file.descriptor();
   }
 
+  public int newReadOnlyDescriptor() {
+    return file.newReadOnlyDescriptor();
+  }
+
   public MemorySegment bytes() {
     return bytes;
   }

@@ -8,6 +8,7 @@ import com.google.protobuf.ByteString;
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.LeaseRef;
@@ -48,6 +49,10 @@ public final class VolumeLink implements AutoCloseable {
 
   public VolumeInfo info() {
     return info;
+  }
+
+  public Credentials credentials() {
+    return calls.credentials();
   }
 
   public <Q extends Message, R extends Message> R ask(

@@ -23,7 +23,8 @@ import java.util.List;
 public record ShmRoute(VolumeSocket socket) implements Route {
   private static final long STEP_BYTES = 4 << 20;
 
-  private record Mapped(MemoryFile file, Pinnable memory) implements VolumeLink.Detachable {
+  private record Mapped(MemoryFile file, Pinnable memory, boolean readOnly)
+      implements VolumeLink.Detachable {
     @Override
     public void detach() {
       memory.unpin();
@@ -47,7 +48,7 @@ public record ShmRoute(VolumeSocket socket) implements Route {
     }
     var spans = new ArrayList<Copies.Span>();
     for (Extent extent : piece.grant().getExtentsList()) {
-      Pinnable arena = arena(piece, extent.getArena());
+      Pinnable arena = arena(piece, extent.getArena(), reading);
       try {
         arena.pinFor(copies);
       } catch (StoreException refused) {
@@ -68,18 +69,27 @@ public record ShmRoute(VolumeSocket socket) implements Route {
     return steps;
   }
 
-  private Pinnable arena(Leased piece, int arena) {
-    return piece
-        .link()
-        .attached(name(), arena, "", Mapped.class, handle -> map(handle, piece), piece.patience())
-        .memory;
+  private Pinnable arena(Leased piece, int arena, boolean reading) {
+    Mapped mapped =
+        piece
+            .link()
+            .attached(
+                name(), arena, "", Mapped.class, handle -> map(handle, piece), piece.patience());
+    if (mapped.readOnly && !reading) {
+      throw unavailable("the arena was mapped while this client had a read token");
+    }
+    return mapped.memory;
   }
 
   private Mapped map(ByteString handle, Leased piece) {
     try {
-      long sizeBytes = ShmHandle.parseFrom(handle).getSizeBytes();
-      var file = new MemoryFile(socket.descriptorFor(handle, piece.patience()), sizeBytes);
-      return new Mapped(file, new Pinnable(file.bytes()));
+      ShmHandle arena = ShmHandle.parseFrom(handle);
+      var file =
+          new MemoryFile(
+              socket.descriptorFor(handle, piece.patience()),
+              arena.getSizeBytes(),
+              arena.getReadOnly());
+      return new Mapped(file, new Pinnable(file.bytes()), arena.getReadOnly());
     } catch (InvalidProtocolBufferException | UncheckedIOException failure) {
       throw unavailable("an arena cannot be mapped (" + failure.getMessage() + ")");
     }

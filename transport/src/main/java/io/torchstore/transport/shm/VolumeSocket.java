@@ -37,13 +37,14 @@ public final class VolumeSocket implements AutoCloseable {
   }
 
   /** Returns at once. {@code ended} runs if the volume has welcomed it and either end closes. */
-  public void open(String clientId, Runnable ended) {
+  public void open(String clientId, String token, Runnable ended) {
     try {
+      Hello session = Hello.newBuilder().setClientId(clientId).setToken(token).build();
       PacketSocket first = connect();
       Thread.ofPlatform()
           .daemon()
           .name("torchstore-socket")
-          .start(() -> attend(first, clientId, ended));
+          .start(() -> attend(first, session, ended));
     } catch (UncheckedIOException | StoreException unreachable) {
       greeting.complete(outOfReach(String.valueOf(unreachable.getMessage())));
     }
@@ -57,14 +58,14 @@ public final class VolumeSocket implements AutoCloseable {
     return socket;
   }
 
-  private void attend(PacketSocket first, String clientId, Runnable ended) {
-    // Another container's volume may have this path here, and must not be told the client's id:
-    // it would drop the client's puts when this socket closed.
+  private void attend(PacketSocket first, Hello hello, Runnable ended) {
+    // Another container's volume may have this path here, and must be told neither the token nor
+    // the client's id: it would drop the client's puts when this socket closed.
     try (first) {
       greet(first, Hello.newBuilder().setForCalls(true).build());
       first.shutDown();
       try (PacketSocket session = connect()) {
-        greet(session, Hello.newBuilder().setClientId(clientId).build());
+        greet(session, hello);
         greeting.complete("");
         receiveDescriptors(session);
         close();

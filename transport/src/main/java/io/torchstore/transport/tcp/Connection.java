@@ -12,6 +12,7 @@ import java.net.SocketTimeoutException;
 import java.net.StandardSocketOptions;
 import java.net.UnknownHostException;
 import java.nio.ByteBuffer;
+import java.nio.channels.ByteChannel;
 import java.nio.channels.CancelledKeyException;
 import java.nio.channels.ClosedSelectorException;
 import java.nio.channels.SelectionKey;
@@ -19,7 +20,13 @@ import java.nio.channels.Selector;
 import java.nio.channels.SocketChannel;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
+import javax.net.ssl.SSLContext;
+import javax.net.ssl.SSLEngine;
 import jdk.net.ExtendedSocketOptions;
+import tlschannel.ClientTlsChannel;
+import tlschannel.NeedsReadException;
+import tlschannel.NeedsWriteException;
+import tlschannel.ServerTlsChannel;
 
 /**
  * A socket that carries the frames of data_port.proto and the bytes between them, for one thread at
@@ -36,6 +43,7 @@ final class Connection implements AutoCloseable {
   private final SocketChannel channel;
   private final Selector selector;
   private final ByteBuffer length = ByteBuffer.allocate(Integer.BYTES);
+  private ByteChannel stream;
   private Duration patience = FOR_EVER;
   private boolean progressRenewsPatience;
   private long dueNanos;
@@ -43,6 +51,7 @@ final class Connection implements AutoCloseable {
   /** Owns the channel, even if this fails. */
   Connection(SocketChannel channel) throws IOException {
     this.channel = channel;
+    stream = channel;
     try {
       channel.configureBlocking(false);
       channel.setOption(StandardSocketOptions.TCP_NODELAY, true);
@@ -68,6 +77,15 @@ final class Connection implements AutoCloseable {
     }
   }
 
+  /** The handshake is part of the next send or receive. */
+  void secureAsClient(SSLEngine engine) {
+    stream = ClientTlsChannel.newBuilder(channel, engine).withReleaseBuffers(false).build();
+  }
+
+  void secureAsServer(SSLContext context) {
+    stream = ServerTlsChannel.newBuilder(channel, context).withReleaseBuffers(false).build();
+  }
+
   /** From now on, fails once no byte has moved for this long. */
   void allowSilence(Duration silence) {
     allowInAll(silence);
@@ -87,13 +105,12 @@ final class Connection implements AutoCloseable {
   }
 
   void send(ByteBuffer bytes) throws IOException {
-    while (bytes.hasRemaining()) {
-      afterMoving(channel.write(bytes), bytes, SelectionKey.OP_WRITE);
-    }
+    move(bytes, SelectionKey.OP_WRITE);
   }
 
   <T> T receive(Parser<T> parser, int limitBytes) throws IOException {
-    receive(length.clear());
+    receive(length);
+    length.clear();
     int size = length.getInt(0);
     if (size < 0 || size > limitBytes) {
       throw new ProtocolException("a frame is above the limit of %d bytes".formatted(limitBytes));
@@ -104,15 +121,14 @@ final class Connection implements AutoCloseable {
   }
 
   void receive(ByteBuffer bytes) throws IOException {
-    while (bytes.hasRemaining()) {
-      afterMoving(channel.read(bytes), bytes, SelectionKey.OP_READ);
-    }
+    move(bytes, SelectionKey.OP_READ);
   }
 
-  /** Waits, however long, until the peer sends or hangs up. */
+  /** Waits, however long, until the peer begins a frame. */
   void awaitInput() throws IOException {
     allowInAll(FOR_EVER);
-    await(SelectionKey.OP_READ);
+    receive(length.limit(1));
+    length.limit(Integer.BYTES);
   }
 
   /**
@@ -127,17 +143,34 @@ final class Connection implements AutoCloseable {
     }
   }
 
-  private void afterMoving(int movedBytes, ByteBuffer rest, int operation) throws IOException {
-    if (movedBytes < 0) {
-      throw new EOFException("the connection was closed");
+  private void move(ByteBuffer bytes, int operation) throws IOException {
+    for (boolean unfinished = bytes.hasRemaining(); unfinished; ) {
+      int before = bytes.position();
+      int blockedOn = attempt(bytes, operation);
+      if (bytes.position() == before) {
+        checkTime();
+      } else if (progressRenewsPatience) {
+        allowSilence(patience);
+      }
+      if (blockedOn != 0) {
+        await(blockedOn);
+      }
+      // TLS may have taken every byte, and still hold its last record.
+      unfinished = blockedOn != 0 || bytes.hasRemaining();
     }
-    if (movedBytes == 0) {
-      checkTime();
-    } else if (progressRenewsPatience) {
-      allowSilence(patience);
-    }
-    if (rest.hasRemaining()) {
-      await(operation);
+  }
+
+  /** Moves what it can. Returns the operation to wait for, or 0. */
+  private int attempt(ByteBuffer bytes, int operation) throws IOException {
+    try {
+      if ((operation == SelectionKey.OP_READ ? stream.read(bytes) : stream.write(bytes)) < 0) {
+        throw new EOFException("the connection was closed");
+      }
+      return stream instanceof SocketChannel && bytes.hasRemaining() ? operation : 0;
+    } catch (NeedsReadException _) {
+      return SelectionKey.OP_READ;
+    } catch (NeedsWriteException _) {
+      return SelectionKey.OP_WRITE;
     }
   }
 

@@ -5,6 +5,8 @@ import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.protocol.access.Trust;
 import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.DataHello;
 import io.torchstore.wire.ErrorCode;
@@ -15,6 +17,7 @@ import java.nio.channels.SocketChannel;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /** Owns this process's idle connections to one data port. */
@@ -28,12 +31,13 @@ final class Connections implements VolumeLink.Detachable {
   }
 
   private final TcpHandle handle;
+  private final Optional<Trust> trust;
   private final Deque<Connection> idle = new ArrayDeque<>();
   private boolean closed;
   private volatile ErrorCode unreachable;
 
   /** {@code neverReached} is the error for as long as no connection has been made. */
-  Connections(ByteString handle, ErrorCode neverReached) {
+  Connections(ByteString handle, Credentials credentials, ErrorCode neverReached) {
     try {
       this.handle = TcpHandle.parseFrom(handle);
     } catch (InvalidProtocolBufferException junk) {
@@ -42,7 +46,18 @@ final class Connections implements VolumeLink.Detachable {
     if (this.handle.getPort() < 1 || this.handle.getPort() > 0xffff) {
       throw malformed();
     }
+    trust = trustFor(this.handle, credentials);
     unreachable = neverReached;
+  }
+
+  private static Optional<Trust> trustFor(TcpHandle handle, Credentials credentials) {
+    if (!handle.getTls()) {
+      return Optional.empty();
+    }
+    return Optional.of(
+        handle.getCertificate().isEmpty()
+            ? credentials.trust().orElseGet(Trust::ofSystem)
+            : Trust.only(handle.getCertificate().toByteArray()));
   }
 
   private static StoreException malformed() {
@@ -81,6 +96,9 @@ final class Connections implements VolumeLink.Detachable {
       connection.allowInAll(patience.compareTo(CONNECT) < 0 ? patience : CONNECT);
       connection.connect(handle.getHost(), handle.getPort());
       unreachable = ErrorCode.UNAVAILABLE;
+      if (trust.isPresent()) {
+        connection.secureAsClient(trust.get().engineFor(handle.getHost(), handle.getPort()));
+      }
       connection.send(DataHello.newBuilder().setSecret(handle.getSecret()).build());
       return connection;
     } catch (IOException failure) {

@@ -4,11 +4,12 @@ import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Role;
+import io.torchstore.protocol.access.Tokens;
 import io.torchstore.transport.memory.Packing;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.memory.Staging;
-import io.torchstore.wire.ChunkRequest;
 import io.torchstore.wire.DataHello;
 import io.torchstore.wire.DataRequest;
 import io.torchstore.wire.LocalReply;
@@ -26,11 +27,13 @@ final class Conversation {
 
   private final Connection peer;
   private final TcpTransport.Holder holder;
+  private final Tokens tokens;
   private final Duration silence;
 
-  Conversation(Connection peer, TcpTransport.Holder holder, Duration silence) {
+  Conversation(Connection peer, TcpTransport.Holder holder, Tokens tokens, Duration silence) {
     this.peer = peer;
     this.holder = holder;
+    this.tokens = tokens;
     this.silence = silence;
   }
 
@@ -45,16 +48,17 @@ final class Conversation {
       DataRequest request = peer.receive(DataRequest.parser(), Connection.FRAME_BYTES);
       goesOn =
           switch (request.getKindCase()) {
-            case READ -> read(request.getRead());
-            case WRITE -> write(request.getWrite());
+            case READ -> read(request);
+            case WRITE -> write(request);
             case CALL, WATCH, KIND_NOT_SET -> false;
           };
     }
   }
 
-  private boolean read(ChunkRequest chunk) throws IOException {
+  private boolean read(DataRequest request) throws IOException {
     try {
-      holder.copy(chunk, false, this::sendBytes);
+      tokens.bearerOf(request.getToken()).require(Role.READ);
+      holder.copy(request.getRead(), false, this::sendBytes);
     } catch (StoreException refusal) {
       refuse(refusal);
     }
@@ -71,9 +75,10 @@ final class Conversation {
     }
   }
 
-  private boolean write(ChunkRequest chunk) throws IOException {
+  private boolean write(DataRequest request) throws IOException {
     try {
-      holder.copy(chunk, true, this::receiveBytes);
+      tokens.bearerOf(request.getToken()).require(Role.WRITE);
+      holder.copy(request.getWrite(), true, this::receiveBytes);
     } catch (StoreException refusal) {
       refuse(refusal);
       peer.drain(Limits.TRANSFER_BYTES);

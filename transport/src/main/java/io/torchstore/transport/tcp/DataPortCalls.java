@@ -5,6 +5,7 @@ import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
 import io.grpc.StatusRuntimeException;
 import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.remote.Calls;
 import io.torchstore.wire.DataRequest;
 import io.torchstore.wire.ErrorCode;
@@ -17,7 +18,7 @@ public final class DataPortCalls implements Calls {
 
   /** {@code handle} is as in VolumeInfo.offer. */
   public DataPortCalls(ByteString handle) {
-    connections = new Connections(handle, ErrorCode.UNAVAILABLE);
+    connections = new Connections(handle, Credentials.NONE, ErrorCode.UNAVAILABLE);
   }
 
   @Override

@@ -20,7 +20,7 @@ public final class TcpCarrier implements Carrier {
         piece,
         runs,
         connection -> {
-          connection.send(DataRequest.newBuilder().setRead(piece.chunk(runs)).build());
+          connection.send(request(piece).setRead(piece.chunk(runs)).build());
           Connections.reply(connection);
           connection.receive(target.asSlice(0, runs.sizeBytes()).asByteBuffer());
           return target;
@@ -33,10 +33,14 @@ public final class TcpCarrier implements Carrier {
         piece,
         runs,
         connection -> {
-          connection.send(DataRequest.newBuilder().setWrite(piece.chunk(runs)).build());
+          connection.send(request(piece).setWrite(piece.chunk(runs)).build());
           connection.send(source.asSlice(0, runs.sizeBytes()).asByteBuffer());
           return Connections.reply(connection);
         });
+  }
+
+  private static DataRequest.Builder request(Leased piece) {
+    return DataRequest.newBuilder().setToken(piece.link().credentials().token());
   }
 
   private void exchange(Leased piece, Runs runs, Connections.Exchange<?> exchange) {
@@ -50,7 +54,9 @@ public final class TcpCarrier implements Carrier {
             name(),
             piece.grant().getExtents(0).getArena(),
             Connections.class,
-            handle -> new Connections(handle, ErrorCode.TRANSPORT_UNAVAILABLE),
+            handle ->
+                new Connections(
+                    handle, piece.link().credentials(), ErrorCode.TRANSPORT_UNAVAILABLE),
             piece.patience())
         .exchange(piece.patience(), exchange);
   }

@@ -1,6 +1,7 @@
 package io.torchstore.transport.tcp;
 
 import com.google.protobuf.ByteString;
+import io.torchstore.protocol.access.Tokens;
 import io.torchstore.transport.Transport;
 import io.torchstore.transport.memory.Memory;
 import io.torchstore.transport.memory.Runs;
@@ -14,10 +15,12 @@ import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
 import java.security.SecureRandom;
 import java.time.Duration;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiConsumer;
+import javax.net.ssl.SSLContext;
 
 /** The holder's end of the tcp transport. Owns the data port, and a thread for each connection. */
 public final class TcpTransport implements Transport {
@@ -34,10 +37,16 @@ public final class TcpTransport implements Transport {
     void copy(ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy);
   }
 
+  /** Whom the port serves, and how it is encrypted. */
+  public record Guard(Tokens tokens, Optional<SSLContext> tls) {
+    public static final Guard NONE = new Guard(Tokens.NONE, Optional.empty());
+  }
+
   private final ServerSocketChannel listener;
   private final Set<Connection> connections = ConcurrentHashMap.newKeySet();
   private final TcpHandle handle;
   private final Holder holder;
+  private final Guard guard;
   private final Duration silence;
 
   /**
@@ -47,8 +56,13 @@ public final class TcpTransport implements Transport {
    * @param silence how long a peer may move no byte in the middle of a request
    */
   public TcpTransport(
-      InetSocketAddress address, String advertisedHost, Holder holder, Duration silence) {
+      InetSocketAddress address,
+      String advertisedHost,
+      Holder holder,
+      Guard guard,
+      Duration silence) {
     this.holder = holder;
+    this.guard = guard;
     this.silence = silence;
     byte[] secret = new byte[SECRET_BYTES];
     RANDOM.nextBytes(secret);
@@ -61,6 +75,7 @@ public final class TcpTransport implements Transport {
         TcpHandle.newBuilder()
             .setHost(advertisedHost)
             .setPort(listener.socket().getLocalPort())
+            .setTls(guard.tls.isPresent())
             .setSecret(ByteString.copyFrom(secret))
             .build();
     Thread.ofPlatform().daemon().name("data-port").start(this::acceptAll);
@@ -88,7 +103,8 @@ public final class TcpTransport implements Transport {
 
   private void serve(Connection connection) {
     try {
-      new Conversation(connection, holder, silence).hold(handle.getSecret());
+      guard.tls.ifPresent(connection::secureAsServer);
+      new Conversation(connection, holder, guard.tokens, silence).hold(handle.getSecret());
     } catch (IOException | UncheckedIOException _) {
       // The peer has left, fallen silent or sent junk. That concerns no other connection.
     } finally {
@@ -114,6 +130,12 @@ public final class TcpTransport implements Transport {
   @Override
   public ByteString export(Memory memory) {
     return handle.toByteString();
+  }
+
+  /** The port checks each request's token. */
+  @Override
+  public ByteString exportToRead(Memory memory) {
+    return export(memory);
   }
 
   @Override

@@ -39,8 +39,15 @@ public final class UcxTransport implements Transport {
   private final Interner<ByteString> remotes = Interners.newWeakInterner();
 
   /** {@code host} is where the volume's clients find it. */
-  public UcxTransport(InetAddress host) {
-    this(gpu -> Workers.choose(host.getHostAddress(), true, gpu), PATIENCE);
+  public UcxTransport(InetAddress host, boolean mayUseTcp) {
+    this(
+        gpu -> {
+          if (!mayUseTcp && !hasRdma()) {
+            throw Library.unavailable("there is no RDMA device, and UCX's TCP port has no TLS");
+          }
+          return Workers.choose(host.getHostAddress(), true, gpu);
+        },
+        PATIENCE);
   }
 
   UcxTransport(Function<@Nullable Gpu, Worker> workers, Duration patience) {

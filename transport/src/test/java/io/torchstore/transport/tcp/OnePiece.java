@@ -46,7 +46,9 @@ final class OnePiece implements AutoCloseable {
         new Spans(
             List.of(new Spans.Span(memory, rest, FIRST_BYTES), new Spans.Span(memory, 0, rest)));
     var loopback = new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
-    port = new TcpTransport(loopback, loopback.getHostString(), this::copy, silence);
+    port =
+        new TcpTransport(
+            loopback, loopback.getHostString(), this::copy, TcpTransport.Guard.NONE, silence);
   }
 
   private void copy(ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {

@@ -44,7 +44,8 @@ final class UcxTransportTest {
   private static final Runs WHOLE = Runs.of(0, PIECE_BYTES);
 
   private final UcxCarrier carrier = new UcxCarrier();
-  private final Holder holder = new Holder(new UcxTransport(InetAddress.getLoopbackAddress()));
+  private final Holder holder =
+      new Holder(new UcxTransport(InetAddress.getLoopbackAddress(), true));
   private final VolumeLink link = holder.link(false);
   private final Leased piece = Holder.leased(link, PATIENCE);
 

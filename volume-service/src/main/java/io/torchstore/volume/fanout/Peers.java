@@ -1,6 +1,7 @@
 package io.torchstore.volume.fanout;
 
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.remote.Carrier;
 import io.torchstore.transport.remote.Carriers;
 import io.torchstore.transport.remote.GrpcCalls;
@@ -33,14 +34,15 @@ public final class Peers implements AutoCloseable {
   final Traffic traffic;
   final Duration silence;
 
-  private final String token;
+  private final Credentials credentials;
   private final Optional<String> forced;
   private final Carriers carriers = new Carriers();
   private final Map<VolumeRef, Peer> current = new HashMap<>();
   private final Set<String> fallbacksLogged = ConcurrentHashMap.newKeySet();
 
-  public Peers(String token, Optional<String> forced, Duration silence, Traffic traffic) {
-    this.token = token;
+  public Peers(
+      Credentials credentials, Optional<String> forced, Duration silence, Traffic traffic) {
+    this.credentials = credentials;
     this.forced = forced;
     this.silence = silence;
     this.traffic = traffic;
@@ -51,7 +53,7 @@ public final class Peers implements AutoCloseable {
     Peer peer = current.get(volume.getRef());
     if (peer == null || peer.hasFailed()) {
       List<Carrier> toTry = carriers.toTry(forced, volume);
-      var calls = new GrpcCalls(volume.getAddress(), token);
+      var calls = new GrpcCalls(volume.getAddress(), credentials);
       peer =
           new Peer(
               this, new VolumeLink(volume, "volume-" + UUID.randomUUID(), false, calls), toTry);

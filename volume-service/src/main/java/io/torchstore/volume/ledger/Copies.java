@@ -166,6 +166,16 @@ public final class Copies {
     }
   }
 
+  /** Makes a leased piece this volume's own. Returns false if a writer has evicted it already. */
+  public boolean keep(Piece piece) {
+    synchronized (ledger) {
+      if (piece.isReadable()) {
+        shelf.keep(piece);
+      }
+      return piece.isReadable();
+    }
+  }
+
   /** Evicts copies for a writer. Returns what it will still lack once their readers are done. */
   public long makeWay(String gpu, long sizeBytes) {
     synchronized (ledger) {
@@ -200,7 +210,7 @@ public final class Copies {
 
   public State state(long pieceId) {
     synchronized (ledger) {
-      if (shelf.get(pieceId) instanceof Copy copy && !copy.isEvicted()) {
+      if (shelf.get(pieceId) instanceof Copy copy && copy.yields() && !copy.isEvicted()) {
         return copy.sealed ? State.COMPLETE : State.PULLING;
       }
       return State.ABSENT;

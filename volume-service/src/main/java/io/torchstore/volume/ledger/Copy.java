@@ -16,6 +16,9 @@ public final class Copy extends Piece {
   /** Its pull has not ended, and is one of its holds. */
   boolean pulling = true;
 
+  /** The volume has adopted it, so it is a copy only by its origin, and yields to nothing. */
+  boolean kept;
+
   /** Fetch calls that wait for it. They keep it from other copies, but not from a writer. */
   int waiters;
 
@@ -59,6 +62,11 @@ public final class Copy extends Piece {
     } else {
       super.count(purpose, change);
     }
+  }
+
+  @Override
+  boolean yields() {
+    return !kept;
   }
 
   @Override

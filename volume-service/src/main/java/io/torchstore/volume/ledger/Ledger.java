@@ -22,7 +22,7 @@ import java.util.function.Function;
  * when nothing holds it, and, if it is sealed, the controller has ordered it freed.
  */
 public final class Ledger {
-  public static final Duration REMOTE_LEASE = Duration.ofSeconds(30);
+  public static final Duration REMOTE_LEASE = Duration.ofSeconds(Limits.REMOTE_LEASE_SECONDS);
 
   final Shelf shelf;
   private final Ticker clock;
@@ -245,7 +245,7 @@ public final class Ledger {
 
   /** Without the copies. */
   public synchronized List<Long> pieceIds() {
-    return shelf.all().stream().filter(piece -> !(piece instanceof Copy)).map(Piece::id).toList();
+    return shelf.all().stream().filter(piece -> !piece.yields()).map(Piece::id).toList();
   }
 
   /** Replaces an earlier lease of that id. */

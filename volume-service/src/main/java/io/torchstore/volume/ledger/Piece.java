@@ -55,6 +55,11 @@ public sealed class Piece permits Copy {
     openEndedHolds += purpose == Purpose.OPEN_ENDED_READ ? change : 0;
   }
 
+  /** Whether it is a copy, which the catalog does not count and a writer may evict. */
+  boolean yields() {
+    return false;
+  }
+
   boolean isReadable() {
     return sealed;
   }

@@ -74,8 +74,17 @@ final class Shelf {
   }
 
   void markUsed(Piece piece) {
-    if (piece instanceof Copy copy && !copy.isEvicted()) {
+    if (piece instanceof Copy copy && copy.yields() && !copy.isEvicted()) {
       copiesByUse.addLast(copy);
+    }
+  }
+
+  /** Makes it this volume's own, even if it had been ordered freed while a reader held it. */
+  void keep(Piece piece) {
+    piece.condemned = false;
+    if (piece instanceof Copy copy) {
+      copy.kept = true;
+      copiesByUse.remove(copy);
     }
   }
 
@@ -101,7 +110,7 @@ final class Shelf {
     long brief = 0;
     long openEnded = 0;
     for (Piece piece : pieces.values()) {
-      if ((piece.condemned || piece instanceof Copy) && piece.gpu().equals(gpu)) {
+      if ((piece.condemned || piece.yields()) && piece.gpu().equals(gpu)) {
         brief += piece.openEndedHolds == 0 ? piece.footprint() : 0;
         openEnded += piece.openEndedHolds == 0 ? 0 : piece.footprint();
       }

@@ -2,6 +2,8 @@ package io.torchstore.volume.local;
 
 import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Role;
+import io.torchstore.protocol.access.Tokens;
 import io.torchstore.transport.linux.PacketSocket;
 import io.torchstore.transport.shm.ShmTransport;
 import io.torchstore.volume.ledger.Ledger;
@@ -9,8 +11,11 @@ import io.torchstore.volume.ledger.Session;
 import io.torchstore.wire.Hello;
 import io.torchstore.wire.LocalCall;
 import io.torchstore.wire.VolumeRef;
+import java.io.IOException;
 import java.io.UncheckedIOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.Set;
@@ -34,6 +39,7 @@ public final class LocalSocket implements AutoCloseable {
   private final VolumeRef self;
   private final Ledger ledger;
   private final ShmTransport shm;
+  private final Tokens tokens;
   private final Relay relay;
   private final Consumer<String> clientGone;
   private volatile boolean closed;
@@ -43,6 +49,7 @@ public final class LocalSocket implements AutoCloseable {
       VolumeRef self,
       Ledger ledger,
       ShmTransport shm,
+      Tokens tokens,
       Relay relay,
       Consumer<String> clientGone) {
     this.path = path;
@@ -50,9 +57,21 @@ public final class LocalSocket implements AutoCloseable {
     this.self = self;
     this.ledger = ledger;
     this.shm = shm;
+    this.tokens = tokens;
     this.relay = relay;
+    openToUsers();
     this.clientGone = clientGone;
     Thread.ofPlatform().daemon().name("socket-" + self.getId()).start(this::acceptClients);
+  }
+
+  /** With tokens, the folder alone decides who may connect. */
+  private void openToUsers() {
+    try {
+      Files.setPosixFilePermissions(
+          path, PosixFilePermissions.fromString(tokens.areNeeded() ? "rw-rw-rw-" : "rw-------"));
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
   }
 
   private void acceptClients() {
@@ -79,6 +98,7 @@ public final class LocalSocket implements AutoCloseable {
         if (hello.getForCalls()) {
           relayCalls(client);
         } else {
+          tokens.bearerOf(hello.getToken()).require(Role.READ);
           attend(client, hello.getClientId());
         }
       }

@@ -10,6 +10,7 @@ import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
 import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.linux.PacketSocket;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.LocalCall;
@@ -21,7 +22,8 @@ import java.io.UncheckedIOException;
 
 /**
  * Makes unary gRPC calls for local clients. From Python, a packet on the Unix socket costs a fifth
- * of a gRPC call, and a sync has four calls in a row.
+ * of a gRPC call, and a sync has four calls in a row. Each shows the client's token, and is checked
+ * where it arrives.
  */
 public final class Relay {
   private static final MethodDescriptor.Marshaller<ByteString> BYTES =
@@ -55,7 +57,10 @@ public final class Relay {
             .setType(MethodDescriptor.MethodType.UNARY)
             .setFullMethodName(call.getMethod())
             .build();
-    var options = CallOptions.DEFAULT.withDeadlineAfter(call.getTimeoutMillis(), MILLISECONDS);
+    var options =
+        CallOptions.DEFAULT
+            .withDeadlineAfter(call.getTimeoutMillis(), MILLISECONDS)
+            .withOption(Credentials.ON_BEHALF_OF, call.getToken());
     LocalReply whole;
     try {
       ByteString reply =

@@ -7,6 +7,8 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
+import io.torchstore.wire.internal.Adopted;
+import io.torchstore.wire.internal.Adoption;
 import io.torchstore.wire.internal.CopyAdvice;
 import io.torchstore.wire.internal.CopyReport;
 import io.torchstore.wire.internal.GoneClient;
@@ -15,6 +17,7 @@ import io.torchstore.wire.internal.MembershipGrpc.MembershipBlockingStub;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import java.time.Duration;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import org.slf4j.Logger;
@@ -24,6 +27,8 @@ import org.slf4j.LoggerFactory;
 public final class ControllerLink implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(ControllerLink.class);
   private static final Duration CALL = Duration.ofSeconds(60);
+
+  private static final Duration RETRY = Duration.ofSeconds(1);
 
   /** Readers wait for it, and can do without it. */
   private static final Duration COPIES_CALL = Duration.ofSeconds(5);
@@ -45,8 +50,12 @@ public final class ControllerLink implements AutoCloseable {
    * Returns at once. {@code registered} runs each time that the controller takes the volume in, and
    * {@code refused} if it never will again.
    */
-  public void follow(VolumeInfo info, Runnable registered, Consumer<StoreException> refused) {
-    var following = new Following(controllers, ledger, info, registered);
+  public void follow(
+      VolumeInfo info,
+      Consumer<Adoption> adopt,
+      Runnable registered,
+      Consumer<StoreException> refused) {
+    var following = new Following(controllers, ledger, info, adopt, registered);
     Runnable untilRefused =
         () -> {
           try {
@@ -69,6 +78,21 @@ public final class ControllerLink implements AutoCloseable {
   /** Returns whether the catalog has the piece. A refusal is thrown. */
   public boolean reportSealed(SealedPiece piece) {
     return call(CALL, stub -> stub.reportSealed(piece)).getKeep();
+  }
+
+  /**
+   * Returns whether to keep the piece. It tries until the controller answers or the link closes.
+   */
+  public boolean reportAdopted(Adopted.Builder outcome) {
+    Adopted report = outcome.setVolume(self.getId()).build();
+    while (!lifetime.isCancelled()) {
+      try {
+        return call(CALL, stub -> stub.reportAdopted(report)).getKeep();
+      } catch (StoreException unanswered) {
+        LockSupport.parkNanos(RETRY.toNanos());
+      }
+    }
+    return true;
   }
 
   /** Returns the last order that the controller gave for it. */

@@ -7,7 +7,7 @@ import io.grpc.Channel;
 import io.grpc.ClientCall;
 import io.grpc.ManagedChannel;
 import io.grpc.MethodDescriptor;
-import io.torchstore.transport.remote.GrpcCalls;
+import io.torchstore.protocol.access.Credentials;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 
@@ -25,11 +25,12 @@ public final class Controllers extends Channel implements AutoCloseable {
     this.channels = channels;
   }
 
-  public static Controllers at(List<String> addresses, String token) {
+  public static Controllers at(List<String> addresses, Credentials credentials) {
     return new Controllers(
         addresses.stream()
             .map(address ->
-                GrpcCalls.channelTo(address, token)
+                credentials
+                    .channelTo(address)
                     .keepAliveTime(PING_SECONDS, SECONDS)
                     .keepAliveTimeout(PING_ANSWER_SECONDS, SECONDS)
                     .build())

@@ -9,12 +9,14 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.internal.Adoption;
 import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.internal.MembershipGrpc;
 import io.torchstore.wire.internal.Orders;
 import java.time.Duration;
 import java.util.Iterator;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -25,6 +27,7 @@ final class Following {
 
   private final Controllers controllers;
   private final Ledger ledger;
+  private final Consumer<Adoption> adopt;
   private final Runnable registered;
   private final FollowRequest.Builder request = FollowRequest.newBuilder();
   private boolean saidWaiting;
@@ -32,9 +35,15 @@ final class Following {
   private long refusedNanos;
 
   /** {@code registered} runs each time that the controller takes the volume in. */
-  Following(Controllers controllers, Ledger ledger, VolumeInfo self, Runnable registered) {
+  Following(
+      Controllers controllers,
+      Ledger ledger,
+      VolumeInfo self,
+      Consumer<Adoption> adopt,
+      Runnable registered) {
     this.controllers = controllers;
     this.ledger = ledger;
+    this.adopt = adopt;
     this.registered = registered;
     request.setVolume(self);
   }
@@ -61,6 +70,7 @@ final class Following {
     while (stream.hasNext()) {
       Orders orders = stream.next();
       ledger.obey(orders.getFreeList(), orders.getThrough());
+      orders.getAdoptList().forEach(adopt);
       if (!orders.getStoreId().isEmpty()) {
         if (saidWaiting && !request.getStoreId().isEmpty()) {
           LOG.info("Reached the controller again.");

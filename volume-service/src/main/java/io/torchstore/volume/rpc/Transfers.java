@@ -5,6 +5,8 @@ import static io.torchstore.volume.rpc.Wire.id;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Bearer;
+import io.torchstore.protocol.access.Role;
 import io.torchstore.transport.Transport;
 import io.torchstore.transport.grpc.GrpcTransport;
 import io.torchstore.transport.memory.Memory;
@@ -36,7 +38,10 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
     }
     return Handle.newBuilder()
         .setTransport(transport.name())
-        .setData(transport.export(arena))
+        .setData(
+            Bearer.CURRENT.get().trusted()
+                ? transport.export(arena)
+                : transport.exportToRead(arena))
         .build();
   }
 
@@ -56,6 +61,7 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
   }
 
   void transfer(TransferRequest request) {
+    Bearer.CURRENT.get().require(request.getWrite() ? Role.WRITE : Role.READ);
     Transport transport = transport(request.getRemote().getTransport());
     copy(
         transport.name(),

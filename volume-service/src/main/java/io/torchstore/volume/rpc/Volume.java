@@ -9,6 +9,7 @@ import io.torchstore.transport.shm.ShmTransport;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.transport.ucx.UcxTransport;
 import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.fanout.Adoptions;
 import io.torchstore.volume.fanout.FanOut;
 import io.torchstore.volume.fanout.Peers;
 import io.torchstore.volume.ledger.Copies;
@@ -35,6 +36,7 @@ public final class Volume implements AutoCloseable {
       Controllers controllers,
       Relay relay,
       TcpTransport dataPort,
+      TcpTransport.Guard guard,
       Peers peers,
       Traffic traffic) {}
 
@@ -64,14 +66,22 @@ public final class Volume implements AutoCloseable {
     copies = new Copies(ledger);
     controller = new ControllerLink(shared.controllers, self, ledger);
     fanOut = new FanOut(copies, arenas, controller, shared.peers);
-    ucx = new UcxTransport(shared.host);
+    ucx = new UcxTransport(shared.host, shared.guard.tls().isEmpty());
     var shm = new ShmTransport();
     List<Transport> transports =
         List.of(new CudaIpcTransport(), shm, ucx, shared.dataPort, new GrpcTransport());
     transfers = new Transfers(ledger, arenas, transports, shared.traffic);
     writes = new Writes(id, ledger, copies, arenas, controller, transfers);
     leases = new Leases(ledger, copies, fanOut, transfers);
-    socket = new LocalSocket(socketPath, self, ledger, shm, shared.relay, controller::reportGone);
+    socket =
+        new LocalSocket(
+            socketPath,
+            self,
+            ledger,
+            shm,
+            shared.guard.tokens(),
+            shared.relay,
+            controller::reportGone);
   }
 
   public VolumeRef ref() {
@@ -94,6 +104,7 @@ public final class Volume implements AutoCloseable {
     var registered = new CompletableFuture<Boolean>();
     controller.follow(
         info.build(),
+        new Adoptions(ledger, copies, fanOut, controller)::begin,
         () -> {
           fanOut.reportAll();
           registered.complete(true);

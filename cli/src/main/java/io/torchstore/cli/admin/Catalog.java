@@ -1,0 +1,92 @@
+package io.torchstore.cli.admin;
+
+import com.google.protobuf.Message;
+import io.grpc.MethodDescriptor;
+import io.torchstore.cli.client.ClientOptions;
+import io.torchstore.cli.client.Exit;
+import io.torchstore.cli.client.Failure;
+import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.transport.remote.GrpcCalls;
+import io.torchstore.wire.ControllerGrpc;
+import io.torchstore.wire.DescribeRequest;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Key;
+import io.torchstore.wire.ListVersionsRequest;
+import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.StoreStatus;
+import io.torchstore.wire.VersionInfo;
+import java.util.List;
+import java.util.UUID;
+
+/** A command's calls on the controller, at whichever of its addresses answers. */
+final class Catalog implements AutoCloseable {
+  private final ClientOptions options;
+  private final String what;
+  private final List<GrpcCalls> members;
+
+  /** {@code what} completes "cannot" in a message. */
+  Catalog(ClientOptions options, String what) {
+    this.options = options;
+    this.what = what;
+    try {
+      var credentials = Credentials.forClient(options.address(), null, null);
+      members =
+          Addresses.parse(options.address()).stream()
+              .map(address -> new GrpcCalls(address, credentials))
+              .toList();
+    } catch (StoreException unusable) {
+      throw failure(Exit.BAD_INPUT, unusable.getMessage());
+    }
+  }
+
+  Failure failure(Exit exit, String cause) {
+    return new Failure(exit, "cannot %s: %s".formatted(what, cause));
+  }
+
+  <Q extends Message, R extends Message> R ask(MethodDescriptor<Q, R> method, Q request) {
+    String cause = "";
+    for (GrpcCalls member : members) {
+      try {
+        return member.ask(method, request, options.timeout().dividedBy(members.size()));
+      } catch (StoreException refusal) {
+        if (refusal.code() != ErrorCode.UNAVAILABLE) {
+          throw failure(Exit.of(refusal.code()), refusal.getMessage());
+        }
+        cause = refusal.getMessage();
+      }
+    }
+    throw failure(
+        Exit.UNAVAILABLE, "no store answers at %s (%s)".formatted(options.address(), cause));
+  }
+
+  Key key(String name) {
+    return Key.newBuilder().setSpace(options.storeName()).setName(name).build();
+  }
+
+  StoreStatus status() {
+    return ask(ControllerGrpc.getGetStatusMethod(), DescribeRequest.getDefaultInstance());
+  }
+
+  /** Oldest first, and never empty. */
+  List<VersionInfo> versions(String key) {
+    var request = ListVersionsRequest.newBuilder().setKey(key(key)).build();
+    var versions = ask(ControllerGrpc.getListVersionsMethod(), request).getVersionsList();
+    if (versions.isEmpty()) {
+      throw failure(Exit.NOT_FOUND, "there is no such key");
+    }
+    return versions;
+  }
+
+  void pin(String key, long version, boolean pinned) {
+    var request =
+        PinRequest.newBuilder().setRequestId(UUID.randomUUID().toString()).setKey(key(key));
+    ask(ControllerGrpc.getPinMethod(), request.setVersion(version).setPinned(pinned).build());
+  }
+
+  @Override
+  public void close() {
+    members.forEach(GrpcCalls::close);
+  }
+}

@@ -1,0 +1,60 @@
+package io.torchstore.controller.rest;
+
+import io.swagger.v3.oas.annotations.Operation;
+import io.swagger.v3.oas.annotations.tags.Tag;
+import io.torchstore.controller.rpc.Operations;
+import io.torchstore.controller.view.Store;
+import io.torchstore.controller.view.Volume;
+import io.torchstore.wire.DrainRequest;
+import java.util.List;
+import java.util.UUID;
+import org.springframework.http.HttpStatus;
+import org.springframework.web.bind.annotation.DeleteMapping;
+import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.PutMapping;
+import org.springframework.web.bind.annotation.RequestParam;
+import org.springframework.web.bind.annotation.ResponseStatus;
+import org.springframework.web.bind.annotation.RestController;
+
+/** The routes of the store and its volumes. */
+@RestController
+@Tag(name = "Store")
+final class StoreRoutes {
+  record Volumes(List<Volume> volumes) {}
+
+  private final Operations operations;
+
+  StoreRoutes(Operations operations) {
+    this.operations = operations;
+  }
+
+  @Operation(summary = "The store's totals")
+  @GetMapping("/v1/store")
+  Store store() {
+    return Store.of(operations.status());
+  }
+
+  @Operation(summary = "Each volume's state and use")
+  @GetMapping("/v1/volumes")
+  Volumes volumes() {
+    return new Volumes(Volume.allOf(operations.status()));
+  }
+
+  @Operation(summary = "Starts to move a volume's pieces to the others. Needs an admin token.")
+  @PutMapping("/v1/drains")
+  @ResponseStatus(HttpStatus.ACCEPTED)
+  Volume drain(@RequestParam String volume) {
+    return setDraining(volume, true);
+  }
+
+  @Operation(summary = "Lets a volume take pieces again. Needs an admin token.")
+  @DeleteMapping("/v1/drains")
+  Volume undrain(@RequestParam String volume) {
+    return setDraining(volume, false);
+  }
+
+  private Volume setDraining(String volume, boolean draining) {
+    var request = DrainRequest.newBuilder().setRequestId(UUID.randomUUID().toString());
+    return Volume.of(operations.drain(request.setVolume(volume).setDraining(draining).build()));
+  }
+}

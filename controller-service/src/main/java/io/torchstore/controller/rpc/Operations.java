@@ -1,0 +1,126 @@
+package io.torchstore.controller.rpc;
+
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Version;
+import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.raft.Records;
+import io.torchstore.protocol.Limits;
+import io.torchstore.wire.DeleteRequest;
+import io.torchstore.wire.DrainRequest;
+import io.torchstore.wire.InspectRequest;
+import io.torchstore.wire.Inspection;
+import io.torchstore.wire.Key;
+import io.torchstore.wire.ListKeysReply;
+import io.torchstore.wire.ListKeysRequest;
+import io.torchstore.wire.ListVersionsReply;
+import io.torchstore.wire.LocateRequest;
+import io.torchstore.wire.Located;
+import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.StoreStatus;
+import io.torchstore.wire.VolumeStatus;
+import io.torchstore.wire.log.LogRecord;
+import java.util.List;
+import java.util.Optional;
+import java.util.OptionalLong;
+
+/** What both gRPC and REST can ask of the catalog. controller.proto says what each call does. */
+public final class Operations {
+  private static final int SPACES_LISTED = 1000;
+
+  private final CatalogLog log;
+  private final Copies copies;
+  private final EntryPages entries = new EntryPages();
+
+  public Operations(CatalogLog log, Copies copies) {
+    this.log = log;
+    this.copies = copies;
+  }
+
+  public StoreStatus status() {
+    return log.read(catalog ->
+        StoreStatus.newBuilder()
+            .setStoreId(catalog.storeId())
+            .setKeepVersions(catalog.keepVersions())
+            .setKeys(catalog.keyCount())
+            .setOpenVersions(catalog.openVersions())
+            .addAllSpaces(catalog.spaces(SPACES_LISTED))
+            .addAllVolumes(
+                catalog.volumes().stream().map(each -> Replies.status(catalog, each.id())).toList())
+            .build());
+  }
+
+  public VolumeStatus drain(DrainRequest request) {
+    log.submit(LogRecord.newBuilder().setDrain(request));
+    // A volume that is away and empty is forgotten at once.
+    var forgotten = VolumeStatus.newBuilder().setState(VolumeStatus.State.DRAINED);
+    forgotten.getInfoBuilder().setAway(true).getRefBuilder().setId(request.getVolume());
+    return log.read(catalog ->
+        catalog.hasVolume(request.getVolume())
+            ? Replies.status(catalog, request.getVolume())
+            : forgotten.build());
+  }
+
+  public Located locate(LocateRequest request) {
+    return log.read(catalog -> Replies.located(catalog, copies, find(catalog, request)));
+  }
+
+  private static Version find(Catalog catalog, LocateRequest request) {
+    return catalog.locate(
+        Records.key(request.getKey()),
+        request.hasVersion() ? OptionalLong.of(request.getVersion()) : OptionalLong.empty());
+  }
+
+  public Inspection inspect(InspectRequest request) {
+    Limits.check("the size of a page", request.getEntries(), Limits.PAGE_ITEMS);
+    Limits.check("the first entry", request.getFirstEntry(), Limits.SCHEMA_NODES);
+    var reply = Inspection.newBuilder();
+    Version version =
+        log.read(catalog -> {
+          Version found = find(catalog, request.getVersion());
+          reply.setLocated(Replies.placed(catalog, copies, found));
+          return found;
+        });
+    entries.fill(reply, version, request.getFirstEntry(), request.getEntries());
+    return reply.build();
+  }
+
+  public ListVersionsReply versions(Key named) {
+    KeyName key = Records.key(named);
+    return log.read(catalog ->
+        ListVersionsReply.newBuilder()
+            .addAllVersions(catalog.versions(key).stream().map(Replies::version).toList())
+            .setExists(catalog.newest(key).isPresent())
+            .build());
+  }
+
+  public ListKeysReply keys(ListKeysRequest request) {
+    Limits.check("the size of a page", request.getLimit(), Limits.PAGE_ITEMS);
+    Limits.check(
+        "the length of the prefix in bytes", request.getPrefixBytes().size(), Limits.KEY_BYTES);
+    int limit = request.getLimit() == 0 ? Limits.PAGE_ITEMS : request.getLimit();
+    Optional<String> prefix = Optional.of(request.getPrefix()).filter(_ -> request.hasPrefix());
+    Optional<String> after = Optional.of(request.getAfter()).filter(_ -> request.hasAfter());
+    return log.read(catalog -> {
+      List<String> names = catalog.keys(request.getSpace(), prefix, after, limit + 1);
+      var reply = ListKeysReply.newBuilder().setMore(names.size() > limit);
+      for (String name : names.subList(0, Math.min(names.size(), limit))) {
+        reply.addNames(name);
+        if (request.getWithNewest()) {
+          Version newest = catalog.newest(new KeyName(request.getSpace(), name)).orElseThrow();
+          reply.addNewest(Replies.version(newest).toBuilder().clearMetadata());
+        }
+      }
+      return reply.build();
+    });
+  }
+
+  public void delete(DeleteRequest request) {
+    log.submit(LogRecord.newBuilder().setDelete(request));
+  }
+
+  public void pin(PinRequest request) {
+    log.submit(LogRecord.newBuilder().setPin(request));
+  }
+}

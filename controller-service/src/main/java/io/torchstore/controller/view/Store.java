@@ -1,0 +1,33 @@
+package io.torchstore.controller.view;
+
+import io.swagger.v3.oas.annotations.media.Schema;
+import io.torchstore.wire.StoreStatus;
+import java.util.List;
+
+/** The store as a whole. */
+public record Store(
+    @Schema(description = "Differs between stores, also at one address") String id,
+    int keepVersions,
+    long keys,
+    @Schema(description = "Versions that some writer has yet to finish") long openVersions,
+    @Schema(description = "The first 1,000 that have a key") List<String> storeNames,
+    int volumes,
+    @Schema(description = "Those that take new pieces") long volumesUp,
+    @Schema(description = "On the host and on GPUs") long capacityBytes,
+    long usedBytes) {
+
+  public static Store of(StoreStatus status) {
+    List<Volume> volumes = Volume.allOf(status);
+    List<Volume.Pool> pools = volumes.stream().flatMap(each -> each.pools().stream()).toList();
+    return new Store(
+        status.getStoreId(),
+        status.getKeepVersions(),
+        status.getKeys(),
+        status.getOpenVersions(),
+        List.copyOf(status.getSpacesList()),
+        volumes.size(),
+        volumes.stream().filter(each -> each.state() == Volume.State.UP).count(),
+        pools.stream().mapToLong(Volume.Pool::capacityBytes).sum(),
+        pools.stream().mapToLong(Volume.Pool::usedBytes).sum());
+  }
+}

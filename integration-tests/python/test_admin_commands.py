@@ -1,0 +1,112 @@
+"""status, ls, info, rm, pin, unpin and drain."""
+
+import json
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+import torchstore as ts
+from harness.checks import MIB, assert_same, eventually
+from harness.rest import ask, get
+from harness.server import COMMAND, Server, Service
+from torchstore import sync
+
+
+def command(*arguments, status=0):
+    ended = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
+    assert ended.returncode == status, ended.stderr
+    return ended.stderr if status else ended.stdout
+
+
+def as_json(*arguments):
+    return json.loads(command(*arguments, "--json"))
+
+
+def test_json_is_what_rest_gives_and_tables_escape_keys(store):
+    key = "@权重\x1b[2J"
+    sync.put_state_dict(
+        {f"w{n}": torch.ones(2, 3) for n in range(25)}, key, step=4, metadata={"loss": 1}
+    )
+    assert as_json("status") == {"store": get(store, "/v1/store"), **get(store, "/v1/volumes")}
+    assert as_json("ls")["keys"] == get(store, "/v1/keys")["keys"]
+    info = as_json("info", key, "--all")
+    assert info["shown"] == get(store, "/v1/versions/newest", key=key)
+    assert info["entries"] == get(store, "/v1/versions/newest/entries", key=key)["entries"]
+
+    assert "1 up of 1" in command("status")
+    assert command("ls").splitlines()[1].split()[::2] == ["@权重\\u001b[2J", "4", "B"]
+    text = command("info", key)
+    assert ["w19", "float32", "[2,", "3]", "1"] in map(str.split, text.splitlines())
+    assert "and 5 more" in text
+
+
+def test_pin_and_unpin_take_the_version_that_is_meant(store):
+    first, second = (sync.put("k", n) for n in range(2))
+    assert as_json("pin", "k")["version"] == second
+    command("pin", "k", first)
+    assert "Name one" in command("unpin", "k", status=2)
+    command("unpin", "k", second)
+    assert as_json("unpin", "k")["version"] == first
+    assert not any(each.pinned for each in sync.versions("k"))
+
+
+def test_rm_removes_all_or_none(store):
+    sync.put_batch({"a": 1, "-b": 2})
+    assert "no such key" in command("rm", "a", "missing", status=3)
+    assert sync.keys() == ["-b", "a"]
+    command("rm", "--force", "--", "a", "-b", "missing")
+    assert sync.keys() == []
+
+
+def test_failures_have_their_exit_codes(store):
+    assert "no such key" in command("info", "missing", status=3)
+    assert "no volume" in command("drain", "missing", status=3)
+    assert "limit is 1024" in command("info", "k" * 1025, status=2)
+    assert "no store answers" in command("ls", "--address", f" http://{store.http}/ ", status=4)
+    command("ls", "--address", f"{store.http}, grpc://{store.address}")
+
+
+def test_a_drain_that_cannot_fit_says_why_and_goes_on_when_it_can_under_load(monkeypatch):
+    with Server("64Mi", "--gpu-memory=0") as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        shards = torch.rand(40, 64 << 10)
+        for rank, row in enumerate(shards):
+            shard = ts.LocalShard(row[None], (rank, 0), shards.shape)
+            sync.put("model", shard, writers=ts.Ranks("run", rank, len(shards)))
+        sync.put("empty", torch.empty(0))
+        assert "Add one" in command("drain", "0", "--timeout=1s", status=1)
+        assert "held up" in command("status")
+        command("drain", "0", "--cancel")
+
+        joining = f"--controller={server.address}", "--id=new", "--memory=64Mi"
+        with Service("volume", *joining) as new:
+            new.await_ready()
+            done, rounds = threading.Event(), []
+
+            def load():
+                while not done.is_set():
+                    sync.put("busy", fresh := torch.rand(MIB))
+                    rounds.append(
+                        torch.equal(sync.get("busy"), fresh)
+                        and torch.equal(sync.get("model"), shards)
+                    )
+
+            with ThreadPoolExecutor() as pool:
+                loading = pool.submit(load)
+                try:
+                    for volume in ("0", "new", "0"):
+                        assert as_json("drain", volume)["pieces"] == 0
+                        ask(server, "DELETE", "/v1/drains", volume=volume)
+                finally:
+                    done.set()
+                loading.result()
+            assert rounds
+            assert all(rounds)
+
+            command("drain", "new")
+            new.kill()
+            eventually(lambda: len(get(server, "/v1/volumes")["volumes"]) == 1)
+        assert_same(sync.get("model"), shards)
+        assert sync.get("empty").numel() == 0

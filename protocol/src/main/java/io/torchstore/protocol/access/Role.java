@@ -1,0 +1,49 @@
+package io.torchstore.protocol.access;
+
+import io.torchstore.wire.ControllerGrpc;
+import io.torchstore.wire.VolumeGrpc;
+import java.util.HashMap;
+import java.util.Locale;
+import java.util.Map;
+
+/** What a token allows. Each role includes those before it. */
+public enum Role {
+  READ,
+  WRITE,
+  ADMIN;
+
+  private static final Map<String, Role> BY_METHOD = new HashMap<>();
+
+  static {
+    String controller = ControllerGrpc.SERVICE_NAME;
+    READ.mayCall(controller, "Describe", "GetStatus", "GetBlobs", "Locate", "Inspect", "Wait");
+    READ.mayCall(controller, "ListVersions", "ListKeys", "Meet");
+    WRITE.mayCall(controller, "PutBlob", "Open", "Abandon", "Retract", "Delete", "Pin");
+
+    String volume = VolumeGrpc.SERVICE_NAME;
+    READ.mayCall(volume, "Lease", "Fetch", "Confirm", "Release", "Renew", "Read");
+    // The volume asks for more, by what these two request.
+    READ.mayCall(volume, "Attach", "Transfer");
+    WRITE.mayCall(volume, "Reserve", "Seal", "Store", "Write");
+  }
+
+  private void mayCall(String service, String... methods) {
+    for (String method : methods) {
+      BY_METHOD.put(service + "/" + method, this);
+    }
+  }
+
+  /** The least role for a gRPC method. What is not listed, as all that volumes say, is admin's. */
+  public static Role neededFor(String fullMethodName) {
+    return BY_METHOD.getOrDefault(fullMethodName, ADMIN);
+  }
+
+  public boolean includes(Role other) {
+    return compareTo(other) >= 0;
+  }
+
+  @Override
+  public String toString() {
+    return name().toLowerCase(Locale.ROOT);
+  }
+}
