@@ -206,6 +206,7 @@ def test_the_openapi_description_is_whole_and_has_its_page(store):
     api = get(store, "/v3/api-docs")
     schemas = api["components"]["schemas"]
     assert set(schemas["Volume"]["properties"]) == set(get(store, "/v1/volumes")["volumes"][0])
+    assert schemas["Volume"]["properties"]["obstacle"]["type"] == ["string", "null"]
     assert {"extents", "holders"} <= {
         *schemas["LeasedPiece"]["properties"],
         *schemas["Piece"]["properties"],

@@ -1,33 +1,46 @@
 """`torchstore serve`."""
 
-import json
+import contextlib
+import http.client
 import re
 import socket
 import stat
 import subprocess
-import urllib.request
 
 import psutil
 import pytest
 import torch
 
-from harness.checks import MIB
-from harness.server import COMMAND, Server
+from harness.checks import MIB, eventually
+from harness.rest import ask, get
+from harness.server import COMMAND, Server, Service
 from torchstore import sync
 
 
-def fetch(server, path):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return direct.open(f"http://{server.http}{path}").read().decode()
+PROBES = ["/actuator/health/liveness", "/actuator/health/readiness"]
 
 
 def test_it_says_when_it_is_ready_and_reports_its_health(large_server):
     assert re.fullmatch(
         r"ready grpc=127\.0\.0\.1:\d+ http=127\.0\.0\.1:\d+\n", large_server.ready_line
     )
-    for probe in ("liveness", "readiness"):
-        assert json.loads(fetch(large_server, f"/actuator/health/{probe}"))["status"] == "UP"
-    assert "jvm_memory_used_bytes" in fetch(large_server, "/actuator/prometheus")
+    for probe in PROBES:
+        assert get(large_server, probe)["status"] == "UP"
+    assert b"jvm_memory_used_bytes" in get(large_server, "/actuator/prometheus")
+
+
+def test_a_volume_that_has_not_joined_is_live_and_not_ready():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with Service("volume", f"--controller=127.0.0.1:{silent.getsockname()[1]}") as volume:
+            eventually(lambda: "Waiting for the controller" in volume.log.read_text())
+            statuses = set()
+            for each in psutil.Process(volume.process.pid).net_connections():
+                if each.status == "LISTEN":
+                    volume.http = f"127.0.0.1:{each.laddr.port}"
+                    with contextlib.suppress(ConnectionError, http.client.HTTPException):
+                        statuses.add(tuple(ask(volume, "GET", path).status for path in PROBES))
+            assert statuses == {(200, 503)}
 
 
 def test_it_listens_on_loopback_and_on_a_socket_that_only_its_owner_reaches(large_server):

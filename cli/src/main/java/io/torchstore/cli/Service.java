@@ -31,6 +31,8 @@ import org.springframework.boot.SpringApplication;
 import org.springframework.boot.SpringBootConfiguration;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.grpc.server.autoconfigure.GrpcServerExecutorProvider;
+import org.springframework.boot.health.contributor.Health;
+import org.springframework.boot.health.contributor.HealthIndicator;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Import;
@@ -79,6 +81,8 @@ final class Service implements AutoCloseable {
     supply("access", listening.access);
     supply("credentials", listening.access.credentials());
     listening.access.tls().ifPresent(tls -> supply("tls", tls));
+    HealthIndicator joined = () -> (ready.isDone() ? Health.up() : Health.outOfService()).build();
+    supply("joinedHealthIndicator", joined);
     supply("grpcHost", new GrpcHost(listening.host));
   }
 

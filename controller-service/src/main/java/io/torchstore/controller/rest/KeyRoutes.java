@@ -6,6 +6,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import com.google.common.primitives.Ints;
 import io.swagger.v3.oas.annotations.Operation;
 import io.swagger.v3.oas.annotations.Parameter;
+import io.swagger.v3.oas.annotations.media.Schema;
 import io.swagger.v3.oas.annotations.tags.Tag;
 import io.torchstore.controller.rpc.Operations;
 import io.torchstore.controller.view.Entry;
@@ -43,11 +44,12 @@ final class KeyRoutes {
   /** Keeps the token of the empty key from being empty. */
   private static final String MARK = "k";
 
-  record Keys(List<Key> keys, @Nullable String nextPageToken) {}
+  record Keys(List<Key> keys, @Schema(nullable = true) @Nullable String nextPageToken) {}
 
   record Versions(List<Version> versions) {}
 
-  record Entries(long version, List<Entry> entries, @Nullable String nextPageToken) {}
+  record Entries(
+      long version, List<Entry> entries, @Schema(nullable = true) @Nullable String nextPageToken) {}
 
   private final Operations operations;
 

@@ -16,7 +16,8 @@ public record Lease(
   public record Piece(
       long id,
       String volume,
-      @Schema(description = "A GPU's UUID; null for the host") @Nullable String gpu,
+      @Schema(description = "A GPU's UUID; null for the host", nullable = true)
+          @Nullable String gpu,
       long sizeBytes,
       List<Extent> extents) {}
 
@@ -36,7 +37,10 @@ public record Lease(
   public record Handle(
       int arena,
       String transport,
-      @Schema(description = "A message of handles.proto; null if refused", format = "byte")
+      @Schema(
+              description = "A message of handles.proto; null if refused",
+              format = "byte",
+              nullable = true)
           @Nullable String data,
-      @Nullable String refusal) {}
+      @Schema(nullable = true) @Nullable String refusal) {}
 }

@@ -25,7 +25,8 @@ public record Placement(
 
   public record Holder(
       String volume,
-      @Schema(description = "A GPU's UUID; null for the host") @Nullable String gpu,
+      @Schema(description = "A GPU's UUID; null for the host", nullable = true)
+          @Nullable String gpu,
       Kind kind) {}
 
   @Schema(description = "A COPY may be evicted. An OFFER lies in its writer's own tensors.")

@@ -14,8 +14,9 @@ import tools.jackson.databind.json.JsonMapper;
 /** One committed version of a key. */
 public record Version(
     long version,
-    @Nullable Long step,
-    @Schema(description = "That of its writers; null for a lone one") @Nullable String run,
+    @Schema(nullable = true) @Nullable Long step,
+    @Schema(description = "That of its writers; null for a lone one", nullable = true)
+        @Nullable String run,
     long sizeBytes,
     boolean pinned,
     @Schema(description = "NaN and the infinities appear as strings")

@@ -16,7 +16,8 @@ public record Volume(
     String node,
     @Schema(description = "Of its gRPC service") String address,
     State state,
-    @Schema(description = "Why its drain cannot go on for now") @Nullable String obstacle,
+    @Schema(description = "Why its drain cannot go on for now", nullable = true)
+        @Nullable String obstacle,
     boolean rdma,
     long pieces,
     List<Pool> pools) {
@@ -30,7 +31,8 @@ public record Volume(
   }
 
   public record Pool(
-      @Schema(description = "A GPU's UUID; null for the host") @Nullable String gpu,
+      @Schema(description = "A GPU's UUID; null for the host", nullable = true)
+          @Nullable String gpu,
       long capacityBytes,
       @Schema(description = "Without fan-out copies, which yield") long usedBytes) {}
 
