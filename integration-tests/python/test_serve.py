@@ -16,7 +16,6 @@ from harness.rest import ask, get
 from harness.server import COMMAND, Server, Service
 from torchstore import sync
 
-
 PROBES = ["/actuator/health/liveness", "/actuator/health/readiness"]
 
 
