@@ -4,11 +4,13 @@ import argparse
 import operator
 import os
 import shutil
+import tempfile
 from statistics import median
 
 import torch
 
 from contenders import Prepared, Resharded, contenders
+from files import CACHE_IMPORT, DISK_IMPORT, IMPORT_TARGET, LIMIT_OF, START, measure_files
 from isolation import enter_private_network
 from limits import Limit
 from pair import measure
@@ -17,6 +19,7 @@ from workloads import WORKLOADS, Workload
 # The cold round, and those in which the store takes its second copy's pages.
 WARM_UP_ROUNDS = 4
 RESHARD_TARGET = 1.5
+FILES = "files"
 
 
 def row(*cells: object) -> None:
@@ -67,6 +70,29 @@ def report(workload: Workload, rounds: int, with_baselines: bool, with_ray: bool
     print("\n" + " ".join(notes))
 
 
+def report_files(workload: Workload, rounds: int) -> None:
+    print(
+        f"\n{FILES}: {workload.name} as one safetensors file in {tempfile.gettempdir()}, "
+        f"{workload.nbytes / 1e9:.2f} GB, {len(os.sched_getaffinity(0))} cores\n"
+    )
+    row("", "Median, ms", "Range, ms", "Cold, ms", "GB/s", "Of the limit", "Without the start")
+    row("---", *["---:"] * 6)
+    seconds = measure_files(workload, 1 + rounds)
+    medians = {name: median(each[1:]) for name, each in seconds.items()}
+    shares = {
+        name: (medians[limit] / medians[name], medians[limit] / (medians[name] - medians[START]))
+        for name, limit in LIMIT_OF.items()
+    }
+    for name, (cold, *steady) in seconds.items():
+        speed = "" if name == START else f"{workload.nbytes / medians[name] / 1e9:.2f}"
+        percents = [f"{each:.0%}" for each in shares.get(name, ())] or ["", ""]
+        row(name, *spread(steady), milliseconds(cold), speed, *percents)
+    print()
+    for name in (DISK_IMPORT, CACHE_IMPORT):
+        whole, copy = ("met" if each >= IMPORT_TARGET else "MISSED" for each in shares[name])
+        print(f"Target of {IMPORT_TARGET:.0%} for {name}: {whole}; without the start: {copy}.")
+
+
 def spread(seconds: list[float]) -> tuple[str, str]:
     return milliseconds(
         median(seconds)
@@ -79,7 +105,8 @@ def main() -> None:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{', '.join(WORKLOADS)}; by default all that this machine can run",
+        help=f"{', '.join(WORKLOADS)}, or {FILES} for import and export; "
+        "by default all that this machine can run",
     )
     parser.add_argument("--rounds", type=int, default=11, help="timed rounds (default 11)")
     parser.add_argument(
@@ -91,12 +118,13 @@ def main() -> None:
         for name, each in WORKLOADS.items()
         if (each.device == "cpu" or torch.cuda.device_count())
         and (each.transport != "ucx" or shutil.which("ucx_perftest"))
-    ]
+    ] + [FILES]
     if unknown := set(options.workloads) - set(runnable):
         parser.error(f"this machine can run {', '.join(runnable)}, and not {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    chosen = [WORKLOADS[name] for name in options.workloads or runnable]
+    names = options.workloads or runnable
+    chosen = [WORKLOADS[name] for name in names if name != FILES]
     with_ray = not options.no_baselines and any(
         (each.device, each.transport) == ("cpu", "shm") for each in chosen
     )
@@ -108,6 +136,8 @@ def main() -> None:
         with_ray, chosen = False, without_ucx
     for workload in chosen:
         report(workload, options.rounds, not options.no_baselines, with_ray)
+    if FILES in names:
+        report_files(WORKLOADS["dense-1b"], options.rounds)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,12 @@
   <description>The torchstore command and the distribution</description>
 
   <dependencies>
+    <!-- First: the JVM cannot cache its classes, and opens every jar before it to find them. -->
+    <dependency>
+      <groupId>info.picocli</groupId>
+      <artifactId>picocli</artifactId>
+      <version>${picocli.version}</version>
+    </dependency>
     <dependency>
       <groupId>io.torchstore</groupId>
       <artifactId>torchstore-client</artifactId>
@@ -47,11 +53,6 @@
     <dependency>
       <groupId>io.grpc</groupId>
       <artifactId>grpc-util</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>info.picocli</groupId>
-      <artifactId>picocli</artifactId>
-      <version>${picocli.version}</version>
     </dependency>
   </dependencies>
 

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import torchstore as ts
-from harness import handles
+from harness import commands, handles
 from harness.checks import MIB, assert_same, eventually
 from harness.processes import run
 from harness.rest import ask, get
@@ -309,3 +309,12 @@ def test_every_port_of_a_private_store_refuses_a_stranger():
     assert sorted(map(answer, ports)) == ["HTTP 401", "gRPC refuses", "hangs up"]
     (unix,) = {each.laddr for each in process.net_connections("unix") if each.laddr}
     assert not Path(unix).parent.stat().st_mode & 0o077
+
+
+def test_doctor_reads_with_a_read_token_and_bench_is_refused(guarded, weights):
+    reader = {"TORCHSTORE_ADDRESS": guarded.address, "TORCHSTORE_TOKEN": TOKENS["read"]}
+    found = {each["transport"]: each for each in commands.result("doctor", **reader)["transports"]}
+    assert [name for name in found if found[name]["result"] == "reads"] == ["shm", "tcp", "grpc"]
+    assert "--trust-readers" in found["ucx"]["remedy"]
+    assert "token" in commands.refusal(5, "bench", "--size=1Mi", **reader)
+    assert "token" in commands.refusal(5, "doctor", TORCHSTORE_ADDRESS=guarded.address)

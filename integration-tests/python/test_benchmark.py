@@ -3,6 +3,7 @@
 import pytest
 
 from contenders import Prepared, Safetensors
+from files import LIMIT_OF, START, measure_files
 from pair import measure
 from workloads import WORKLOADS, Weights, Workload
 
@@ -48,3 +49,8 @@ class LosesATensor(Safetensors):
 def test_wrong_bytes_fail_the_run():
     with pytest.raises(RuntimeError, match="bytes differ"):
         measure(LosesATensor(TINY), 1, list)
+
+
+@pytest.mark.slow
+def test_import_and_export_are_timed_beside_their_limits():
+    assert measure_files(TINY, 1).keys() == {START, *LIMIT_OF, *LIMIT_OF.values()}

@@ -7,10 +7,14 @@ import io.torchstore.cli.admin.Remove;
 import io.torchstore.cli.admin.Show;
 import io.torchstore.cli.admin.Status;
 import io.torchstore.cli.admin.Unpin;
+import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Output;
+import io.torchstore.cli.files.Export;
+import io.torchstore.cli.files.Import;
 import io.torchstore.cli.probe.Bench;
 import io.torchstore.cli.probe.Doctor;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.linux.ThisProcess;
 import org.slf4j.LoggerFactory;
 import org.springframework.core.NestedExceptionUtils;
 import picocli.CommandLine;
@@ -32,6 +36,8 @@ import picocli.CommandLine.ScopeType;
       Pin.class,
       Unpin.class,
       Drain.class,
+      Import.class,
+      Export.class,
       Doctor.class,
       Bench.class,
       Completion.class,
@@ -67,10 +73,21 @@ public final class Main {
           LoggerFactory.getLogger(Main.class).error("Cannot go on.", error);
           System.exit(CommandLine.ExitCode.SOFTWARE);
         });
-    System.exit(execute(arguments));
+    CommandLine line = commandLine();
+    int status = line.execute(arguments);
+    Object ran = line.getParseResult().asCommandLineList().getLast().getCommand();
+    // The JVM writes its cache as it exits.
+    if (ran instanceof ClientCommand && !(ran instanceof Rehearse)) {
+      ThisProcess.exitAtOnce(status);
+    }
+    System.exit(status);
   }
 
   static int execute(String... arguments) {
+    return commandLine().execute(arguments);
+  }
+
+  private static CommandLine commandLine() {
     return new CommandLine(new Main())
         // A key may start with "@".
         .setExpandAtFiles(false)
@@ -83,7 +100,6 @@ public final class Main {
           Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
           Output.say(cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause);
           return CommandLine.ExitCode.SOFTWARE;
-        })
-        .execute(arguments);
+        });
   }
 }

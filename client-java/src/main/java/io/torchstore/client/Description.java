@@ -22,6 +22,13 @@ public record Description(Version version, boolean isStateDict, List<Entry> entr
       shape = List.copyOf(shape);
     }
 
+    Form tensorForm() {
+      DType type =
+          dtype.orElseThrow(
+              () -> TorchStoreException.invalid(Checks.label(name) + " has no dtype"));
+      return new Form(type.name(), type.sizeBytes(), shape);
+    }
+
     static Entry of(String name, Form form) {
       return new Entry(
           name,

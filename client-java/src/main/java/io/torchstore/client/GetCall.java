@@ -21,6 +21,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.BiFunction;
+import java.util.function.Function;
 import java.util.stream.Collectors;
 
 /** One get: locates a version, checks the destination against it, and reads. */
@@ -40,13 +41,35 @@ final class GetCall {
   }
 
   Description describe() {
-    return withVersion((located, contents) ->
-        new Description(
-            Version.of(located.getVersion()),
-            contents.isStateDict(),
-            contents.forms().entrySet().stream()
-                .map(entry -> Description.Entry.of(entry.getKey(), entry.getValue()))
-                .toList()));
+    return withVersion(GetCall::description);
+  }
+
+  private static Description description(Located located, Contents contents) {
+    return new Description(
+        Version.of(located.getVersion()),
+        contents.isStateDict(),
+        contents.forms().entrySet().stream()
+            .map(entry -> Description.Entry.of(entry.getKey(), entry.getValue()))
+            .toList());
+  }
+
+  Version stream(Function<Description, ChunkHandler> sinkFor) {
+    return withVersion((located, contents) -> {
+      try (var reading = new Reading(connection, key, located, call)) {
+        reading.holdAll();
+        call.touched = true;
+        ChunkHandler sink = sinkFor.apply(description(located, contents));
+        new Chunks(contents.forms())
+            .forEach(
+                connection,
+                call,
+                batch -> {
+                  reading.run(new Planner(contents, batch.parts()));
+                  batch.showTo(sink);
+                });
+      }
+      return Version.of(located.getVersion());
+    });
   }
 
   Version into(Map<String, ? extends Value> destinations, boolean isStateDict) {

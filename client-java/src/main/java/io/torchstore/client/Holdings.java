@@ -4,6 +4,8 @@ import static io.torchstore.client.TorchStoreException.invalid;
 import static java.util.Objects.requireNonNull;
 
 import com.google.common.primitives.Longs;
+import io.torchstore.protocol.layout.Box;
+import io.torchstore.protocol.layout.Form;
 import io.torchstore.protocol.plan.Block;
 import io.torchstore.protocol.plan.Element;
 import io.torchstore.protocol.plan.Part;
@@ -11,6 +13,7 @@ import io.torchstore.transport.copy.Device;
 import java.lang.foreign.MemorySegment;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -34,6 +37,18 @@ final class Holdings {
       Shard.boxesOf(value).forEach(box -> parts.add(part(requireNonNull(name), box)));
       List<Long> shape = Longs.asList(value.globalShape());
       byName.put(name, new Held(value.dtype().element(), shape, parts, value instanceof Shard));
+    });
+  }
+
+  /** Whole tensors that have no memory. Each has an address of its own, so that none is tied. */
+  Holdings(Map<String, Form> forms) {
+    writable = false;
+    forms.forEach((name, form) -> {
+      List<Long> zeros = Collections.nCopies(form.shape().size(), 0L);
+      var nowhere = new Block(MemorySegment.ofAddress(byName.size()), Block.HOST);
+      var whole = new Part(new Box(zeros, form.shape()), Element.of(form), zeros, nowhere);
+      List<Part> parts = form.elements() == 0 ? List.of() : List.of(whole);
+      byName.put(name, new Held(whole.element(), form.shape(), parts, false));
     });
   }
 

@@ -17,6 +17,9 @@ import io.torchstore.wire.Grant;
 import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.VolumeInfo;
 import java.time.Duration;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -126,6 +129,9 @@ final class Link {
   final class Lease implements AutoCloseable {
     final LeaseRef ref;
     final Duration patience;
+
+    /** The routes that have failed, by piece, so that a streamed call tries each only once. */
+    final Set<Map.Entry<Long, String>> failedRoutes = ConcurrentHashMap.newKeySet();
 
     private final VolumeLink held;
     private final Call call;

@@ -4,10 +4,14 @@ import static io.torchstore.wire.VolumeGrpc.getReserveMethod;
 import static io.torchstore.wire.VolumeGrpc.getSealMethod;
 import static io.torchstore.wire.VolumeGrpc.getStoreMethod;
 
+import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.Form;
 import io.torchstore.protocol.plan.Block;
+import io.torchstore.protocol.plan.Contents;
 import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
+import io.torchstore.protocol.plan.Planner;
 import io.torchstore.transport.copy.Device;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
@@ -21,13 +25,25 @@ import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.Sample;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.UUID;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
 
 /** One put, from the caller's values to a sealed piece, or to telling the group that it failed. */
 final class PutCall {
+  /** Some of the copies that fill a piece. */
+  private record Load(List<Copy> copies, Optional<Unread> unread) {}
+
+  /** Has every load of a piece moved, perhaps several at once. */
+  private interface Filling {
+    void run(Outgoing outgoing, List<Integer> skipped, Consumer<Load> move);
+  }
+
   private final Connection connection;
   private final PutOptions.Settings options;
   private final Call call;
@@ -54,11 +70,44 @@ final class PutCall {
   }
 
   long send(Map<String, ? extends Value> entries, boolean isStateDict) {
+    return send(
+        () -> new Holdings(entries, false),
+        isStateDict,
+        (outgoing, skipped, move) ->
+            move.accept(new Load(outgoing.copies(skipped), Optional.empty())));
+  }
+
+  long stream(List<Description.Entry> entries, ChunkHandler source) {
+    var forms = new LinkedHashMap<String, Form>();
+    return send(
+        () -> {
+          for (Description.Entry entry : entries) {
+            if (forms.put(entry.name(), entry.tensorForm()) != null) {
+              throw TorchStoreException.invalid(Checks.label(entry.name()) + " is named twice");
+            }
+          }
+          return new Holdings(forms);
+        },
+        true,
+        (outgoing, skipped, move) -> {
+          var contents = new Contents(List.of(outgoing.layout));
+          new Chunks(forms)
+              .forEach(
+                  connection,
+                  call,
+                  batch -> {
+                    List<Copy> copies = new Planner(contents, batch.parts()).copies(0, skipped);
+                    move.accept(new Load(copies, Optional.of(new Unread(batch, source))));
+                  });
+        });
+  }
+
+  private long send(Supplier<Holdings> checked, boolean isStateDict, Filling filling) {
     boolean hasPeers = put.getWriter().getSize() > 1;
     // Without a step the ranks count their puts, so even one that never opened must be reported.
     boolean mustReport = hasPeers && !put.hasStep();
     try {
-      var holdings = new Holdings(entries, false);
+      Holdings holdings = checked.get();
       var outgoing = new Outgoing(holdings, isStateDict, options.casting);
       holdings.await(options.stream, call);
       List<Sample> samples =
@@ -80,7 +129,7 @@ final class PutCall {
       if (!request.getPlacement().getGpu().isEmpty() && gpuOf(opened).isEmpty()) {
         connection.meter.fellBack(Transport.SHM, "the volume has no room on the writer's GPU");
       }
-      fillAndSeal(opened, outgoing.copies(opened.getPiece().getSkippedList()), samples);
+      fillAndSeal(opened, outgoing, filling, samples);
       mustReport = false;
       return opened.getVersion();
     } finally {
@@ -126,7 +175,8 @@ final class PutCall {
     return opened.getPiece().getHolders(0).getGpu();
   }
 
-  private void fillAndSeal(OpenReply opened, List<Copy> copies, List<Sample> samples) {
+  private void fillAndSeal(
+      OpenReply opened, Outgoing outgoing, Filling filling, List<Sample> samples) {
     PieceInfo piece = opened.getPiece();
     try (Link.Lease lease = connection.links.to(opened.getVolume()).lease(Call.PATIENCE, call)) {
       var reserve =
@@ -146,14 +196,29 @@ final class PutCall {
       if (piece.getSizeBytes() == 0
           || connection.goesInline(piece.getSizeBytes(), !reserve.getGpu().isEmpty())) {
         var store = StoreRequest.newBuilder().setReserve(reserve).setSeal(seal);
-        store.setData(connection.copier.pack(copies, (int) piece.getSizeBytes()));
-        lease.askUntilDeadline(getStoreMethod(), store.build());
-        connection.meter.moved(Transport.GRPC, false, Copies.sizeBytes(copies));
+        byte[] bytes = new byte[(int) piece.getSizeBytes()];
+        var movedBytes = new AtomicLong();
+        filling.run(
+            outgoing,
+            piece.getSkippedList(),
+            load -> {
+              load.unread.ifPresent(Unread::fillBuffer);
+              connection.copier.packInto(bytes, load.copies);
+              movedBytes.addAndGet(Copies.sizeBytes(load.copies));
+            });
+        lease.askUntilDeadline(getStoreMethod(), store.setData(ByteString.copyFrom(bytes)).build());
+        connection.meter.moved(Transport.GRPC, false, movedBytes.get());
       } else {
         Grant grant = lease.askUntilDeadline(getReserveMethod(), reserve.build());
-        var transfer = new Transfer(connection, lease, grant, copies, false, call);
-        Transfer.runAll(List.of(transfer), connection.workers, call);
-        transfer.throwIfFailed();
+        filling.run(
+            outgoing,
+            piece.getSkippedList(),
+            load -> {
+              var transfer = new Transfer(connection, lease, grant, load.copies, false, call);
+              load.unread.ifPresent(transfer::readFirst);
+              Transfer.runAll(List.of(transfer), connection.workers, call);
+              transfer.throwIfFailed();
+            });
         lease.askUntilDeadline(getSealMethod(), seal.build());
       }
       lease.endedByVolume();

@@ -24,13 +24,16 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Queue;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import org.jspecify.annotations.Nullable;
 
 /**
  * Reads one located version. Owns its leases, which are all taken before the first byte moves. A
- * holder that fails is replaced by another, for the copies that it left.
+ * holder that fails is replaced by another, for the copies that it left. After {@link #holdAll},
+ * any number of runs may share the leases, also at once.
  */
 final class Reading implements AutoCloseable {
   /** A piece that has bytes for the destination. One thread at a time changes it. */
@@ -54,6 +57,7 @@ final class Reading implements AutoCloseable {
   private final Holders holders;
   private final boolean inline;
   private final Queue<Link.Lease> leases = new ConcurrentLinkedQueue<>();
+  private final Map<Long, Source> held = new ConcurrentHashMap<>();
 
   Reading(Connection connection, String key, Located located, Call call) {
     this.connection = connection;
@@ -70,6 +74,20 @@ final class Reading implements AutoCloseable {
                     .anyMatch(holder -> !holder.getGpu().isEmpty()));
   }
 
+  /** Leases every piece. Each byte is to be read once, so a copy on this node would spare none. */
+  void holdAll() {
+    List<Wanted> all =
+        located.getPiecesList().stream()
+            .filter(piece -> piece.getSizeBytes() > 0)
+            .map(piece -> new Wanted(piece, List.of()))
+            .toList();
+    if (connection.forced != null && connection.forced.maps()) {
+      fetch(all.stream().filter(each -> holders.isFar(each.piece)).toList());
+    }
+    leaseAll(all);
+    all.forEach(each -> held.put(each.piece.getId(), requireNonNull(each.source)));
+  }
+
   void run(Planner planner) {
     var wanted = new ArrayList<Wanted>();
     for (int i = 0; i < located.getPiecesCount(); i++) {
@@ -77,18 +95,22 @@ final class Reading implements AutoCloseable {
       wanted.add(new Wanted(piece, planner.copies(i, piece.getSkippedList())));
     }
     wanted.removeIf(each -> each.copies.isEmpty());
-    if (!inline && (connection.forced == null || connection.forced.maps())) {
+    wanted.forEach(each -> each.source = held.get(each.piece.getId()));
+    if (held.isEmpty() && !inline && (connection.forced == null || connection.forced.maps())) {
       fetch(wanted.stream().filter(each -> holders.isFar(each.piece)).toList());
     }
     while (!wanted.isEmpty()) {
-      List<Wanted> lacking = wanted.stream().filter(each -> each.source == null).toList();
-      if (lacking.isEmpty()) {
-        copy(wanted);
-        wanted.removeIf(each -> each.copies.isEmpty());
-      } else {
-        call.check();
-        lease(lacking);
-      }
+      leaseAll(wanted);
+      wanted.forEach(each -> held.replace(each.piece.getId(), requireNonNull(each.source)));
+      copy(wanted);
+      wanted.removeIf(each -> each.copies.isEmpty());
+    }
+  }
+
+  private void leaseAll(List<Wanted> wanted) {
+    while (wanted.stream().anyMatch(each -> each.source == null)) {
+      call.check();
+      lease(wanted.stream().filter(each -> each.source == null).toList());
     }
   }
 

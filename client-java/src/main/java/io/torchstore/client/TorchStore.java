@@ -155,6 +155,18 @@ public final class TorchStore implements AutoCloseable {
     return put(key, entries, true, options);
   }
 
+  /**
+   * Stores a state dict that is never in this process's memory as a whole, such as a file's, and
+   * returns the version's number. If the source throws, nothing is stored.
+   */
+  public long putStreamed(
+      String key, List<Description.Entry> entries, ChunkHandler source, PutOptions options) {
+    return call(
+        "put " + Checks.quoted(key),
+        options.settings.timeout,
+        call -> new PutCall(connection, key, options.settings, call).stream(entries, source));
+  }
+
   private long put(
       String key, Map<String, ? extends Value> entries, boolean isStateDict, PutOptions options) {
     return call(
@@ -210,6 +222,18 @@ public final class TorchStore implements AutoCloseable {
   public Map<String, Tensor> getStateDict(
       String key, SegmentAllocator allocator, GetOptions options) {
     return get(key, options, get -> get.anew(allocator, true));
+  }
+
+  /**
+   * Passes every tensor of one version through a few small buffers, and returns that version. It
+   * stays whole meanwhile, whatever is put or deleted. Each of several tied entries is passed, and
+   * Python objects are left out.
+   *
+   * @param sinkFor is called once, before the first chunk
+   */
+  public Version getStreamed(
+      String key, Function<Description, ChunkHandler> sinkFor, GetOptions options) {
+    return get(key, options, get -> get.stream(sinkFor));
   }
 
   /** Lists the entries of the key's newest version. */

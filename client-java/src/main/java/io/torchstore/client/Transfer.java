@@ -52,7 +52,15 @@ final class Transfer {
     this.reading = reading;
     this.call = call;
     routes = new ArrayDeque<>(connection.routes.to(lease.link(), grant, call));
+    routes.removeIf(
+        route -> lease.failedRoutes.contains(Map.entry(grant.getPiece(), route.name())));
     left = new ConcurrentLinkedQueue<>(copies);
+  }
+
+  void readFirst(Unread unread) {
+    List<Route> plain = List.copyOf(routes);
+    routes.clear();
+    plain.forEach(route -> routes.add(unread.before(route)));
   }
 
   static boolean blamesHolder(StoreException failure) {
@@ -171,7 +179,7 @@ final class Transfer {
     }
     fallback = refusal.getMessage();
     failure.set(null);
-    routes.removeFirst();
+    lease.failedRoutes.add(Map.entry(grant.getPiece(), routes.removeFirst().name()));
     return true;
   }
 

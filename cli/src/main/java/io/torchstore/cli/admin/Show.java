@@ -2,6 +2,7 @@ package io.torchstore.cli.admin;
 
 import static java.util.stream.Collectors.joining;
 
+import com.google.common.base.Ascii;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Table;
 import io.torchstore.controller.view.Entry;
@@ -23,6 +24,9 @@ import picocli.CommandLine.Parameters;
 /** {@code torchstore info}. */
 @Command(name = "info", description = "Shows a key's versions, and one's pieces and entries.")
 public final class Show extends ClientCommand {
+  /** An imported model has its whole configuration there. */
+  private static final int METADATA_SHOWN = 100;
+
   private static final int FIRST_FEW = 20;
 
   record Report(String key, List<Version> versions, Placement shown, List<Entry> entries) {}
@@ -78,7 +82,7 @@ public final class Show extends ClientCommand {
           Objects.toString(each.run(), "-"),
           Sizes.format(each.sizeBytes()),
           each.pinned() ? "yes" : "no",
-          each.metadata());
+          Ascii.truncate(String.valueOf(each.metadata()), METADATA_SHOWN, "..."));
     }
     return table;
   }

@@ -1,5 +1,6 @@
 package io.torchstore.cli.client;
 
+import java.util.List;
 import tools.jackson.core.util.DefaultIndenter;
 import tools.jackson.core.util.DefaultPrettyPrinter;
 import tools.jackson.core.util.Separators;
@@ -7,6 +8,8 @@ import tools.jackson.databind.json.JsonMapper;
 
 /** Results go to standard output, and all else to standard error. */
 public final class Output {
+  private static final int NAMES_SHOWN = 5;
+
   private Output() {}
 
   /** Shows what a terminal would act on, or not show, as escapes. */
@@ -29,6 +32,13 @@ public final class Output {
     return Character.isISOControl(letter)
         || (letter >= 0x2028 && letter <= 0x202e)
         || (letter >= 0x2066 && letter <= 0x2069);
+  }
+
+  /** The first few, for a message. */
+  public static String some(List<String> names) {
+    int shown = Math.min(names.size(), NAMES_SHOWN);
+    return String.join(", ", names.subList(0, shown))
+        + (shown < names.size() ? " and %d more".formatted(names.size() - shown) : "");
   }
 
   /** An error or a notice, as one line. */

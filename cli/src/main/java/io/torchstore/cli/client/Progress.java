@@ -9,15 +9,20 @@ public final class Progress implements AutoCloseable {
   private static final int CELLS = 20;
 
   private final String label;
-  private final long totalBytes;
   private final long startNanos = System.nanoTime();
   private long drawnNanos = startNanos - REDRAW_NANOS;
+  private long totalBytes;
   private long doneBytes;
   private int drawnWidth;
 
   public Progress(String label, long totalBytes) {
     this.label = label;
     this.totalBytes = Math.max(totalBytes, 1);
+  }
+
+  /** For a total that is known only once the work has begun. */
+  public synchronized void expect(long bytes) {
+    totalBytes = Math.max(bytes, 1);
   }
 
   public synchronized void advance(long bytes) {

@@ -78,6 +78,13 @@ public final class Copier implements AutoCloseable {
     return UnsafeByteOperations.unsafeWrap(piece);
   }
 
+  /** Adds to a small piece. Threads that share one take turns. */
+  public void packInto(byte[] piece, List<Copy> copies) {
+    synchronized (piece) {
+      whole(copies, MemorySegment.ofArray(piece), false);
+    }
+  }
+
   /** Copies from a whole small piece, which came inside a message. */
   public void unpack(List<Copy> copies, ByteString piece) {
     whole(copies, MemorySegment.ofArray(piece.toByteArray()), true);

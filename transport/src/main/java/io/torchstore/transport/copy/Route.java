@@ -1,5 +1,6 @@
 package io.torchstore.transport.copy;
 
+import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
 import io.torchstore.transport.remote.Leased;
 import java.time.Duration;
@@ -22,4 +23,9 @@ public interface Route {
    * TRANSPORT_UNAVAILABLE if another transport should be tried.
    */
   List<Step> prepare(Leased piece, List<Copy> copies, boolean reading);
+
+  /** Where the piece is in this process's host memory, if the route maps it there. */
+  default List<Copies.Span> writableSpans(Leased piece) {
+    return List.of();
+  }
 }

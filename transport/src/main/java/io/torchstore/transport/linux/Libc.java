@@ -34,6 +34,7 @@ enum Libc {
   FCNTL(72),
   FTRUNCATE(77),
   FCHMOD(91),
+  EXIT_GROUP(231),
   ACCEPT4(288),
   MEMFD_CREATE(319);
 

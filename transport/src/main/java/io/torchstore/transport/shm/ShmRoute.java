@@ -39,6 +39,25 @@ public record ShmRoute(VolumeSocket socket) implements Route {
 
   @Override
   public List<Step> prepare(Leased piece, List<Copy> copies, boolean reading) {
+    List<Copies.Span> spans = spans(piece, copies, reading);
+    var steps = new ArrayList<Step>();
+    Copier.byDevice(copies)
+        .forEach((device, there) -> {
+          for (List<Copy> batch :
+              device == Block.HOST ? Copies.batches(there, STEP_BYTES) : List.of(there)) {
+            steps.add(
+                new Step(batch, _ -> Copier.runWithHost(Copies.placed(batch, spans), reading)));
+          }
+        });
+    return steps;
+  }
+
+  @Override
+  public List<Copies.Span> writableSpans(Leased piece) {
+    return spans(piece, List.of(), false);
+  }
+
+  private List<Copies.Span> spans(Leased piece, List<Copy> copies, boolean reading) {
     if (!piece.grant().getGpu().isEmpty()) {
       throw unavailable("the piece is in GPU memory");
     }
@@ -57,16 +76,7 @@ public record ShmRoute(VolumeSocket socket) implements Route {
       long address = arena.bytes().asSlice(extent.getOffset(), extent.getSizeBytes()).address();
       spans.add(new Copies.Span(address, extent.getSizeBytes()));
     }
-    var steps = new ArrayList<Step>();
-    Copier.byDevice(copies)
-        .forEach((device, there) -> {
-          for (List<Copy> batch :
-              device == Block.HOST ? Copies.batches(there, STEP_BYTES) : List.of(there)) {
-            steps.add(
-                new Step(batch, _ -> Copier.runWithHost(Copies.placed(batch, spans), reading)));
-          }
-        });
-    return steps;
+    return spans;
   }
 
   private Pinnable arena(Leased piece, int arena, boolean reading) {

@@ -1,0 +1,112 @@
+"""Measures `import` and `export` beside plain reads and writes of the same file."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from workloads import Weights, Workload
+
+COMMAND = str(Path(__file__).parents[1] / "cli/target/torchstore/bin/torchstore")
+IMPORT_TARGET = 0.7
+# As many and as large as the command's.
+_THREADS = min(max(len(os.sched_getaffinity(0)), 4), 8)
+_CHUNK_BYTES = 4 << 20
+
+Seconds = dict[str, list[float]]
+DISK_READ, DISK_IMPORT = "Limit: read from disk", "import from disk"
+CACHE_READ, CACHE_IMPORT = "Limit: read from the page cache", "import from the page cache"
+START = "import of one byte: the command's start and end"
+WRITE, EXPORT = "Limit: write and fsync", "export"
+LIMIT_OF = {DISK_IMPORT: DISK_READ, CACHE_IMPORT: CACHE_READ, EXPORT: WRITE}
+
+
+def _read(path: Path) -> None:
+    """Into small buffers, which keep nothing: no reader that does can be faster."""
+    offsets = iter(range(0, path.stat().st_size, _CHUNK_BYTES))
+
+    def work(_: int) -> None:
+        buffer = bytearray(_CHUNK_BYTES)
+        for offset in offsets:
+            os.preadv(file.fileno(), [buffer], offset)
+
+    with path.open("rb") as file, ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(work, range(_THREADS)))
+
+
+def _write(path: Path, nbytes: int) -> None:
+    chunk = memoryview(os.urandom(_CHUNK_BYTES))
+    with path.open("wb") as file:
+        for offset in range(0, nbytes, _CHUNK_BYTES):
+            file.write(chunk[: nbytes - offset])
+        file.flush()
+        os.fsync(file)
+
+
+def _uncache(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextmanager
+def _store(nbytes: int) -> Iterator[Callable[..., None]]:
+    """Gives a function that runs a command on it."""
+    options = ["--owned", "--port=0", "--http-port=0", f"--memory={3 * nbytes}"]
+    with subprocess.Popen(
+        [COMMAND, "serve", "--keep-versions=1", *options],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as server:
+        assert server.stdout
+        address = server.stdout.readline().split()[1].replace("grpc=", "--address=")
+
+        def run(*arguments: str | Path) -> None:
+            subprocess.run([COMMAND, *arguments, address], check=True, stdout=subprocess.DEVNULL)
+
+        yield run
+
+
+def measure_files(workload: Workload, rounds: int) -> Seconds:
+    """Times whole commands, with their start. The files lie in the temporary folder."""
+    seconds: Seconds = {}
+    weights = Weights(workload)
+    weights.fill(0)
+
+    def timed(name: str, work: Callable[..., None], *arguments: object) -> None:
+        began = time.monotonic()
+        work(*arguments)
+        seconds.setdefault(name, []).append(time.monotonic() - began)
+
+    with tempfile.TemporaryDirectory() as folder, _store(workload.nbytes) as run:
+        source, target = Path(folder, "in.safetensors"), Path(folder, "out.safetensors")
+        save_file(weights.tensors, source)
+        tiny = Path(folder, "tiny.safetensors")
+        save_file({"a": torch.zeros(1, dtype=torch.uint8)}, tiny)
+        for _ in range(rounds):
+            timed(START, run, "import", tiny, "tiny")
+            _uncache(source)
+            timed(DISK_READ, _read, source)
+            _uncache(source)
+            timed(DISK_IMPORT, run, "import", source, "k")
+            timed(CACHE_READ, _read, source)
+            timed(CACHE_IMPORT, run, "import", source, "k")
+            target.unlink(missing_ok=True)
+            timed(WRITE, _write, target, workload.nbytes)
+            target.unlink()
+            timed(EXPORT, run, "export", "k", target)
+        weights.fill(1)
+        exported = load_file(target)
+        for name, tensor in weights.tensors.items():
+            tensor.copy_(exported[name])
+        if not weights.hold(0):
+            raise RuntimeError("the exported bytes differ from the imported ones")
+    return seconds

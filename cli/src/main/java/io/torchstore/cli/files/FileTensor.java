@@ -1,0 +1,30 @@
+package io.torchstore.cli.files;
+
+import io.torchstore.client.Description;
+import java.util.List;
+import java.util.Optional;
+
+/**
+ * A tensor in a safetensors file.
+ *
+ * @param shape PyTorch's
+ * @param begin where its bytes start, counted from the end of the header
+ */
+record FileTensor(String name, FileType type, List<Long> shape, long begin) {
+  /** Throws an ArithmeticException if that overflows. */
+  long sizeBytes() {
+    return shape.stream().reduce((long) type.dtype.sizeBytes(), Math::multiplyExact);
+  }
+
+  long end() {
+    return Math.addExact(begin, sizeBytes());
+  }
+
+  FileTensor at(long newBegin) {
+    return new FileTensor(name, type, shape, newBegin);
+  }
+
+  Description.Entry entry() {
+    return new Description.Entry(name, Optional.of(type.dtype), shape);
+  }
+}

@@ -1,0 +1,79 @@
+package io.torchstore.cli.files;
+
+import io.torchstore.cli.client.ClientCommand;
+import io.torchstore.cli.client.Failure;
+import io.torchstore.cli.client.Output;
+import io.torchstore.cli.client.Progress;
+import io.torchstore.client.ChunkHandler;
+import io.torchstore.client.Description;
+import io.torchstore.client.PutOptions;
+import io.torchstore.client.TorchStore;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.Sizes;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicLong;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Parameters;
+
+/** {@code torchstore import}. */
+@Command(
+    name = "import",
+    description = {
+      "Stores safetensors weights as a key's newest version.",
+      "It stores all of them or nothing. A folder's config.json is kept with them."
+    })
+public final class Import extends ClientCommand {
+  record Imported(String key, long version, int tensors, long sizeBytes, List<String> leftOut) {}
+
+  @Parameters(
+      index = "0",
+      paramLabel = "PATH",
+      description = "A safetensors file, or a Hugging Face folder or its index.")
+  private Path path = Path.of("");
+
+  @Parameters(index = "1", paramLabel = "KEY", description = "The key to put.")
+  private String key = "";
+
+  @Override
+  protected void run() throws IOException {
+    if (path.toString().isEmpty()) {
+      throw Failure.badInput("PATH is empty");
+    }
+    try (var checkpoint = new Checkpoint(path);
+        TorchStore store = options.connect()) {
+      Extras extras = Extras.of(checkpoint);
+      List<Description.Entry> entries = checkpoint.entries();
+      long sizeBytes = checkpoint.sizeBytes();
+      var how =
+          PutOptions.DEFAULT
+              .withMetadataJson(extras.toJson())
+              .withTimeout(options.transferTimeout());
+      long version;
+      try (var progress = new Progress("import", sizeBytes)) {
+        version = store.putStreamed(key, entries, source(checkpoint, progress), how);
+      }
+      if (!extras.leftOut.isEmpty()) {
+        Output.say(
+            "left out what is malformed or does not fit a version's %s of metadata: %s"
+                .formatted(Sizes.format(Limits.METADATA_BYTES), Output.some(extras.leftOut)));
+      }
+      print(
+          new Imported(key, version, entries.size(), sizeBytes, extras.leftOut),
+          "Imported %,d tensors (%s) as version %d of \"%s\"."
+              .formatted(entries.size(), Sizes.format(sizeBytes), version, Output.escaped(key)));
+    }
+  }
+
+  private static ChunkHandler source(Checkpoint checkpoint, Progress progress) {
+    var unread = new AtomicLong(checkpoint.sizeBytes());
+    return (name, offsetBytes, chunk) -> {
+      checkpoint.read(name, offsetBytes, chunk);
+      progress.advance(chunk.byteSize());
+      if (unread.addAndGet(-chunk.byteSize()) == 0) {
+        checkpoint.checkUnchanged();
+      }
+    };
+  }
+}

@@ -1,0 +1,33 @@
+"""The client commands as child processes."""
+
+import json
+import os
+import subprocess
+
+from harness.server import COMMAND
+
+
+def run(*arguments, prefix=(), **environment):
+    return subprocess.run(
+        [*prefix, COMMAND, *arguments],
+        capture_output=True,
+        text=True,
+        env={**os.environ, **environment},
+        timeout=120,
+    )
+
+
+def result(*arguments, **options):
+    """What a command that succeeds prints with --json."""
+    ended = run(*arguments, "--json", **options)
+    assert ended.returncode == 0, ended.stderr
+    return json.loads(ended.stdout)
+
+
+def refusal(status, *arguments, **options):
+    """The one line of a command that fails."""
+    ended = run(*arguments, **options)
+    assert (ended.returncode, ended.stdout) == (status, ""), ended.stderr
+    (line,) = ended.stderr.splitlines()
+    assert line.startswith("torchstore: ")
+    return line
