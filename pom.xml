@@ -25,6 +25,7 @@
   <modules>
     <module>protocol</module>
     <module>transport</module>
+    <module>metrics</module>
     <module>controller-service</module>
     <module>volume-service</module>
     <module>client-java</module>

@@ -22,8 +22,9 @@
       <artifactId>spring-boot-starter-grpc-server</artifactId>
     </dependency>
     <dependency>
-      <groupId>io.micrometer</groupId>
-      <artifactId>micrometer-core</artifactId>
+      <groupId>io.torchstore</groupId>
+      <artifactId>torchstore-metrics</artifactId>
+      <version>${project.version}</version>
     </dependency>
     <dependency>
       <groupId>io.torchstore</groupId>

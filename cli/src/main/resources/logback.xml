@@ -1,12 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <configuration>
   <!-- Standard output carries only the ready line. -->
-  <appender name="stderr" class="ch.qos.logback.core.ConsoleAppender">
-    <target>System.err</target>
-    <encoder>
-      <pattern>%d{ISO8601} %-5level %logger{0}: %msg%n</pattern>
-    </encoder>
-  </appender>
+  <include resource="log-${torchstore.log-format:-text}.xml"/>
   <logger name="io.torchstore" level="INFO"/>
   <!-- The command itself words a failure to start. -->
   <logger name="org.springframework.boot.SpringApplication" level="OFF"/>

@@ -13,6 +13,7 @@ from torchstore import _limits
 from torchstore._call import Call
 from torchstore._layout import Layout, Schema
 from torchstore._lru import Lru
+from torchstore._net import reports
 from torchstore._net.credentials import Credentials
 from torchstore._net.link import Link
 from torchstore._net.rpc import Peer
@@ -90,7 +91,7 @@ class Connection:
         with call.holding(self._lock):
             link = self._links.get(volume.ref.id)
             if link is None or link.info.ref != volume.ref:
-                link = Link(volume, self.client_id, self.target.credentials, call)
+                link = Link(volume, self.client_id, self.target.credentials, call, self.controller)
                 self._links[volume.ref.id] = link
                 self.controller.relay = link.relay or self.controller.relay
             return link
@@ -98,7 +99,8 @@ class Connection:
     def _link_to_writer(self, writer: common.VolumeInfo, call: Call) -> Link:
         with call.holding(self._lock):
             return self._writers.make(
-                writer.ref.id, lambda: Link(writer, self.client_id, Credentials(), call)
+                writer.ref.id,
+                lambda: Link(writer, self.client_id, Credentials(), call, self.controller),
             )
 
     def local_links(self, call: Call) -> list[Link]:
@@ -120,6 +122,7 @@ class Connection:
         if self.offers:
             self.offers.close()
             self.offers = None
+        reports.flush()
         self.controller.close()
         self._links = {}
         self._writers = Lru(0)

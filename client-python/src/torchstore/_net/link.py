@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 
 from torchstore._call import Call
 from torchstore._errors import DeadlineExceeded, TorchStoreError, TransportUnavailable, Unavailable
-from torchstore._net import addresses, local
+from torchstore._net import addresses, local, reports
 from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort, answer
 from torchstore._net.rpc import Peer
@@ -38,7 +38,12 @@ class Link:
     """
 
     def __init__(
-        self, info: common.VolumeInfo, client_id: str, credentials: Credentials, call: Call
+        self,
+        info: common.VolumeInfo,
+        client_id: str,
+        credentials: Credentials,
+        call: Call,
+        controller: Peer,
     ) -> None:
         self.info = info
         self.name = f"{'the writer' if info.offer else 'volume'} {info.ref.id}"
@@ -57,10 +62,13 @@ class Link:
             info, wire.Hello(client_id=client_id, token=credentials.token), call
         )
         self.caller = wire.Caller(volume=info.ref, client_id=client_id, local=self.is_local)
+        self.reports_to = controller
+        """Who hears of the copies with this holder."""
         if (sock := self._socket) is not None:
             self.relay = relay = local.Relay(info)
             when_collected(self, relay.close)
             self._watch(sock)
+            self.reports_to = self._volume()
 
     @property
     def is_local(self) -> bool:
@@ -102,15 +110,19 @@ class Link:
             raise self._gone()
         if self.offer:
             return self.offer.ask(method, request, reply, call, patience)
-        # A client of hundreds of volumes talks to few.
-        peer = self._peer = self._peer or Peer("Volume", [self.info.address], self.credentials)
-        peer.relay = self.relay
+        peer = self._volume()
         if patience >= call.remaining():
             return peer.ask(method, request, reply, call, background=background)
         try:
             return peer.ask(method, request, reply, call.within(patience), background=background)
         except DeadlineExceeded:
             raise self.silent(patience) from None
+
+    def _volume(self) -> Peer:
+        # A client of hundreds of volumes talks to few.
+        peer = self._peer = self._peer or Peer("Volume", [self.info.address], self.credentials)
+        peer.relay = self.relay
+        return peer
 
     def silent(self, seconds: float) -> Unavailable:
         return Unavailable(f"{self.name} has been silent for {seconds:g} s")
@@ -129,7 +141,9 @@ class Link:
         attached, name = self._attached, (transport, arena, key)
         found: tuple[int, T] | None = attached.get(name)
         if found and found[0] == edition:
+            reports.looked_up(self.reports_to, transport, True)
             return found[1]
+        reports.looked_up(self.reports_to, transport, False)
         if self.offer:
             self._watch_offer(self.offer, call, patience)
         request = wire.AttachRequest(caller=self.caller, arena=arena, transport=transport)

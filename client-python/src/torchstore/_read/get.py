@@ -26,6 +26,7 @@ class Load:
     """A read that has passed every check and holds its leases, and has touched no destination."""
 
     def __init__(self, snapshot: Snapshot, target: Target, incoming: Incoming, call: Call) -> None:
+        self._snapshot = snapshot
         self._target = target
         self._copy = snapshot.prepare(incoming, call)
         self._objects = snapshot.objects(target.object_names, call)
@@ -40,6 +41,7 @@ class Load:
             self._copy(call)
         finally:
             call.do_chores()
+        self._snapshot.note_loaded()
         with call.touching():
             return self._target.finish(self._objects)
 

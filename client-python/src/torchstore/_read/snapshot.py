@@ -10,6 +10,7 @@ from torchstore._call import Call
 from torchstore._copy.plan import Plan
 from torchstore._errors import DeadlineExceeded, TorchStoreError, VersionEvicted
 from torchstore._lru import Lru
+from torchstore._net import reports
 from torchstore._net.connection import Connection
 from torchstore._net.link import Link
 from torchstore._net.rpc import BlobMissing
@@ -141,6 +142,10 @@ class Snapshot:
 
     def window(self, index: int, call: Call) -> Window:
         return self._choice.window(self._access(index, Plan([])), call)
+
+    def note_loaded(self) -> None:
+        located = self.located
+        reports.loaded(self.connection.controller, located.store_id, located.version.number)
 
     def release(self) -> None:
         self.sources.release()

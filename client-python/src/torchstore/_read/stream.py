@@ -68,6 +68,7 @@ class Streaming:
         made = {name: targets.new_tensors(contents, [name], self._device)[name] for name in names}
         snapshot.prepare(Incoming(contents, Holdings(made, writable=True).by_name), call)(call)
         if not self._names:
+            snapshot.note_loaded()
             self.close()
         return deque(made.items())
 

@@ -65,6 +65,8 @@ class Access(NamedTuple):
 
 class Transport(ABC):
     name: str
+    maps = False
+    """Whether the holder takes no part in its copies, and is not told of them."""
 
     @abstractmethod
     def obstacle(self, access: Access) -> str:

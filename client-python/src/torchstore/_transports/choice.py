@@ -1,14 +1,17 @@
 """Picks the transport for each piece, and reports what was used."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torchstore import _stats
 from torchstore._call import Call
 from torchstore._copy import cuda
-from torchstore._errors import InvalidInput, TransportUnavailable, quoted
+from torchstore._errors import InvalidInput, TorchStoreError, TransportUnavailable, quoted
 from torchstore._limits import INLINE_BYTES
+from torchstore._net import reports
+from torchstore._net.rpc import Peer
 from torchstore._strategy import TorchStoreStrategy
 from torchstore._transports import ucx
 from torchstore._transports.base import Access, Copy, Programs, Transport, Window
@@ -17,6 +20,7 @@ from torchstore._transports.cuda_ipc import CudaIpc
 from torchstore._transports.shm import Shm
 from torchstore._transports.tcp import Tcp
 from torchstore.transport import TransportType
+from torchstore.v1.report_pb2 import DIRECTION_DIRECT, DIRECTION_IN, DIRECTION_OUT, Direction
 
 CUDA_IPC, SHM, UCX, TCP, GRPC = CudaIpc(), Shm(), ucx.Ucx(), Tcp(), Grpc()
 _BY_NAME: dict[str, Transport] = {each.name: each for each in (CUDA_IPC, SHM, UCX, TCP, GRPC)}
@@ -48,6 +52,36 @@ class _Ready(NamedTuple):
     cause: str
     copy: Copy
     nbytes: int
+    accesses: Sequence[Access]
+    """Several only if all are of this node's volumes, or of one holder."""
+
+
+def _reported(transport: Transport, access: Access, reading: bool) -> tuple[Peer, str, Direction]:
+    link = access.lease.link
+    direction = DIRECTION_DIRECT if link.offer else DIRECTION_OUT if reading else DIRECTION_IN
+    return link.reports_to, transport.name, direction
+
+
+def _run(ready: _Ready, reading: bool, call: Call) -> None:
+    """Copies, and notes for the store's metrics what no volume can see."""
+    transport, cause, move, nbytes, accesses = ready
+    way = _reported(transport, accesses[0], reading)
+    began = time.monotonic()
+    try:
+        move(call)
+    except TorchStoreError:
+        reports.failed(*way)
+        raise
+    if not nbytes:
+        return
+    reports.took(*way, time.monotonic() - began)
+    if cause:
+        reports.fell_back(*way)
+    if way[2] == DIRECTION_DIRECT:
+        reports.moved_unseen(*way, nbytes)
+    elif transport.maps:
+        for access in accesses:
+            reports.moved_unseen(*_reported(transport, access, reading), access.plan.nbytes)
 
 
 class Choice(NamedTuple):
@@ -123,9 +157,9 @@ class Choice(NamedTuple):
         ]
 
         def copy(call: Call) -> None:
-            for transport, cause, move, nbytes in ready:
-                move(call)
-                self.report(transport, reading, nbytes, cause)
+            for each in ready:
+                _run(each, reading, call)
+                self.report(each.transport, reading, each.nbytes, each.cause)
 
         return copy
 
@@ -139,12 +173,19 @@ class Choice(NamedTuple):
             except TransportUnavailable as error:
                 cause = cause or str(error)
                 continue
+            except TorchStoreError:
+                reports.failed(*_reported(transport, accesses[0], reading))
+                raise
             rest = [each for access in accesses for each in transport.beyond(access, call)]
             total, left = (sum(each.plan.nbytes for each in some) for some in (accesses, rest))
-            ready = [_Ready(transport, cause, copy, total - left)]
+            ready = [_Ready(transport, cause, copy, total - left, accesses)]
             if rest:
-                ready.append(_Ready(TCP, "", TCP.prepare(rest, reading, programs, call), left))
+                ready.append(
+                    _Ready(TCP, "", TCP.prepare(rest, reading, programs, call), left, rest)
+                )
             return ready
+        last = route.transports[-1] if route.transports else self.forced or TCP
+        reports.failed(*_reported(last, accesses[0], reading))
         name = f"{self.forced.name} is forced, but" if self.forced else "no transport works:"
         raise TransportUnavailable(f"{name} {cause}")
 

@@ -29,6 +29,7 @@ def _opener(access: Access, device: int) -> int:
 
 class CudaIpc(Transport):
     name = "cuda-ipc"
+    maps = True
 
     def obstacle(self, access: Access) -> str:
         if not access.grant.gpu:

@@ -36,6 +36,7 @@ def _map(ranges: list[tuple[int, int, int]], shared: bool, writable: bool) -> Ma
 
 class Shm(Transport):
     name = "shm"
+    maps = True
 
     def obstacle(self, access: Access) -> str:
         return "the piece is in GPU memory" if access.grant.gpu else access.lease.link.why_not_local

@@ -19,6 +19,7 @@ from torchstore._call import Call
 from torchstore._copy import parts, staging
 from torchstore._copy.plan import HOST, Copies, Plan, Span, batches, packed, placed
 from torchstore._errors import TransportUnavailable, Unavailable
+from torchstore._net import reports
 from torchstore._net.link import Link
 from torchstore._transports.base import Access, Copy, Programs, Transport
 from torchstore._ucx import buffers, gets
@@ -28,6 +29,7 @@ from torchstore._ucx.worker import Remote, Worker, has_rdma, worker_for
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.common_pb2 import Done
 from torchstore.v1.handles_pb2 import OfferHandle
+from torchstore.v1.report_pb2 import DIRECTION_OUT
 
 __all__ = ["Ucx", "has_rdma"]
 
@@ -63,10 +65,10 @@ class Ucx(Transport):
                 else:
                     _locate(access, worker, [], call)  # It fails while there is still a choice.
                     by_holder.append(list(_writes(access, worker, families)))
-            if got and not access.lease.link.is_local:
+            if got:
                 unwitnessed.append(access._replace(plan=Plan(got)))
         tasks = [task for turn in itertools.zip_longest(*by_holder) for task in turn if task]
-        confirmations = [functools.partial(access.confirm, _NAME) for access in unwitnessed]
+        confirmations = [functools.partial(_account_for, access) for access in unwitnessed]
         threads = max(_TASKS_IN_FLIGHT, len(by_holder))
 
         def copy(call: Call) -> None:
@@ -74,6 +76,15 @@ class Ucx(Transport):
                 call.run_all([functools.partial(task, call) for task in step], threads)
 
         return copy
+
+
+def _account_for(got: Access, call: Call) -> None:
+    """A local lease cannot lapse, so only the metrics need hear of these gets."""
+    link = got.lease.link
+    if link.is_local:
+        reports.moved_unseen(link.reports_to, _NAME, DIRECTION_OUT, got.plan.nbytes)
+    else:
+        got.confirm(_NAME, call)
 
 
 def _by_worker(access: Access) -> dict[Worker, list[Copies]]:

@@ -14,6 +14,7 @@ from torchstore._errors import TransportUnavailable, Unavailable
 from torchstore._layout import Layout, Schema
 from torchstore._limits import CHUNK_BYTES
 from torchstore._lru import Lru
+from torchstore._net import reports
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
 from torchstore._net.rpc import BlobMissing, wait_millis
@@ -25,6 +26,7 @@ from torchstore._write.outgoing import Outgoing
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
 from torchstore.v1.common_pb2 import Done, Sample
+from torchstore.v1.report_pb2 import DIRECTION_IN
 
 _INLINE_BLOB_BYTES = 64 << 10
 _UPLOADS = 3
@@ -80,6 +82,7 @@ class PieceWriter:
             connection.sent.put(layout.hash, True)
             if request.placement.gpu and not reply.piece.holders[0].gpu:
                 _stats.fell_back(SHM.name, "the volume has no room on the writer's GPU")
+                reports.fell_back(connection.controller, SHM.name, DIRECTION_IN)
             return reply
         raise Unavailable("the controller is too busy to keep this value's layout")
 

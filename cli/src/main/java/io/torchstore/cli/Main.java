@@ -98,7 +98,13 @@ public final class Main {
         })
         .setExecutionExceptionHandler((failure, _, _) -> {
           Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
-          Output.say(cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause);
+          String words =
+              cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause;
+          if (LogFormat.isJson()) {
+            LoggerFactory.getLogger(Main.class).error(words);
+          } else {
+            Output.say(words);
+          }
           return CommandLine.ExitCode.SOFTWARE;
         });
   }

@@ -6,11 +6,13 @@ import io.grpc.ManagedChannel;
 import io.grpc.Server;
 import io.grpc.inprocess.InProcessChannelBuilder;
 import io.grpc.inprocess.InProcessServerBuilder;
+import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.cli.access.Access;
 import io.torchstore.cli.access.AccessConfiguration;
 import io.torchstore.cli.access.GrpcAccess;
 import io.torchstore.controller.ControllerConfiguration;
 import io.torchstore.controller.ControllerSettings;
+import io.torchstore.metrics.Refusals;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeConfiguration;
@@ -37,6 +39,9 @@ import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Import;
 import org.springframework.core.NestedExceptionUtils;
+import org.springframework.core.Ordered;
+import org.springframework.core.annotation.Order;
+import org.springframework.grpc.server.GlobalServerInterceptor;
 import org.springframework.grpc.server.lifecycle.GrpcServerLifecycle;
 import org.springframework.util.FileSystemUtils;
 
@@ -54,6 +59,13 @@ final class Service implements AutoCloseable {
     @Bean
     GrpcServerExecutorProvider virtualThreads() {
       return Executors::newVirtualThreadPerTaskExecutor;
+    }
+
+    @Bean
+    @GlobalServerInterceptor
+    @Order(Ordered.HIGHEST_PRECEDENCE)
+    Refusals refusals(MeterRegistry meters) {
+      return new Refusals(meters);
     }
   }
 
@@ -145,6 +157,7 @@ final class Service implements AutoCloseable {
     var builder = InProcessServerBuilder.forName(name).directExecutor();
     builder.intercept(context.getBean(GrpcAccess.class));
     context.getBeansOfType(BindableService.class).values().forEach(builder::addService);
+    builder.intercept(context.getBean(Refusals.class));
     Server server = builder.build().start();
     toClose.push(server::shutdownNow);
     ManagedChannel channel =

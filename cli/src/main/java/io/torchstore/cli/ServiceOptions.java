@@ -38,6 +38,15 @@ final class ServiceOptions {
   @Option(names = "--owned", hidden = true)
   boolean owned;
 
+  @Option(
+      names = "--log-format",
+      paramLabel = "text|json",
+      converter = LogFormat.Converter.class,
+      description = "Of the log on standard error. Default: text.")
+  void logFormat(LogFormat format) {
+    format.choose();
+  }
+
   private @Nullable CompletableFuture<Boolean> ownerGone;
 
   ServiceOptions(int port, int httpPort) {

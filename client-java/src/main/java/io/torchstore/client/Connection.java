@@ -20,6 +20,7 @@ final class Connection {
   final FailedPuts failedPuts = new FailedPuts();
   final @Nullable Transport forced;
   final Controller controller;
+  final Reports reports;
   final Blobs blobs;
   final Links links;
   final Routes routes;
@@ -30,9 +31,11 @@ final class Connection {
       String address, Credentials credentials, String storeName, @Nullable Transport forced) {
     this.forced = forced;
     controller = new Controller(address, credentials, storeName);
+    reports = new Reports(controller::report);
     blobs = new Blobs(controller);
     routes = new Routes(forced, new Carriers(), copier);
-    links = new Links(controller, clientId, credentials, workers, routes.carriers()::close);
+    links =
+        new Links(controller, clientId, credentials, workers, reports, routes.carriers()::close);
     calls = new Users(this::free);
   }
 
@@ -78,6 +81,7 @@ final class Connection {
 
   private void free() {
     workers.close();
+    reports.close();
     controller.close();
     links.close();
     copier.close();

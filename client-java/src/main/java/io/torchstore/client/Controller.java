@@ -8,6 +8,7 @@ import static io.torchstore.wire.ControllerGrpc.getListVersionsMethod;
 import static io.torchstore.wire.ControllerGrpc.getLocateMethod;
 import static io.torchstore.wire.ControllerGrpc.getOpenMethod;
 import static io.torchstore.wire.ControllerGrpc.getPinMethod;
+import static io.torchstore.wire.ControllerGrpc.getReportMethod;
 import static io.torchstore.wire.ControllerGrpc.getWaitMethod;
 
 import com.google.common.cache.Cache;
@@ -26,6 +27,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.wire.BlobChunk;
+import io.torchstore.wire.ClientReport;
 import io.torchstore.wire.DeleteRequest;
 import io.torchstore.wire.DescribeRequest;
 import io.torchstore.wire.Done;
@@ -222,6 +224,11 @@ final class Controller implements AutoCloseable {
             .addKeys(key(key))
             .setMissingOk(true);
     return ask(getDeleteMethod(), request.build(), call);
+  }
+
+  /** One attempt. */
+  void report(ClientReport report, Duration timeout) {
+    members.get(current).ask(getReportMethod(), report, timeout);
   }
 
   void endWaits() {

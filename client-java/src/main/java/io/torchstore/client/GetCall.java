@@ -143,6 +143,7 @@ final class GetCall {
     try (var reading = new Reading(connection, key, located, call)) {
       reading.run(new Planner(contents, parts));
     }
+    connection.reports.loaded(located);
   }
 
   private static void checkKind(Contents contents, boolean isStateDict) {

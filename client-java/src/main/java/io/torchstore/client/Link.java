@@ -1,6 +1,7 @@
 package io.torchstore.client;
 
 import static io.torchstore.wire.VolumeGrpc.getReleaseMethod;
+import static io.torchstore.wire.VolumeGrpc.getReportMethod;
 
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
@@ -33,25 +34,39 @@ final class Link {
   private final String clientId;
   private final Credentials credentials;
   private final Workers workers;
+  private final Reports reports;
   private final Runnable freed;
   private final VolumeSocket socket;
   private final long openedNanos = System.nanoTime();
   private final Users leases = new Users(this::free);
   private @Nullable VolumeLink session;
+  private volatile Reports.Account account;
 
   private Link(
-      VolumeInfo info, String clientId, Credentials credentials, Workers workers, Runnable freed) {
+      VolumeInfo info,
+      String clientId,
+      Credentials credentials,
+      Workers workers,
+      Reports reports,
+      Runnable freed) {
     this.freed = freed;
     this.info = info;
     this.clientId = clientId;
     this.credentials = credentials;
     this.workers = workers;
+    this.reports = reports;
+    account = reports.controller;
     socket = new VolumeSocket(info);
   }
 
   static Link open(
-      VolumeInfo info, String clientId, Credentials credentials, Workers workers, Runnable freed) {
-    var link = new Link(info, clientId, credentials, workers, freed);
+      VolumeInfo info,
+      String clientId,
+      Credentials credentials,
+      Workers workers,
+      Reports reports,
+      Runnable freed) {
+    var link = new Link(info, clientId, credentials, workers, reports, freed);
     if (!link.isOffer()) {
       link.socket.open(clientId, credentials.token(), link::retire);
     }
@@ -68,6 +83,11 @@ final class Link {
 
   VolumeSocket socket() {
     return socket;
+  }
+
+  /** Where the copies under its leases are reported. */
+  Reports.Account account() {
+    return account;
   }
 
   boolean isOffer() {
@@ -104,7 +124,11 @@ final class Link {
           isOffer()
               ? new DataPortCalls(info.getOffer())
               : new GrpcCalls(info.getAddress(), credentials);
-      session = new VolumeLink(info, clientId, local, calls);
+      if (local) {
+        account =
+            reports.accountWith((report, timeout) -> calls.ask(getReportMethod(), report, timeout));
+      }
+      session = new VolumeLink(info, clientId, local, calls, account);
     }
     return session;
   }

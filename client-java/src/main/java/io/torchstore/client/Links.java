@@ -23,6 +23,7 @@ final class Links implements AutoCloseable {
   private final String clientId;
   private final Credentials credentials;
   private final Workers workers;
+  private final Reports reports;
   private final Users unfreed;
   private final LinkedHashMap<String, Link> byId = new LinkedHashMap<>();
   private volatile @Nullable Census census;
@@ -33,12 +34,14 @@ final class Links implements AutoCloseable {
       String clientId,
       Credentials credentials,
       Workers workers,
+      Reports reports,
       Runnable allFreed) {
     this.unfreed = new Users(allFreed);
     this.controller = controller;
     this.clientId = clientId;
     this.credentials = credentials;
     this.workers = workers;
+    this.reports = reports;
   }
 
   synchronized Link to(VolumeInfo volume) {
@@ -48,7 +51,7 @@ final class Links implements AutoCloseable {
         link.retire();
       }
       unfreed.enter();
-      link = Link.open(volume, clientId, credentials, workers, unfreed::leave);
+      link = Link.open(volume, clientId, credentials, workers, reports, unfreed::leave);
     }
     byId.put(volume.getRef().getId(), link);
     if (byId.size() > MOST_LINKS) {

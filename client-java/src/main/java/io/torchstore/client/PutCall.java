@@ -13,6 +13,8 @@ import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
 import io.torchstore.protocol.plan.Planner;
 import io.torchstore.transport.copy.Device;
+import io.torchstore.wire.CopiesMade;
+import io.torchstore.wire.Direction;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
 import io.torchstore.wire.OpenReply;
@@ -128,6 +130,8 @@ final class PutCall {
       OpenReply opened = connection.blobs.open(request, outgoing.blobs, call);
       if (!request.getPlacement().getGpu().isEmpty() && gpuOf(opened).isEmpty()) {
         connection.meter.fellBack(Transport.SHM, "the volume has no room on the writer's GPU");
+        connection.reports.controller.copies(
+            Transport.SHM, Direction.DIRECTION_IN, CopiesMade.newBuilder().setFallbacks(1));
       }
       fillAndSeal(opened, outgoing, filling, samples);
       mustReport = false;

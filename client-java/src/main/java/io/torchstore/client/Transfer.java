@@ -1,9 +1,14 @@
 package io.torchstore.client;
 
+import static io.torchstore.wire.Direction.DIRECTION_DIRECT;
+import static io.torchstore.wire.Direction.DIRECTION_IN;
+import static io.torchstore.wire.Direction.DIRECTION_OUT;
+
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
 import io.torchstore.transport.copy.Route;
+import io.torchstore.wire.CopiesMade;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
 import java.util.ArrayDeque;
@@ -16,7 +21,9 @@ import java.util.Optional;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.concurrent.atomic.LongAccumulator;
 import org.jspecify.annotations.Nullable;
 
 /** Moves the copies of one leased piece, by the best route that works. Owns those still to make. */
@@ -35,6 +42,12 @@ final class Transfer {
   private final Deque<Route> routes;
   private final Queue<Copy> left;
   private final AtomicReference<StoreException> failure = new AtomicReference<>();
+
+  // Of the route that is being tried.
+  private final AtomicLong movedBytes = new AtomicLong();
+  private final LongAccumulator startNanos = new LongAccumulator(Math::min, Long.MAX_VALUE);
+  private final LongAccumulator endNanos = new LongAccumulator(Math::max, Long.MIN_VALUE);
+  private final AtomicBoolean hasErred = new AtomicBoolean();
 
   /** Why the best route was not taken. */
   private @Nullable String fallback;
@@ -81,7 +94,11 @@ final class Transfer {
           }
         }
       }
-      workers.runAll(threads, call);
+      try {
+        workers.runAll(threads, call);
+      } finally {
+        pending.forEach(Transfer::reportRoute);
+      }
       pending = pending.stream().filter(Transfer::takesNextRoute).toList();
     }
   }
@@ -132,8 +149,12 @@ final class Transfer {
     }
     boolean touches = reading;
     try {
+      startNanos.accumulate(System.nanoTime());
       step.move().accept(call.atMost(lease.patience));
-      connection.meter.moved(transport, reading, Copies.sizeBytes(step.copies()));
+      endNanos.accumulate(System.nanoTime());
+      long sizeBytes = Copies.sizeBytes(step.copies());
+      connection.meter.moved(transport, reading, sizeBytes);
+      movedBytes.addAndGet(sizeBytes);
     } catch (StoreException refusal) {
       touches &= refusal.code() != ErrorCode.TRANSPORT_UNAVAILABLE;
       left.addAll(step.copies());
@@ -153,7 +174,32 @@ final class Transfer {
     }
   }
 
+  private void reportRoute() {
+    long sizeBytes = movedBytes.getAndSet(0);
+    long nanos = endNanos.getThenReset() - startNanos.getThenReset();
+    var made =
+        CopiesMade.newBuilder()
+            .setUnseenBytes(transport().maps() || lease.link().isOffer() ? sizeBytes : 0);
+    if (sizeBytes > 0 && failure.get() == null && !hasErred.get()) {
+      made.addMicros(nanos / 1000).setFallbacks(fallback == null ? 0 : 1);
+    }
+    report(made);
+  }
+
+  private void report(CopiesMade.Builder made) {
+    Link link = lease.link();
+    link.account()
+        .copies(
+            transport(),
+            link.isOffer() ? DIRECTION_DIRECT : reading ? DIRECTION_OUT : DIRECTION_IN,
+            made);
+  }
+
   private void note(StoreException refusal) {
+    boolean fallsBack = refusal.code() == ErrorCode.TRANSPORT_UNAVAILABLE && routes.size() > 1;
+    if (!fallsBack && hasErred.compareAndSet(false, true)) {
+      report(CopiesMade.newBuilder().setErrors(1));
+    }
     if (refusal.code() == ErrorCode.UNAVAILABLE && call.isAboutOver()) {
       throw call.expired();
     }

@@ -1,7 +1,11 @@
 package io.torchstore.controller;
 
+import com.google.common.base.Ticker;
+import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.meters.CatalogMeters;
+import io.torchstore.controller.meters.Loads;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.rest.RestConfiguration;
 import io.torchstore.controller.rpc.ControllerEndpoint;
@@ -29,13 +33,20 @@ public class ControllerConfiguration {
   }
 
   @Bean
-  Watchers watchers(Copies copies) {
-    return new Watchers(copies);
+  Loads loads(MeterRegistry meters) {
+    return new Loads(meters, Ticker.systemTicker());
   }
 
   @Bean
-  CatalogLog catalogLog(ControllerSettings settings, Watchers watchers) {
-    var log = new CatalogLog(new Catalog(watchers), settings.logFolder(), InstantSource.system());
+  Watchers watchers(Copies copies, Loads loads) {
+    return new Watchers(copies, loads::published);
+  }
+
+  @Bean
+  CatalogLog catalogLog(ControllerSettings settings, Watchers watchers, MeterRegistry meters) {
+    var log =
+        new CatalogLog(new Catalog(watchers), settings.logFolder(), InstantSource.system(), meters);
+    new CatalogMeters(log).bindTo(meters);
     log.submit(
         LogRecord.newBuilder()
             .setStart(
@@ -48,8 +59,8 @@ public class ControllerConfiguration {
 
   @Bean
   ControllerEndpoint controllerEndpoint(
-      CatalogLog log, Watchers watchers, Copies copies, Operations operations) {
-    return new ControllerEndpoint(log, watchers, copies, operations);
+      CatalogLog log, Watchers watchers, Copies copies, Operations operations, Loads loads) {
+    return new ControllerEndpoint(log, watchers, copies, operations, loads);
   }
 
   @Bean

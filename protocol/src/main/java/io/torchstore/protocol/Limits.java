@@ -39,6 +39,11 @@ public final class Limits {
   /** Volumes hand memory out in multiples of this, so that any extent can be mapped alone. */
   public static final int PAGE_BYTES = 4096;
 
+  /** What one report of a client may add to the metrics. */
+  public static final int REPORT_EVENTS = 16_384;
+
+  public static final long REPORT_BYTES = 16L << 40;
+
   private Limits() {}
 
   /** Refuses {@code actual} if it is above {@code limit}, or an unsigned value that overflowed. */

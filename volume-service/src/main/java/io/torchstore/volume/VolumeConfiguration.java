@@ -13,8 +13,8 @@ import org.springframework.context.annotation.Configuration;
 @Configuration(proxyBeanMethods = false)
 public class VolumeConfiguration {
   @Bean
-  VolumeEndpoint volumeEndpoint() {
-    return new VolumeEndpoint();
+  VolumeEndpoint volumeEndpoint(MeterRegistry meters) {
+    return new VolumeEndpoint(meters);
   }
 
   @Bean

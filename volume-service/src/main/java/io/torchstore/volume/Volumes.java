@@ -4,6 +4,7 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 
 import io.grpc.Channel;
 import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Gpu;
@@ -15,7 +16,6 @@ import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.membership.Controllers;
 import io.torchstore.volume.rpc.Volume;
 import io.torchstore.volume.rpc.VolumeEndpoint;
-import io.torchstore.volume.traffic.Traffic;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.ArrayList;
@@ -38,6 +38,7 @@ public final class Volumes implements AutoCloseable {
   private final ScheduledExecutorService timer =
       Executors.newSingleThreadScheduledExecutor(Thread.ofVirtual().name("lease-timer").factory());
   private final CompletableFuture<StoreException> refusal = new CompletableFuture<>();
+  private final MeterRegistry meters;
   private final Traffic traffic;
   private final TcpTransport dataPort;
   private final Peers peers;
@@ -45,6 +46,7 @@ public final class Volumes implements AutoCloseable {
   Volumes(VolumeSettings settings, VolumeEndpoint endpoint, MeterRegistry meters) {
     this.settings = settings;
     this.endpoint = endpoint;
+    this.meters = meters;
     traffic = new Traffic(meters);
     VolumeSettings.Network network = settings.network();
     var address = new InetSocketAddress(network.host(), network.dataPort());
@@ -67,7 +69,8 @@ public final class Volumes implements AutoCloseable {
             dataPort,
             settings.guard(),
             peers,
-            traffic);
+            traffic,
+            meters);
     String address = Addresses.format(settings.network().advertisedHost(), port);
     var registered = new ArrayList<CompletableFuture<?>>();
     for (VolumeSettings.Identity each : settings.volumes()) {

@@ -2,10 +2,13 @@ package io.torchstore.volume;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import com.google.common.base.Ticker;
 import io.grpc.Server;
 import io.grpc.netty.NettyServerBuilder;
+import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.meters.Loads;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.rpc.ControllerEndpoint;
 import io.torchstore.controller.rpc.MembershipEndpoint;
@@ -39,14 +42,18 @@ final class Cluster implements AutoCloseable {
   private final Deque<AutoCloseable> toClose = new ArrayDeque<>();
   private final Watchers watchers;
   private final Copies copies = new Copies();
+  private final SimpleMeterRegistry meters = new SimpleMeterRegistry();
+  private final Loads loads = new Loads(meters, Ticker.systemTicker());
   private final CatalogLog log;
   private Server server;
   private int port;
 
   Cluster(Path folder) throws IOException {
     this.folder = folder;
-    watchers = new Watchers(copies);
-    log = new CatalogLog(new Catalog(watchers), folder.resolve("log"), InstantSource.system());
+    watchers = new Watchers(copies, loads::published);
+    log =
+        new CatalogLog(
+            new Catalog(watchers), folder.resolve("log"), InstantSource.system(), meters);
     toClose.push(log);
     var start =
         Start.newBuilder().setStoreId("store").setKeepVersions(2).setOpenTimeoutMillis(600_000);
@@ -61,7 +68,8 @@ final class Cluster implements AutoCloseable {
     server =
         NettyServerBuilder.forAddress(new InetSocketAddress(InetAddress.getLoopbackAddress(), port))
             .executor(Executors.newVirtualThreadPerTaskExecutor())
-            .addService(new ControllerEndpoint(log, watchers, copies, new Operations(log, copies)))
+            .addService(
+                new ControllerEndpoint(log, watchers, copies, new Operations(log, copies), loads))
             .addService(new MembershipEndpoint(log, watchers, copies))
             .build()
             .start();

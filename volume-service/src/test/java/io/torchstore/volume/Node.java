@@ -32,7 +32,7 @@ final class Node implements AutoCloseable {
     this.id = id;
     var front = InetAddress.ofLiteral("127.0.%d.1".formatted(number));
     var back = InetAddress.ofLiteral("127.0.%d.2".formatted(number));
-    var endpoint = new VolumeEndpoint();
+    var endpoint = new VolumeEndpoint(meters);
     var settings =
         new VolumeSettings(
             List.of(new VolumeSettings.Identity(id, cluster.folder.resolve("socket-" + number))),

@@ -107,7 +107,9 @@ public final class Catalog {
   }
 
   private void makeRoom(Pool pool, long bytes) {
-    versions.evictable(pool, Optional.empty(), bytes).forEach(versions::remove);
+    versions
+        .evictable(pool, Optional.empty(), bytes)
+        .forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
   }
 
   private void delete(Command.Delete delete) {
@@ -118,7 +120,7 @@ public final class Catalog {
     }
     for (KeyName key : delete.keys()) {
       puts.dropAll(key);
-      versions.of(key).forEach(versions::remove);
+      versions.of(key).forEach(version -> versions.remove(version, Census.Removal.DELETED));
     }
   }
 
@@ -135,6 +137,12 @@ public final class Catalog {
     return Math.min(
         Math.min(versions.nextExpiryMillis(), drains.nextRetryMillis()),
         idleSince == Version.NEVER ? Version.NEVER : idleSince + openTimeoutMillis);
+  }
+
+  /** It looks at no key. */
+  public Census census() {
+    int away = (int) pieces.volumes().stream().map(VolumeSpec::id).filter(pieces::isAway).count();
+    return versions.census(puts.openCount(), pieces.volumes().size() - away, away);
   }
 
   public String storeId() {

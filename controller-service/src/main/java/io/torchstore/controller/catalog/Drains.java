@@ -158,7 +158,7 @@ final class Drains {
                   + " a version.")
               .formatted(format(piece.footprint()), best, format(pieces.freeBytes(best))));
     }
-    victims.forEach(versions::remove);
+    victims.forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
     callOffPointless();
     return !victims.isEmpty();
   }

@@ -94,7 +94,7 @@ final class Puts {
     version.join(command, piece);
     open.touch(version, nowMillis);
     inFlight.put(put.id(), new InFlight(version, rank));
-    room.evict().forEach(versions::remove);
+    room.evict().forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
     room.drop().forEach(left -> drop(left, "a later put needed its memory", Optional.empty()));
     var opened = new Outcome.Opened(version.number, piece);
     if (command.offer().isPresent()) {
@@ -292,5 +292,9 @@ final class Puts {
                 "it is only partially committed: %d of %d writers have finished version %d"
                     .formatted(version.sealed(), version.series.size(), version.number))
             .orElse("there is no such key"));
+  }
+
+  int openCount() {
+    return open.all().size();
   }
 }

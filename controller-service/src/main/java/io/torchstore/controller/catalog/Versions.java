@@ -2,13 +2,16 @@ package io.torchstore.controller.catalog;
 
 import static java.util.Objects.requireNonNull;
 
+import io.torchstore.controller.catalog.Census.Removal;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;
+import java.util.EnumMap;
 import java.util.List;
+import java.util.Map;
 import java.util.NavigableMap;
 import java.util.NavigableSet;
 import java.util.Objects;
@@ -42,6 +45,8 @@ final class Versions {
   /** Those with an offered piece. Each is the newest of its key. */
   private final NavigableMap<KeyName, Version> offered = new TreeMap<>();
 
+  private final Map<Removal, Long> removals = new EnumMap<>(Removal.class);
+  private int count;
   private int keep = 1;
 
   Versions(Pieces pieces, Changes changes) {
@@ -68,8 +73,9 @@ final class Versions {
       changes.published(version);
     }
     index(history, version);
+    count++;
     if (!overtaken && before != null && before.isOffered()) {
-      remove(before);
+      remove(before, Removal.RETRACTED);
     }
     if (version.isOffered()) {
       offered.put(version.key(), version);
@@ -97,10 +103,12 @@ final class Versions {
         .skip(kept)
         .filter(version -> !version.pinned())
         .toList()
-        .forEach(this::remove);
+        .forEach(version -> remove(version, Removal.RETENTION));
   }
 
-  void remove(Version version) {
+  void remove(Version version, Removal cause) {
+    count--;
+    removals.merge(cause, 1L, Long::sum);
     History history = history(version);
     history.byNumber.remove(version.number());
     superseded.remove(version);
@@ -128,7 +136,7 @@ final class Versions {
 
   void expire(long nowMillis) {
     while (nextExpiryMillis() <= nowMillis) {
-      removeWithoutSuccessor(expiring.first());
+      removeWithoutSuccessor(expiring.first(), Removal.TTL);
     }
   }
 
@@ -137,12 +145,12 @@ final class Versions {
     key.map(only -> offered.subMap(only, true, only, true)).orElse(offered).values().stream()
         .filter(version -> Piece.anyOffer(version.pieces(), which))
         .toList()
-        .forEach(this::removeWithoutSuccessor);
+        .forEach(version -> removeWithoutSuccessor(version, Removal.RETRACTED));
   }
 
-  private void removeWithoutSuccessor(Version version) {
+  private void removeWithoutSuccessor(Version version, Removal cause) {
     History history = history(version);
-    remove(version);
+    remove(version, cause);
     retain(history);
   }
 
@@ -238,6 +246,11 @@ final class Versions {
         .limit(limit)
         .map(KeyName::space)
         .toList();
+  }
+
+  Census census(int openVersions, int volumesPresent, int volumesAway) {
+    return new Census(
+        keys.size(), count, openVersions, volumesPresent, volumesAway, Map.copyOf(removals));
   }
 
   private History history(Version version) {

@@ -1,5 +1,6 @@
 package io.torchstore.controller.raft;
 
+import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.protocol.StoreException;
@@ -35,12 +36,13 @@ public final class CatalogLog implements AutoCloseable {
   private final CatalogMachine machine;
   private final RaftServer server;
   private final RaftClientAsynchronousProtocol member;
+  private final RaftMeters meters;
   private final RaftGroupId group = RaftGroupId.randomId();
   private final ClientId client = ClientId.randomId();
   private final AtomicLong calls = new AtomicLong();
 
   /** Returns once this member leads. */
-  public CatalogLog(Catalog catalog, Path folder, InstantSource clock) {
+  public CatalogLog(Catalog catalog, Path folder, InstantSource clock, MeterRegistry registry) {
     this.clock = clock;
     alarm =
         new Alarm(clock, () -> submit(LogRecord.newBuilder().setTick(Done.getDefaultInstance())));
@@ -58,6 +60,7 @@ public final class CatalogLog implements AutoCloseable {
       server.start();
       // The server would only pass each request to another thread first.
       member = (RaftClientAsynchronousProtocol) server.getDivision(group);
+      meters = new RaftMeters(server.getDivision(group), registry);
     } catch (IOException failure) {
       throw new UncheckedIOException("cannot start the catalog's log in " + folder, failure);
     }
@@ -78,6 +81,7 @@ public final class CatalogLog implements AutoCloseable {
             .setType(RaftClientRequest.writeRequestType())
             .setMessage(Message.valueOf(UnsafeByteOperations.unsafeWrap(record.toByteArray())))
             .build();
+    long startNanos = System.nanoTime();
     RaftClientReply reply;
     try {
       reply = member.submitClientRequestAsync(request).join();
@@ -85,6 +89,7 @@ public final class CatalogLog implements AutoCloseable {
       throw unavailable(failure);
     }
     if (reply.getMessage() instanceof CatalogMachine.Applied(Outcome outcome)) {
+      meters.committed(startNanos);
       return outcome.orThrow();
     }
     throw unavailable(reply.getException());

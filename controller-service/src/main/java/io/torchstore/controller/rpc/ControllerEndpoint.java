@@ -13,6 +13,7 @@ import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.meeting.Meetings;
+import io.torchstore.controller.meters.Loads;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.raft.Records;
 import io.torchstore.controller.watch.Watchers;
@@ -23,6 +24,7 @@ import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.AbandonRequest;
 import io.torchstore.wire.BlobChunk;
 import io.torchstore.wire.BlobProgress;
+import io.torchstore.wire.ClientReport;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DeleteRequest;
 import io.torchstore.wire.DescribeRequest;
@@ -59,15 +61,17 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   private final CatalogLog log;
   private final Watchers watchers;
   private final Copies copies;
+  private final Loads loads;
   private final Operations operations;
   private final Meetings meetings = new Meetings();
 
   public ControllerEndpoint(
-      CatalogLog log, Watchers watchers, Copies copies, Operations operations) {
+      CatalogLog log, Watchers watchers, Copies copies, Operations operations, Loads loads) {
     this.operations = operations;
     this.log = log;
     this.watchers = watchers;
     this.copies = copies;
+    this.loads = loads;
   }
 
   @Override
@@ -264,6 +268,11 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
           }
           return MeetReply.newBuilder().addAllWords(join(seat.words())).build();
         });
+  }
+
+  @Override
+  public void report(ClientReport request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> loads.take(request));
   }
 
   /** Runs when the call is answered, cancelled or past its deadline. */

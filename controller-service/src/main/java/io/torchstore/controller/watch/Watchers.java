@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import java.util.function.LongConsumer;
 
 /**
  * Owns those who wait on the catalog: readers, volumes and patient puts. They subscribe inside a
@@ -29,11 +30,14 @@ public final class Watchers implements Changes {
   private record Reader(long after, Consumer<Version> tell) {}
 
   private final Copies copies;
+  private final LongConsumer onPublished;
   private final Multimap<KeyName, Reader> readers = HashMultimap.create();
   private final Map<String, Follower> followers = new HashMap<>();
   private CompletableFuture<Boolean> wayMade = new CompletableFuture<>();
 
-  public Watchers(Copies copies) {
+  /** {@code onPublished} is given the number of each version that becomes the newest. */
+  public Watchers(Copies copies, LongConsumer onPublished) {
+    this.onPublished = onPublished;
     this.copies = copies;
   }
 
@@ -66,6 +70,7 @@ public final class Watchers implements Changes {
 
   @Override
   public synchronized void published(Version version) {
+    onPublished.accept(version.number());
     for (Reader reader : List.copyOf(readers.get(version.key()))) {
       if (version.number() > reader.after) {
         readers.remove(version.key(), reader);

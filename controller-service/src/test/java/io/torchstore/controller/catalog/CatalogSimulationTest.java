@@ -253,6 +253,13 @@ class CatalogSimulationTest {
           .ifPresent(version -> assertThat(version.number()).isEqualTo(newest.get(key)));
     }
     POOLS.forEach(pool -> assertThat(store.catalog.freeBytes(pool)).isNotNegative());
+    var held =
+        KEYS.stream()
+            .mapToInt(key -> store.catalog.versions(key).size())
+            .filter(n -> n > 0)
+            .summaryStatistics();
+    assertThat(store.catalog.census().keys()).isEqualTo(held.getCount());
+    assertThat(store.catalog.census().versions()).isEqualTo(held.getSum());
   }
 
   private void checkWhole(Version version) {

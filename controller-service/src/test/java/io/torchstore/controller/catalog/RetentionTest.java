@@ -8,7 +8,9 @@ import static io.torchstore.wire.ErrorCode.PUT_ABORTED;
 import static io.torchstore.wire.ErrorCode.VERSION_EVICTED;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.torchstore.controller.catalog.Census.Removal;
 import java.util.List;
+import java.util.Map;
 import java.util.OptionalLong;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -29,6 +31,17 @@ class RetentionTest {
     assertThat(store.freePages()).isEqualTo(14);
     assertRefused(VERSION_EVICTED, () -> numbered(numbers.getFirst()));
     assertRefused(KEY_NOT_FOUND, () -> numbered(numbers.getLast() + 1));
+  }
+
+  @Test
+  void censusTellsAVersionThatMadeRoomFromOneThatWasTooOld() {
+    IntStream.range(0, 3).forEach(_ -> store.lone(1).put());
+    assertThat(store.catalog.census().removals()).isEqualTo(Map.of(Removal.RETENTION, 1L));
+
+    store.lone(15).open();
+
+    assertThat(store.catalog.census())
+        .isEqualTo(new Census(1, 1, 1, 1, 0, Map.of(Removal.RETENTION, 1L, Removal.SPACE, 1L)));
   }
 
   @Test

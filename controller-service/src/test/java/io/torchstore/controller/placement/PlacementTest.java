@@ -77,7 +77,7 @@ class PlacementTest {
     assertRefused(
         INVALID_INPUT,
         () -> ranked(new Hints(LOCAL, "", "", "typo", false, false)),
-        "[fuller, emptier, near]");
+        "[emptier, fuller, near]");
   }
 
   @Test

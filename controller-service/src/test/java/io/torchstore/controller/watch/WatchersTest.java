@@ -17,7 +17,7 @@ class WatchersTest {
   private static final KeyName KEY = new KeyName("default", "policy");
 
   private final Copies copies = new Copies();
-  private final Watchers watchers = new Watchers(copies);
+  private final Watchers watchers = new Watchers(copies, _ -> {});
   private final List<Long> told = new ArrayList<>();
 
   private void publish(KeyName key, long number) {

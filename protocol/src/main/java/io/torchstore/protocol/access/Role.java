@@ -17,11 +17,11 @@ public enum Role {
   static {
     String controller = ControllerGrpc.SERVICE_NAME;
     READ.mayCall(controller, "Describe", "GetStatus", "GetBlobs", "Locate", "Inspect", "Wait");
-    READ.mayCall(controller, "ListVersions", "ListKeys", "Meet");
+    READ.mayCall(controller, "ListVersions", "ListKeys", "Meet", "Report");
     WRITE.mayCall(controller, "PutBlob", "Open", "Abandon", "Retract", "Delete", "Pin");
 
     String volume = VolumeGrpc.SERVICE_NAME;
-    READ.mayCall(volume, "Lease", "Fetch", "Confirm", "Release", "Renew", "Read");
+    READ.mayCall(volume, "Lease", "Fetch", "Confirm", "Release", "Renew", "Read", "Report");
     // The volume asks for more, by what these two request.
     READ.mayCall(volume, "Attach", "Transfer");
     WRITE.mayCall(volume, "Reserve", "Seal", "Store", "Write");

@@ -31,6 +31,7 @@ public final class VolumeLink implements AutoCloseable {
   private final VolumeInfo info;
   private final Caller caller;
   private final Calls calls;
+  private final Tally tally;
   private final AtomicLong leaseIds = new AtomicLong();
   private final Set<Long> leases = ConcurrentHashMap.newKeySet();
   private final Map<Attachment, Object> attached = new HashMap<>();
@@ -38,13 +39,22 @@ public final class VolumeLink implements AutoCloseable {
 
   /** {@code local} says that this client holds the volume's Unix socket. */
   public VolumeLink(VolumeInfo info, String clientId, boolean local, Calls calls) {
+    this(info, clientId, local, calls, Tally.NONE);
+  }
+
+  public VolumeLink(VolumeInfo info, String clientId, boolean local, Calls calls, Tally tally) {
     this.info = info;
     this.calls = calls;
+    this.tally = tally;
     caller =
         Caller.newBuilder().setVolume(info.getRef()).setClientId(clientId).setLocal(local).build();
     if (!local) {
       renewer.start();
     }
+  }
+
+  public Tally tally() {
+    return tally;
   }
 
   public VolumeInfo info() {
@@ -95,6 +105,7 @@ public final class VolumeLink implements AutoCloseable {
   private <T> T attached(
       Attachment name, int arena, Class<T> type, Function<ByteString, T> make, Duration timeout) {
     synchronized (attached) {
+      tally.lookedUp(name.transport, attached.containsKey(name));
       if (attached.containsKey(name)) {
         return type.cast(attached.get(name));
       }

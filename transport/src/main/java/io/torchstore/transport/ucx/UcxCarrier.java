@@ -79,7 +79,9 @@ public final class UcxCarrier implements Carrier {
     runs.visit(
         (offset, packed, size) -> locate(piece, arenas, offset, whole.slice(packed, size), moves));
     arenas.getFirst().worker.move(false, moves, piece.patience(), () -> false);
-    if (!piece.lease().getCaller().getLocal()) {
+    if (piece.lease().getCaller().getLocal()) {
+      piece.link().tally().readUnseen(name(), runs.sizeBytes());
+    } else {
       var confirm = ConfirmRequest.newBuilder().setLease(piece.lease()).setTransport(name());
       piece.ask(getConfirmMethod(), confirm.setSizeBytes(runs.sizeBytes()).build());
     }

@@ -43,6 +43,10 @@ public final class Allocator {
     return capacityBytes;
   }
 
+  public long grownBytes() {
+    return grownBytes;
+  }
+
   public long freeBytes() {
     return capacityBytes - usedBytes;
   }

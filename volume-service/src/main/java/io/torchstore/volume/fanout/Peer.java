@@ -1,5 +1,7 @@
 package io.torchstore.volume.fanout;
 
+import static io.torchstore.wire.Direction.DIRECTION_IN;
+
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.Carrier;
@@ -44,6 +46,11 @@ final class Peer {
 
   boolean hasFailed() {
     return failure != null;
+  }
+
+  void notePulled(long startNanos) {
+    peers.traffic.took(
+        carriers.get(carrier.get()).name(), DIRECTION_IN, System.nanoTime() - startNanos);
   }
 
   ReadyBytes awaitBytes(LeaseRef lease, long piece, long heldBytes) {
@@ -95,6 +102,9 @@ final class Peer {
         done += size;
       } catch (StoreException refusal) {
         if (refusal.code() != ErrorCode.TRANSPORT_UNAVAILABLE || index + 1 == carriers.size()) {
+          if (!Thread.currentThread().isInterrupted()) {
+            peers.traffic.failed(chosen.name(), DIRECTION_IN, 1);
+          }
           throw refusal;
         }
         carrier.compareAndSet(index, index + 1);

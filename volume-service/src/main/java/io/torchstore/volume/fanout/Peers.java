@@ -1,12 +1,15 @@
 package io.torchstore.volume.fanout;
 
+import static io.torchstore.wire.Direction.DIRECTION_IN;
+
+import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.remote.Carrier;
 import io.torchstore.transport.remote.Carriers;
 import io.torchstore.transport.remote.GrpcCalls;
+import io.torchstore.transport.remote.Tally;
 import io.torchstore.transport.remote.VolumeLink;
-import io.torchstore.volume.traffic.Traffic;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import java.time.Duration;
@@ -54,9 +57,12 @@ public final class Peers implements AutoCloseable {
     if (peer == null || peer.hasFailed()) {
       List<Carrier> toTry = carriers.toTry(forced, volume);
       var calls = new GrpcCalls(volume.getAddress(), credentials);
+      Tally tally = (transport, found) -> traffic.lookedUp(transport, found ? 1 : 0, found ? 0 : 1);
       peer =
           new Peer(
-              this, new VolumeLink(volume, "volume-" + UUID.randomUUID(), false, calls), toTry);
+              this,
+              new VolumeLink(volume, "volume-" + UUID.randomUUID(), false, calls, tally),
+              toTry);
       current.put(volume.getRef(), peer);
     }
     peer.users++;
@@ -75,6 +81,7 @@ public final class Peers implements AutoCloseable {
   }
 
   void fellBack(Carrier from, Carrier to, StoreException cause) {
+    traffic.fellBackTo(to.name(), DIRECTION_IN, 1);
     if (fallbacksLogged.add(from.name())) {
       LOG.warn("Pulling by {}, since {} failed: {}", to.name(), from.name(), cause.getMessage());
     }

@@ -90,7 +90,8 @@ final class Pull {
     Peer peer = peers.borrow(source);
     LeaseRef lease = peer.link.newLease();
     try {
-      long askedNanos = System.nanoTime();
+      long startNanos = System.nanoTime();
+      long askedNanos = startNanos;
       while (doneBytes < copy.sizeBytes()) {
         ReadyBytes ready = peer.awaitBytes(lease, copy.id(), doneBytes);
         if (ready.getReadyBytes() > doneBytes) {
@@ -101,6 +102,7 @@ final class Pull {
           throw new StoreException(ErrorCode.UNAVAILABLE, "its own copy has stopped arriving");
         }
       }
+      peer.notePulled(startNanos);
     } finally {
       inFlight.forEach(Chunk::cancel);
       inFlight.forEach(Chunk::awaitEnd);

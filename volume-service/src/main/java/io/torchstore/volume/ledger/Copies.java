@@ -5,6 +5,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Session.Lease;
 import io.torchstore.volume.ledger.Session.Purpose;
+import io.torchstore.volume.ledger.Shelf.Eviction;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -79,7 +80,7 @@ public final class Copies {
     if (ledger.hasWaitingWriter() || (missing > 0 && missing > bytesOf(Copy::isIdle))) {
       return false;
     }
-    return evict(missing, Copy::isIdle) <= 0;
+    return evict(Eviction.COPY, missing, Copy::isIdle) <= 0;
   }
 
   /** Leases what arrived, or throws why some did not. Empty while pulls are under way. */
@@ -184,20 +185,21 @@ public final class Copies {
         return missing;
       }
       missing -= bytesOf(copy -> copy.isEvicted() && copy.openEndedHolds == 0);
-      missing = evict(missing, Copy::isIdle);
-      missing = evict(missing, copy -> !copy.isLeased());
-      missing = evict(missing, copy -> copy.openEndedHolds == 0);
+      missing = evict(Eviction.PUT, missing, Copy::isIdle);
+      missing = evict(Eviction.PUT, missing, copy -> !copy.isLeased());
+      missing = evict(Eviction.PUT, missing, copy -> copy.openEndedHolds == 0);
       ledger.notifyAll();
       return missing;
     }
   }
 
-  private long evict(long missingBytes, Predicate<Copy> which) {
+  private long evict(Eviction cause, long missingBytes, Predicate<Copy> which) {
     long missing = missingBytes;
     for (Copy copy : missing > 0 ? shelf.copies() : List.<Copy>of()) {
       if (missing > 0 && !copy.isEvicted() && which.test(copy)) {
         copy.evict();
         shelf.freeIfUnwanted(copy);
+        shelf.evictions.add(cause);
         missing -= copy.footprint();
       }
     }

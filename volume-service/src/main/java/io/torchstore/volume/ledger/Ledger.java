@@ -25,6 +25,7 @@ public final class Ledger {
   public static final Duration REMOTE_LEASE = Duration.ofSeconds(Limits.REMOTE_LEASE_SECONDS);
 
   final Shelf shelf;
+  long abandonedLeases;
   private final Ticker clock;
   private final Map<String, Session> sessions = new HashMap<>();
   private long lastOrder;
@@ -47,6 +48,7 @@ public final class Ledger {
   public synchronized void end(Session session) {
     sessions.remove(session.clientId, session);
     session.leases.values().forEach(this::letGo);
+    abandonedLeases += session.leases.size();
     session.leases.clear();
   }
 
@@ -119,6 +121,13 @@ public final class Ledger {
   private Piece grantToWriter(LeaseId id, Piece piece) {
     grant(id, new Lease(Purpose.WRITE, List.of(piece)));
     return piece;
+  }
+
+  long leaseCount(Purpose purpose) {
+    return sessions.values().stream()
+        .flatMap(session -> session.leases.values().stream())
+        .filter(lease -> lease.purpose() == purpose)
+        .count();
   }
 
   boolean hasWaitingWriter() {

@@ -2,6 +2,8 @@ package io.torchstore.volume.ledger;
 
 import static io.torchstore.protocol.Sizes.format;
 
+import com.google.common.collect.EnumMultiset;
+import com.google.common.collect.Multiset;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.arena.Allocator;
@@ -17,6 +19,18 @@ import org.jspecify.annotations.Nullable;
 
 /** Owns a volume's pieces and the pages that they take. Guarded by the ledger. */
 final class Shelf {
+  /** Why a copy was let go. */
+  enum Eviction {
+    /** A writer needed its memory. */
+    PUT,
+    /** Another copy did. */
+    COPY,
+    /** The catalog no longer has its version. */
+    OBSOLETE
+  }
+
+  final Multiset<Eviction> evictions = EnumMultiset.create(Eviction.class);
+
   private final Arenas arenas;
   private final Runnable pagesFreed;
   private final Map<Long, Piece> pieces = new HashMap<>();
@@ -39,6 +53,10 @@ final class Shelf {
   /** Least recently used first. */
   List<Copy> copies() {
     return List.copyOf(copiesByUse);
+  }
+
+  long copyBytes() {
+    return copiesByUse.stream().mapToLong(Piece::footprint).sum();
   }
 
   Optional<Piece> add(long id, String gpu, long sizeBytes) {
@@ -92,7 +110,8 @@ final class Shelf {
     if (!piece.isUnwanted()) {
       return;
     }
-    if (piece instanceof Copy copy) {
+    if (piece instanceof Copy copy && !copy.isEvicted()) {
+      evictions.add(Eviction.OBSOLETE, copy.yields() ? 1 : 0);
       copy.evict();
     }
     if (piece.holds == 0 && pieces.remove(piece.id(), piece)) {

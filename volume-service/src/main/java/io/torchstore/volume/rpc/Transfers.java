@@ -3,6 +3,7 @@ package io.torchstore.volume.rpc;
 import static io.torchstore.volume.rpc.Wire.id;
 
 import com.google.protobuf.ByteString;
+import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
@@ -14,7 +15,6 @@ import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Ledger;
-import io.torchstore.volume.traffic.Traffic;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Chunk;
 import io.torchstore.wire.ChunkRequest;
@@ -55,7 +55,7 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
   }
 
   void confirm(ConfirmRequest request) {
-    Limits.check("the size of what was copied", request.getSizeBytes(), Limits.PIECE_BYTES);
+    Limits.check("the size of what was copied", request.getSizeBytes(), Limits.REPORT_BYTES);
     boolean wrote = ledger.confirm(id(request.getLease()));
     traffic.count(request.getTransport(), wrote, request.getSizeBytes());
   }

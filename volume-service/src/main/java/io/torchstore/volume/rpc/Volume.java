@@ -1,6 +1,8 @@
 package io.torchstore.volume.rpc;
 
 import com.google.common.base.Ticker;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.Transport;
 import io.torchstore.transport.cudaipc.CudaIpcTransport;
@@ -14,11 +16,11 @@ import io.torchstore.volume.fanout.FanOut;
 import io.torchstore.volume.fanout.Peers;
 import io.torchstore.volume.ledger.Copies;
 import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.volume.ledger.LedgerMeters;
 import io.torchstore.volume.local.LocalSocket;
 import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.membership.ControllerLink;
 import io.torchstore.volume.membership.Controllers;
-import io.torchstore.volume.traffic.Traffic;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import java.net.InetAddress;
@@ -38,7 +40,8 @@ public final class Volume implements AutoCloseable {
       TcpTransport dataPort,
       TcpTransport.Guard guard,
       Peers peers,
-      Traffic traffic) {}
+      Traffic traffic,
+      MeterRegistry meters) {}
 
   final Writes writes;
   final Leases leases;
@@ -63,6 +66,7 @@ public final class Volume implements AutoCloseable {
     this.socketPath = socketPath;
     this.arenas = arenas;
     ledger = new Ledger(arenas, Ticker.systemTicker());
+    new LedgerMeters(id, ledger, arenas).bindTo(shared.meters);
     copies = new Copies(ledger);
     controller = new ControllerLink(shared.controllers, self, ledger);
     fanOut = new FanOut(copies, arenas, controller, shared.peers);

@@ -4,6 +4,9 @@ import static io.torchstore.protocol.Rpc.acknowledge;
 import static io.torchstore.protocol.Rpc.answer;
 
 import io.grpc.stub.StreamObserver;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.metrics.ClientReports;
+import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
@@ -12,6 +15,7 @@ import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.Chunk;
 import io.torchstore.wire.ChunkRequest;
+import io.torchstore.wire.ClientReport;
 import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
@@ -37,6 +41,11 @@ import java.util.function.BiConsumer;
  */
 public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements TcpTransport.Holder {
   private final Map<VolumeRef, Volume> volumes = new ConcurrentHashMap<>();
+  private final ClientReports reports;
+
+  public VolumeEndpoint(MeterRegistry meters) {
+    reports = ClientReports.ofVolume(new Traffic(meters));
+  }
 
   public void add(Volume volume) {
     volumes.put(volume.ref(), volume);
@@ -117,5 +126,10 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements T
   @Override
   public void write(ChunkRequest request, StreamObserver<Done> reply) {
     acknowledge(reply, () -> volumeOf(request.getLease()).transfers.write(request));
+  }
+
+  @Override
+  public void report(ClientReport request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> reports.take(request));
   }
 }

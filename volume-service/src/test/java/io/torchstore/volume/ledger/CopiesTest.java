@@ -66,6 +66,19 @@ class CopiesTest {
   }
 
   @Test
+  void eachCopyThatGoesIsCountedOnceUnderItsCause() {
+    hold(1, 2);
+    hold(3);
+    ledger.condemn(2);
+    assertThat(ledger.shelf.copyBytes()).isEqualTo(2 * PAGE);
+
+    copies.makeWay(HOST, 4 * PAGE);
+
+    assertThat(ledger.shelf.evictions).containsExactlyInAnyOrder(Shelf.Eviction.values());
+    assertThat(ledger.shelf.copyBytes()).isZero();
+  }
+
+  @Test
   void pieceWithNoRoomIsLeftOutAndDoesNotEvictItsCompanions() {
     hold(2);
 

@@ -1,0 +1,153 @@
+"""Tells the services what their metrics cannot see for themselves.
+
+A call only queues an event. A thread sends them a moment later, and sleeps while there are none.
+What is left goes when a connection closes or the process exits.
+"""
+
+import multiprocessing.util
+import secrets
+import threading
+import time
+from collections import defaultdict, deque
+from contextlib import suppress
+
+from torchstore._call import Call
+from torchstore._errors import DeadlineExceeded, TorchStoreError, Unavailable
+from torchstore._lru import Lru
+from torchstore._net.rpc import Peer
+from torchstore._process import PerProcess
+from torchstore.v1.common_pb2 import Done
+from torchstore.v1.report_pb2 import DIRECTION_UNSPECIFIED, ClientReport, Direction
+
+_DELAY_SECONDS = 0.5
+# A fork waits a second for a call of ours.
+_ATTEMPT_SECONDS = 0.8
+_PARTING_SECONDS = 2.0
+_MOST_EVENTS = 16_384
+_RETRY_SECONDS = 60.0
+
+_Event = tuple[str, str, Direction, int]
+"""A field of report.proto, a transport, a direction and an amount."""
+_Load = tuple[str, int, float]
+"""A store, a version, and when its load ended."""
+
+
+class _Reporter:
+    """Owns what is yet to be sent. Adding to it takes no lock."""
+
+    def __init__(self) -> None:
+        self._events: deque[tuple[Peer, _Event | _Load]] = deque()
+        self._due = threading.Event()
+        self._unstarted = threading.Lock()
+        self._sending = threading.Lock()
+        self._unanswered: dict[Peer, list[tuple[float, ClientReport]]] = {}
+        """Each with the time when it is given up."""
+        self._loaded: Lru[bool] = Lru(4096)
+
+    def add(self, peer: Peer, event: _Event | _Load) -> None:
+        self._events.append((peer, event))
+        if multiprocessing.util.is_exiting():
+            self.flush()
+        elif not self._due.is_set():
+            self._due.set()
+            if self._unstarted.acquire(blocking=False):
+                # Unlike atexit, this also runs in a child of multiprocessing.
+                multiprocessing.util.Finalize(None, self.flush, exitpriority=0)
+                with suppress(RuntimeError):  # The interpreter is exiting.
+                    threading.Thread(
+                        target=self._work, name="torchstore-report", daemon=True
+                    ).start()
+
+    def _work(self) -> None:
+        while self._due.wait():
+            time.sleep(_DELAY_SECONDS)
+            self._due.clear()
+            self.flush(_ATTEMPT_SECONDS)
+
+    def flush(self, seconds: float = _PARTING_SECONDS) -> None:
+        """What gets no answer goes with the next events, so that an idle client does nothing."""
+        with self._sending:
+            fresh: dict[Peer, list[_Event | _Load]] = {peer: [] for peer in self._unanswered}
+            for _ in range(len(self._events)):
+                peer, event = self._events.popleft()
+                fresh.setdefault(peer, []).append(event)
+            call = Call(seconds)
+            for peer, events in fresh.items():
+                now = time.monotonic()
+                owed = [each for each in self._unanswered.pop(peer, []) if each[0] > now]
+                for start in range(0, len(events), _MOST_EVENTS):
+                    report = self._report(events[start : start + _MOST_EVENTS])
+                    owed.append((now + _RETRY_SECONDS, report))
+                while owed and _is_settled(peer, owed[0][1], call):
+                    del owed[0]
+                for _, report in owed:
+                    del report.loads[:]  # Their ages will be wrong by then.
+                if owed:
+                    self._unanswered[peer] = owed
+
+    def _report(self, events: list[_Event | _Load]) -> ClientReport:
+        report = ClientReport(id=secrets.randbits(64))
+        amounts: defaultdict[tuple[str, str, Direction], list[int]] = defaultdict(list)
+        for event in events:
+            if len(event) == 4:
+                amounts[event[:3]].append(event[3])
+            elif not self._loaded.get(event[:2]):
+                self._loaded.put(event[:2], True)
+                report.loads.add(version=event[1], micros_ago=_micros(time.monotonic() - event[2]))
+        for (field, transport, direction), each in amounts.items():
+            if field == "micros":
+                report.copies.add(transport=transport, direction=direction, micros=each)
+            elif direction == DIRECTION_UNSPECIFIED:
+                setattr(report.lookups.add(transport=transport), field, sum(each))
+            else:
+                setattr(
+                    report.copies.add(transport=transport, direction=direction), field, sum(each)
+                )
+        return report
+
+
+def _is_settled(peer: Peer, report: ClientReport, call: Call) -> bool:
+    """Whether it was taken or never will be."""
+    try:
+        if report.copies or report.lookups or report.loads:
+            peer.ask("Report", report, Done, call, background=True)
+    except TorchStoreError as error:
+        return not isinstance(error, Unavailable | DeadlineExceeded)
+    return True
+
+
+def _micros(seconds: float) -> int:
+    return int(seconds * 1e6)
+
+
+_reporter = PerProcess(_Reporter)
+
+
+def moved_unseen(peer: Peer, transport: str, direction: Direction, nbytes: int) -> None:
+    """Counts bytes that no volume has."""
+    _reporter.value.add(peer, ("unseen_bytes", transport, direction, nbytes))
+
+
+def took(peer: Peer, transport: str, direction: Direction, seconds: float) -> None:
+    _reporter.value.add(peer, ("micros", transport, direction, _micros(seconds)))
+
+
+def failed(peer: Peer, transport: str, direction: Direction) -> None:
+    _reporter.value.add(peer, ("errors", transport, direction, 1))
+
+
+def fell_back(peer: Peer, transport: str, direction: Direction) -> None:
+    _reporter.value.add(peer, ("fallbacks", transport, direction, 1))
+
+
+def looked_up(peer: Peer, transport: str, found: bool) -> None:
+    _reporter.value.add(peer, ("hits" if found else "misses", transport, DIRECTION_UNSPECIFIED, 1))
+
+
+def loaded(controller: Peer, store_id: str, version: int) -> None:
+    _reporter.value.add(controller, (store_id, version, time.monotonic()))
+
+
+def flush() -> None:
+    """Returns once all is sent, or a service has been silent for a moment."""
+    _reporter.value.flush()
