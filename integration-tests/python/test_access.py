@@ -31,7 +31,7 @@ WRONG = "wrong" + secrets.token_hex(8)
 
 METHODS = {
     "read": "Describe GetStatus GetBlobs Locate Inspect Wait ListVersions ListKeys Meet "
-    "Lease Fetch Confirm Release Renew Attach Read Transfer",
+    "Lease Fetch Confirm Release Renew Attach Read Transfer Report",
     "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write",
     "admin": "Drain Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted AwaitBytes",
 }

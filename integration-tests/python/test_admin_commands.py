@@ -1,7 +1,5 @@
 """status, ls, info, rm, pin, unpin and drain."""
 
-import json
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,19 +7,10 @@ import torch
 
 import torchstore as ts
 from harness.checks import MIB, assert_same, eventually
+from harness.commands import output, refusal, result
 from harness.rest import ask, get
-from harness.server import COMMAND, Server, Service
+from harness.server import Server, Service
 from torchstore import sync
-
-
-def command(*arguments, status=0):
-    ended = subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True)
-    assert ended.returncode == status, ended.stderr
-    return ended.stderr if status else ended.stdout
-
-
-def as_json(*arguments):
-    return json.loads(command(*arguments, "--json"))
 
 
 def test_json_is_what_rest_gives_and_tables_escape_keys(store):
@@ -29,43 +18,43 @@ def test_json_is_what_rest_gives_and_tables_escape_keys(store):
     sync.put_state_dict(
         {f"w{n}": torch.ones(2, 3) for n in range(25)}, key, step=4, metadata={"loss": 1}
     )
-    assert as_json("status") == {"store": get(store, "/v1/store"), **get(store, "/v1/volumes")}
-    assert as_json("ls")["keys"] == get(store, "/v1/keys")["keys"]
-    info = as_json("info", key, "--all")
+    assert result("status") == {"store": get(store, "/v1/store"), **get(store, "/v1/volumes")}
+    assert result("ls")["keys"] == get(store, "/v1/keys")["keys"]
+    info = result("info", key, "--all")
     assert info["shown"] == get(store, "/v1/versions/newest", key=key)
     assert info["entries"] == get(store, "/v1/versions/newest/entries", key=key)["entries"]
 
-    assert "1 up of 1" in command("status")
-    assert command("ls").splitlines()[1].split()[::2] == ["@权重\\u001b[2J", "4", "B"]
-    text = command("info", key)
+    assert "1 up of 1" in output("status")
+    assert output("ls").splitlines()[1].split()[::2] == ["@权重\\u001b[2J", "4", "B"]
+    text = output("info", key)
     assert ["w19", "float32", "[2,", "3]", "1"] in map(str.split, text.splitlines())
     assert "and 5 more" in text
 
 
 def test_pin_and_unpin_take_the_version_that_is_meant(store):
     first, second = (sync.put("k", n) for n in range(2))
-    assert as_json("pin", "k")["version"] == second
-    command("pin", "k", first)
-    assert "Name one" in command("unpin", "k", status=2)
-    command("unpin", "k", second)
-    assert as_json("unpin", "k")["version"] == first
+    assert result("pin", "k")["version"] == second
+    output("pin", "k", first)
+    assert "Name one" in refusal(2, "unpin", "k")
+    output("unpin", "k", second)
+    assert result("unpin", "k")["version"] == first
     assert not any(each.pinned for each in sync.versions("k"))
 
 
 def test_rm_removes_all_or_none(store):
     sync.put_batch({"a": 1, "-b": 2})
-    assert "no such key" in command("rm", "a", "missing", status=3)
+    assert "no such key" in refusal(3, "rm", "a", "missing")
     assert sync.keys() == ["-b", "a"]
-    command("rm", "--force", "--", "a", "-b", "missing")
+    output("rm", "--force", "--", "a", "-b", "missing")
     assert sync.keys() == []
 
 
 def test_failures_have_their_exit_codes(store):
-    assert "no such key" in command("info", "missing", status=3)
-    assert "no volume" in command("drain", "missing", status=3)
-    assert "limit is 1024" in command("info", "k" * 1025, status=2)
-    assert "no store answers" in command("ls", "--address", f" http://{store.http}/ ", status=4)
-    command("ls", "--address", f"{store.http}, grpc://{store.address}")
+    assert "no such key" in refusal(3, "info", "missing")
+    assert "no volume" in refusal(3, "drain", "missing")
+    assert "limit is 1024" in refusal(2, "info", "k" * 1025)
+    assert "no store answers" in refusal(4, "ls", "--address", f" http://{store.http}/ ")
+    output("ls", "--address", f"{store.http}, grpc://{store.address}")
 
 
 def test_a_drain_that_cannot_fit_says_why_and_goes_on_when_it_can_under_load(monkeypatch):
@@ -76,9 +65,9 @@ def test_a_drain_that_cannot_fit_says_why_and_goes_on_when_it_can_under_load(mon
             shard = ts.LocalShard(row[None], (rank, 0), shards.shape)
             sync.put("model", shard, writers=ts.Ranks("run", rank, len(shards)))
         sync.put("empty", torch.empty(0))
-        assert "Add one" in command("drain", "0", "--timeout=1s", status=1)
-        assert "held up" in command("status")
-        command("drain", "0", "--cancel")
+        assert "Add one" in refusal(1, "drain", "0", "--timeout=1s")
+        assert "held up" in output("status")
+        output("drain", "0", "--cancel")
 
         joining = f"--controller={server.address}", "--id=new", "--memory=64Mi"
         with Service("volume", *joining) as new:
@@ -97,7 +86,7 @@ def test_a_drain_that_cannot_fit_says_why_and_goes_on_when_it_can_under_load(mon
                 loading = pool.submit(load)
                 try:
                     for volume in ("0", "new", "0"):
-                        assert as_json("drain", volume)["pieces"] == 0
+                        assert result("drain", volume)["pieces"] == 0
                         ask(server, "DELETE", "/v1/drains", volume=volume)
                 finally:
                     done.set()
@@ -105,7 +94,7 @@ def test_a_drain_that_cannot_fit_says_why_and_goes_on_when_it_can_under_load(mon
             assert rounds
             assert all(rounds)
 
-            command("drain", "new")
+            output("drain", "new")
             new.kill()
             eventually(lambda: len(get(server, "/v1/volumes")["volumes"]) == 1)
         assert_same(sync.get("model"), shards)

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import torchstore as ts
+from harness import commands
 from harness.certificates import Authority
 from harness.checks import MIB, assert_same, eventually
 from harness.processes import run
@@ -94,7 +95,7 @@ def test_a_direct_offer_is_encrypted_too_and_java_reads_it(secure, tmp_path):
     (port,) = set(ports_of(os.getpid())) - set(before)
     assert "CERTIFICATE" in ssl.get_server_certificate(("127.0.0.1", port))
     assert run(_load_offer) == MIB
-    subprocess.run([COMMAND, "export", "offer", tmp_path / "w.safetensors"], check=True)
+    commands.output("export", "offer", tmp_path / "w.safetensors")
     assert (tmp_path / "w.safetensors").read_bytes().endswith(torch.ones(MIB).numpy().tobytes())
 
 
@@ -104,7 +105,7 @@ def test_volumes_rest_and_the_command_use_it_among_themselves(secure):
 
     sync.put("k", weights := torch.rand(4 * MIB))
     holder = rest("GET", "/v1/versions/newest", key="k").body["pieces"][0]["holders"][0]["volume"]
-    subprocess.run([COMMAND, "drain", holder], check=True)
+    commands.output("drain", holder)
     rest("DELETE", "/v1/drains", volume=holder)
     assert rest("POST", "/v1/leases", key="k").body["volumes"][0]["id"] != holder
     assert_same(sync.get("k"), weights)
@@ -126,8 +127,7 @@ def test_a_client_that_cannot_check_the_store_is_told_why(secure, tmp_path, monk
     with pytest.raises(ts.InvalidInput, match="PEM certificates"):
         sync.connect(address, ca=secure.authority.key)
     monkeypatch.setenv("TORCHSTORE_CA", str(stranger.ca))
-    ended = subprocess.run([COMMAND, "status"], capture_output=True, text=True)
-    assert (ended.returncode, "TLS failed" in ended.stderr) == (4, True), ended.stderr
+    assert "TLS failed" in commands.refusal(4, "status")
     monkeypatch.delenv("TORCHSTORE_CA")
     with pytest.raises(ts.Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
         sync.connect(f"https://{address}", timeout=1)

@@ -9,7 +9,7 @@ from harness.server import COMMAND
 
 def run(*arguments, prefix=(), **environment):
     return subprocess.run(
-        [*prefix, COMMAND, *arguments],
+        [*prefix, COMMAND, *map(str, arguments)],
         capture_output=True,
         text=True,
         env={**os.environ, **environment},
@@ -17,11 +17,15 @@ def run(*arguments, prefix=(), **environment):
     )
 
 
-def result(*arguments, **options):
-    """What a command that succeeds prints with --json."""
-    ended = run(*arguments, "--json", **options)
+def output(*arguments, **options):
+    """What a command that succeeds prints."""
+    ended = run(*arguments, **options)
     assert ended.returncode == 0, ended.stderr
-    return json.loads(ended.stdout)
+    return ended.stdout
+
+
+def result(*arguments, **options):
+    return json.loads(output(*arguments, "--json", **options))
 
 
 def refusal(status, *arguments, **options):
