@@ -14,6 +14,7 @@ from harness.checks import MIB, assert_same, eventually
 from harness.hosts import TOKEN, hosts
 from harness.processes import CONTEXT
 from harness.server import suspended
+from harness.ucx import needs_ucx
 from torchstore import sync
 from torchstore._call import Call
 from torchstore._net import directory
@@ -42,11 +43,11 @@ class Cluster:
                 "TORCHSTORE_TOKEN": TOKEN,
             }
 
-    def start_volumes(self):
+    def start_volumes(self, **environment):
         absent = [n for n in range(1, NODES + 1) if n not in self.volumes]
         for n in absent:
             options = f"--controller={self.controller.address}", f"--id={n}", "--memory=256Mi"
-            self.volumes[n] = self.hosts[n].service("volume", *options)
+            self.volumes[n] = self.hosts[n].service("volume", *options, **environment)
         for n in absent:
             self.volumes[n].await_ready()
         eventually(lambda: not self.bare.run(away_volumes))
@@ -293,6 +294,18 @@ def test_a_node_pulls_from_a_copy_when_the_first_holder_is_frozen(cluster):
     cluster.hosts[2].run(get)
     with failing(cluster, 1, "frozen"):
         assert cluster.hosts[3].run(get) == {"shm": moved(read=BYTES)}
+
+
+@needs_ucx
+def test_a_node_pulls_over_ucx(cluster):
+    cluster.kill_volume(2)
+    cluster.start_volumes(TORCHSTORE_TRANSPORT=" UCX")
+    try:
+        cluster.hosts[1].run(put)
+        assert cluster.hosts[2].run(get) == {"shm": moved(read=BYTES)}
+        assert cluster.hosts[2].counted(cluster.volumes[2], "in", "ucx") == BYTES
+    finally:
+        cluster.kill_volume(2)
 
 
 def fill_the_volume():

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from harness import commands
 from harness.checks import MIB, eventually
 from harness.rest import ask, get
 from harness.server import COMMAND, Server, Service
@@ -89,8 +90,10 @@ def test_a_bad_option_is_named(option, cause):
 
 
 def test_a_port_in_use_is_named_in_one_line(large_server):
-    options = [f"--port={large_server.port}", "--http-port=0"]
-    ended = subprocess.run([COMMAND, "serve", *options], capture_output=True, text=True)
-    assert ended.returncode == 1
-    (line,) = ended.stderr.splitlines()
+    line = commands.refusal(1, "serve", f"--port={large_server.port}", "--http-port=0")
     assert f"cannot listen on ports {large_server.port}" in line
+
+
+def test_a_misspelt_transport_is_named():
+    line = commands.refusal(1, "serve", "--port=0", "--http-port=0", TORCHSTORE_TRANSPORT="rdma")
+    assert line.startswith('torchstore: TORCHSTORE_TRANSPORT is "rdma", not one of')

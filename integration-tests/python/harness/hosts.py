@@ -99,9 +99,10 @@ class Host(_Namespaces):
         fields = Path(f"/proc/{self.pid}/net/dev").read_text().split("eth0:")[1].split()
         return int(fields[0]), int(fields[8])
 
-    def counted(self, service, direction):
-        """The bytes that a volume's metrics count, over all transports."""
-        pattern = rf'^torchstore_transfer_bytes_total{{.*direction="{direction}".*}} (\S+)$'
+    def counted(self, service, direction, transport=".*"):
+        """The bytes that a volume's metrics count, by default over all transports."""
+        labels = f'.*direction="{direction}".*transport="{transport}".*'
+        pattern = rf"^torchstore_transfer_bytes_total{{{labels}}} (\S+)$"
         return sum(map(float, re.findall(pattern, self.run(_scrape, service.http), re.MULTILINE)))
 
     @contextlib.contextmanager

@@ -2,6 +2,7 @@ package io.torchstore.cli;
 
 import com.sun.management.OperatingSystemMXBean;
 import io.torchstore.cli.access.Tls;
+import io.torchstore.client.Transport;
 import io.torchstore.transport.remote.Carriers;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.VolumeSettings;
@@ -54,11 +55,6 @@ final class VolumeOptions {
 
   VolumeSettings settings(
       List<VolumeSettings.Identity> volumes, Service.Listening listening, boolean owned) {
-    // A program that forces shm or cuda-ipc passes that on to the store that it starts.
-    Optional<String> forced =
-        Optional.ofNullable(System.getenv("TORCHSTORE_TRANSPORT"))
-            .map(String::strip)
-            .filter(Carriers.NAMES::contains);
     return new VolumeSettings(
         volumes,
         memoryBytes != null
@@ -69,7 +65,16 @@ final class VolumeOptions {
         new VolumeSettings.Network(listening.host(), listening.advertisedHost(), dataPort),
         new TcpTransport.Guard(
             listening.access().tokens(), listening.access().tls().map(Tls::context)),
-        new VolumeSettings.Pulls(listening.access().credentials(), forced, Peers.SILENCE));
+        new VolumeSettings.Pulls(listening.access().credentials(), forced(), Peers.SILENCE));
+  }
+
+  private static Optional<String> forced() {
+    return Optional.ofNullable(System.getenv("TORCHSTORE_TRANSPORT"))
+        .map(String::strip)
+        .filter(name -> !name.isEmpty())
+        .map(name -> Transport.named(name).toString())
+        // A program that forces shm or cuda-ipc passes that on to the store that it starts.
+        .filter(Carriers.NAMES::contains);
   }
 
   private static long hostBytes() {

@@ -16,7 +16,12 @@ public enum Transport {
   /** Inside gRPC messages: for small values, and the last resort. */
   GRPC;
 
-  static Transport named(String name) {
+  /**
+   * The one that {@code TORCHSTORE_TRANSPORT} means by this name, in any case.
+   *
+   * @throws TorchStoreException if there is none
+   */
+  public static Transport named(String name) {
     String spelled = name.toLowerCase(Locale.ROOT).replace('_', '-');
     return Arrays.stream(values())
         .filter(each -> each.toString().equals(spelled))

@@ -1,10 +1,10 @@
 package io.torchstore.integration;
 
-import io.torchstore.protocol.access.Credentials;
 import static java.lang.foreign.ValueLayout.JAVA_BYTE;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.google.protobuf.ByteString;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.Carrier;
@@ -117,7 +117,8 @@ class ContainersTest {
             .filter(each -> each.getNode().equals(node))
             .findAny()
             .orElseThrow();
-    return new VolumeLink(volume, "client", false, new GrpcCalls(volume.getAddress(), Credentials.of(TOKEN)));
+    return new VolumeLink(
+        volume, "client", false, new GrpcCalls(volume.getAddress(), Credentials.of(TOKEN)));
   }
 
   private Carrier carrierTo(VolumeLink volume) {
