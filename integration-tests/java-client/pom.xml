@@ -43,7 +43,7 @@
         <artifactId>maven-surefire-plugin</artifactId>
         <configuration>
           <!-- The heap is fixed, so that what a test sees grow is the client's own memory. -->
-          <argLine>--enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -Xms256m -Xmx256m -XX:+AlwaysPreTouch</argLine>
+          <argLine>${test.options} -Xms256m -Xmx256m -XX:+AlwaysPreTouch</argLine>
         </configuration>
       </plugin>
       <plugin>

@@ -21,6 +21,11 @@ ROUTES = [
 ]
 
 
+def pytest_collection_modifyitems(items):
+    """Tests with hosts of their own take longest. Started last, they would leave a core idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("root"))
+
+
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch):
     for name in list(os.environ):

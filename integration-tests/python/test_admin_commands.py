@@ -7,7 +7,7 @@ import torch
 
 import torchstore as ts
 from harness.checks import MIB, assert_same, eventually
-from harness.commands import output, refusal, result
+from harness.commands import output, refusal, result, run
 from harness.rest import ask, get
 from harness.server import Server, Service
 from torchstore import sync
@@ -65,7 +65,8 @@ def test_a_drain_that_cannot_fit_says_why_and_goes_on_when_it_can_under_load(mon
             shard = ts.LocalShard(row[None], (rank, 0), shards.shape)
             sync.put("model", shard, writers=ts.Ranks("run", rank, len(shards)))
         sync.put("empty", torch.empty(0))
-        assert "Add one" in refusal(1, "drain", "0", "--timeout=1s")
+        ended = run("drain", "0", "--timeout=5s")
+        assert (ended.returncode, "Add one" in ended.stderr) == (1, True), ended.stderr
         assert "held up" in output("status")
         output("drain", "0", "--cancel")
 

@@ -121,7 +121,7 @@ BAD_CALLS = {
     "strict": lambda: sync.get_state_dict("k", {}, strict="yes"),
     "state dict: name an entry": lambda: sync.get("k", torch.zeros(2)),
     "out of bounds": lambda: sync.get("k/w", None, TensorSlice((3, 0), (), (4, 4), (2, 4), ())),
-    "not host:port": lambda: sync.connect("localhost"),
+    "not host:port": lambda: sync.connect("localhost:seven"),
 }
 
 

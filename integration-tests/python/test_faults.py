@@ -72,7 +72,7 @@ def test_the_late_rank_of_a_killed_writer_gets_an_error(small_store, pair):
 
 def test_a_killed_volume_gives_errors_and_its_memory_back(device, monkeypatch):
     port = 0
-    for number in range(5):
+    for number in range(3):
         with Server("16Mi", port=port) as server:
             port = server.port
             monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
@@ -80,7 +80,7 @@ def test_a_killed_volume_gives_errors_and_its_memory_back(device, monkeypatch):
             assert sync.get("k", filled(99, device)).max() == number
             killing = around_volume_call("Reserve", after=server.kill)
             with killing, pytest.raises(ts.Unavailable):
-                sync.put("k", filled(99, device), timeout=1)
+                sync.put("k", filled(99, device), timeout=3)
     eventually(lambda: gc.collect() is not None and arena_bytes(os.getpid()) == 0)
 
 

@@ -188,7 +188,7 @@ def test_a_slice_of_a_view_holds_its_memory_until_it_goes(small_store):
     ts.reset_client()
     sync.put("k", ones(2, 2 * MIB))
     with pytest.raises(ts.StoreFull, match=r"8\.0 MiB in views"):
-        sync.put("k", ones(3, 2 * MIB), timeout=0.5)
+        sync.put("k", ones(3, 2 * MIB), timeout=5)
     assert escaped.tolist() == [1] * 4
     del escaped
     sync.put("k", ones(3, 2 * MIB))

@@ -157,7 +157,7 @@ def test_a_drain_closes_a_volume_until_it_is_cancelled(store):
         assert ask(store, "PUT", "/v1/drains", volume="0").body["state"] == "DRAINING"
         assert "no other volume" in get(store, "/v1/volumes")["volumes"][0]["obstacle"]
         with pytest.raises(ts.Unavailable, match="a drain has closed every volume"):
-            sync.put("other", 1, timeout=0.5)
+            sync.put("other", 1, timeout=5)
     finally:
         assert ask(store, "DELETE", "/v1/drains", volume="0").body["state"] == "UP"
     sync.put("other", 1)

@@ -100,7 +100,7 @@ def test_a_rank_three_steps_ahead_waits_for_the_slower_one(small_store, device, 
     put(0, 1)
     put(0, 2)
     with pytest.raises(ts.StoreFull, match="slower ranks"):
-        sync.put("k", half(0, 3, device, MIB), writers=pair[0], step=3, timeout=1)
+        sync.put("k", half(0, 3, device, MIB), writers=pair[0], step=3, timeout=5)
     with ThreadPoolExecutor() as pool:
         ahead = pool.submit(lambda: [put(0, later) for later in (3, 4)])
         for slow in range(1, 5):

@@ -117,6 +117,7 @@ class Host(_Namespaces):
 
 def _scrape(address):
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.addheaders = [("Authorization", f"Bearer {TOKEN}")]
     with opener.open(f"http://{address}/actuator/prometheus", timeout=60) as page:
         return page.read().decode()
 

@@ -125,7 +125,8 @@ class ServicesTest {
   private static String metrics(Running service) throws Exception {
     try (var http = HttpClient.newHttpClient()) {
       var request =
-          HttpRequest.newBuilder(URI.create("http://" + service.http + "/actuator/prometheus"));
+          HttpRequest.newBuilder(URI.create("http://" + service.http + "/actuator/prometheus"))
+              .header("Authorization", "Bearer " + TOKEN);
       return http.send(request.build(), HttpResponse.BodyHandlers.ofString()).body();
     }
   }
