@@ -41,8 +41,7 @@
     <picocli.version>4.7.7</picocli.version>
     <ratis.version>3.2.0</ratis.version>
     <springdoc.version>3.2.0</springdoc.version>
-    <!-- Tests end before the second compiler has paid for itself. -->
-    <test.options>--enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -XX:TieredStopAtLevel=1 -XX:+UseSerialGC</test.options>
+    <test.options>--enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -XX:+UseSerialGC</test.options>
   </properties>
 
   <dependencyManagement>

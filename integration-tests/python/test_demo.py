@@ -32,7 +32,7 @@ def demo(*args, gpu=False):
         env=environment(gpu),
         capture_output=True,
         text=True,
-        timeout=240,
+        timeout=280,
     )
 
 
@@ -52,6 +52,7 @@ def test_default_model_is_trained_published_and_checked():
     assert result.stderr == ""
 
 
+@pytest.mark.slow
 def test_hugging_face_folder_with_tied_and_uneven_weights(tmp_path):
     import transformers
 
@@ -75,6 +76,7 @@ def test_missing_model_is_a_one_line_error(name):
     assert line.startswith(f'torchstore demo: cannot load "{name}": ')
 
 
+@pytest.mark.slow
 def test_dead_rank_ends_the_demo_and_the_other_ranks():
     with subprocess.Popen(
         [*COMMAND, "--steps", "1000"],

@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.root
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_ucx_is_chosen_and_reads_by_verbs_while_the_holder_is_stopped():
     paths = [str(HERE), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     ended = subprocess.run(

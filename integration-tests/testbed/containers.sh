@@ -42,6 +42,6 @@ chmod +x "$work/bin/java"
 TESTCONTAINERS_RYUK_DISABLED=true TESTCONTAINERS_CHECKS_DISABLE=true \
   TESTCONTAINERS_HOST_OVERRIDE=127.0.0.1 TESTCONTAINERS_TINYIMAGE_CONTAINER_IMAGE=$image \
   maven --quiet -Pcontainers -pl integration-tests -am test -Djvm="$work/bin/java" \
-  -Dmaven.compiler.useIncrementalCompilation=false \
+  -Dmaven.main.skip -Dmaven.compiler.useIncrementalCompilation=false \
   -Dtorchstore.image="$image" -Dtest=ContainersTest -Dsurefire.failIfNoSpecifiedTests=false
 grep 'Tests run: [1-9].*Skipped: 0' integration-tests/target/surefire-reports/*.ContainersTest.txt

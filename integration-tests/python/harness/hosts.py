@@ -10,7 +10,7 @@ import urllib.request
 from pathlib import Path
 
 from harness.processes import Child
-from harness.server import Service
+from harness.server import Service, java_options
 
 TOKEN = "a-token-for-tests"
 _MOST_HOSTS = 16
@@ -56,7 +56,7 @@ class Host(_Namespaces):
         folder = network.folder / "tmp"
         self.environment = {
             "TMPDIR": str(folder),
-            "TORCHSTORE_JAVA_OPTIONS": f"-Djava.io.tmpdir={folder}",
+            "TORCHSTORE_JAVA_OPTIONS": java_options(folder),
             "GLOO_SOCKET_IFNAME": "eth0",
         }
         network.shell(

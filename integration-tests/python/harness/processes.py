@@ -15,7 +15,7 @@ from torchstore._net.link import Link
 # Children of a server that has imported PyTorch start in milliseconds, with nothing else inherited.
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["torch", "torch.distributed.tensor", "torch.distributed.fsdp", "pytest"]
+    ["torch._dynamo", "torch.distributed.fsdp", "torchstore", "psutil", "pytest"]
 )
 
 

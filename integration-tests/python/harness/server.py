@@ -16,13 +16,18 @@ from harness.checks import eventually
 COMMAND = str(Path(__file__).parents[3] / "cli/target/torchstore/bin/torchstore")
 
 
+def java_options(folder):
+    """Compiling early, as a service does by default, takes a third of the work of its start."""
+    return f"-Djava.io.tmpdir={folder} -XX:CompileThresholdScaling=1"
+
+
 class Service:
     """`prefix` is a command to run it under."""
 
     def __init__(self, *arguments, prefix=(), environment=None):
         self.folder = Path(tempfile.mkdtemp(prefix="ts-"))
         self.log = self.folder / "log"
-        own_folder = {"TORCHSTORE_JAVA_OPTIONS": f"-Djava.io.tmpdir={self.folder}"}
+        own_folder = {"TORCHSTORE_JAVA_OPTIONS": java_options(self.folder)}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*prefix, COMMAND, *arguments, "--owned", "--http-port=0"],

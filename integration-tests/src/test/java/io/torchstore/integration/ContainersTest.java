@@ -174,7 +174,8 @@ class ContainersTest {
   private static long bytesReceivedBy(GenericContainer<?> volume) throws Exception {
     var request =
         HttpRequest.newBuilder(
-            URI.create("http://" + addressOf(volume) + ":7701/actuator/prometheus"));
+                URI.create("http://" + addressOf(volume) + ":7701/actuator/prometheus"))
+            .header("Authorization", "Bearer " + TOKEN);
     try (var http = HttpClient.newHttpClient()) {
       return http.send(request.build(), HttpResponse.BodyHandlers.ofLines())
           .body()

@@ -452,9 +452,9 @@ abstract class Contract {
   @Test
   @Tag("slow")
   void aGibOfStridesNeedsLittleMemory() throws Exception {
-    Tensor source = tensors.random(INT16, 16_384, 32_768);
-    Tensor destination = fill(tensors.zeros(INT16, 16_384, 32_768), 1);
-    store.put("k", transposed(source.narrow(0, 0, 1024)));
+    Tensor source = tensors.random(INT64, 8192, 16_384);
+    Tensor destination = fill(tensors.zeros(INT64, 8192, 16_384), 1);
+    store.put("k", transposed(source.narrow(0, 0, 512)));
     long before = ownMemoryBytes();
 
     Future<?> sync =

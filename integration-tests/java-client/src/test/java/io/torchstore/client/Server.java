@@ -45,7 +45,11 @@ final class Server implements AutoCloseable {
       folder = Files.createTempDirectory("ts-");
       var builder = new ProcessBuilder(line).redirectError(folder.resolve("log").toFile());
       builder.environment().keySet().removeIf(name -> name.startsWith("TORCHSTORE_"));
-      builder.environment().put("TORCHSTORE_JAVA_OPTIONS", "-Djava.io.tmpdir=" + folder);
+      builder
+          .environment()
+          .put(
+              "TORCHSTORE_JAVA_OPTIONS",
+              "-XX:CompileThresholdScaling=1 -Djava.io.tmpdir=" + folder);
       builder.environment().put("TORCHSTORE_TOKEN", token);
       process = builder.start();
     } catch (IOException failure) {
