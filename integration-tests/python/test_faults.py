@@ -147,7 +147,8 @@ def fork_during_a_wait():
     sync.exists("k")
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(sync.wait, "k", timeout=60)
-        eventually(lambda: forks._gate.calls)
+        eventually(lambda: forks._gate.calls > forks._gate.brief_calls)
+        sync.exists("k")  # The wait's request has then left.
         in_fork(refused)
         assert sync.put("k", 1) == waiting.result().version
 

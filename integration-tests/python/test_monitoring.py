@@ -254,8 +254,7 @@ def test_catalog_and_volumes_show_what_they_hold_and_have_let_go(watched):
     for cause, count in {"ttl": 1, "deleted": 2, "retracted": 1}.items():
         assert controller.sum("version_evictions_total", cause=cause) == count
     assert controller.sum("refusals_total", code="store_full") == 1
-    # The call came through this volume's socket.
-    assert near.sum("refusals_total", code="access_denied") == 1
+    assert controller.sum("refusals_total", code="token_too_weak") == 1
     assert controller.sum("raft_leader") == 1
     assert controller.sum("raft_applied_index") == controller.sum("raft_commit_index") > 0
     # Python and Java each load a version for each transport, "offered" and "far"; Python "small".

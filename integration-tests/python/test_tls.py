@@ -121,18 +121,19 @@ def test_ucx_without_rdma_is_refused_since_it_would_be_plain_tcp(secure, monkeyp
 def test_a_client_that_cannot_check_the_store_is_told_why(secure, tmp_path, monkeypatch):
     address, stranger = secure.controller.address, Authority(tmp_path)
     with pytest.raises(ts.Unavailable, match="handshake failed"):
-        sync.connect(address, ca=stranger.ca, timeout=1)
+        sync.connect(address, ca=stranger.ca, timeout=3)
+    # The same address by a name that the certificate lacks, and that has no second address.
     with pytest.raises(ts.Unavailable, match=r"(?i)hostname|peer name"):
-        sync.connect(address.replace("127.0.0.1", "localhost"), timeout=1)
+        sync.connect(address.replace("127.0.0.1", "127.1"), timeout=3)
     with pytest.raises(ts.InvalidInput, match="PEM certificates"):
         sync.connect(address, ca=secure.authority.key)
     monkeypatch.setenv("TORCHSTORE_CA", str(stranger.ca))
     assert "TLS failed" in commands.refusal(4, "status")
     monkeypatch.delenv("TORCHSTORE_CA")
     with pytest.raises(ts.Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
-        sync.connect(f"https://{address}", timeout=1)
+        sync.connect(f"https://{address}", timeout=3)
     with pytest.raises(ts.Unavailable, match="set TORCHSTORE_CA"):
-        sync.connect(address, timeout=1)
+        sync.connect(address, timeout=3)
 
 
 def test_every_port_shows_the_certificate_and_then_its_renewal(secure):

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from torchstore._errors import Unsupported
 
-_BACKGROUND_WAIT_SECONDS = 1.0
+_BRIEF_WAIT_SECONDS = 1.0
 
 
 class _Gate:
@@ -21,7 +21,7 @@ class _Gate:
         self.changed = threading.Condition(threading.Lock())
         self.usable = usable
         self.calls = 0
-        self.background_calls = 0
+        self.brief_calls = 0
 
 
 _gate = _Gate(usable=True)
@@ -29,8 +29,8 @@ _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 @contextmanager
-def calling(background: bool) -> Iterator[None]:
-    """Surrounds a use of gRPC. A fork waits for one that the client makes of its own accord."""
+def calling(brief: bool) -> Iterator[None]:
+    """Surrounds a use of gRPC. A fork lets a brief one end, since it could lose its reply."""
     gate = _gate
     if not gate.usable:
         raise Unsupported(
@@ -39,13 +39,13 @@ def calling(background: bool) -> Iterator[None]:
         )
     with gate.changed:
         gate.calls += 1
-        gate.background_calls += background
+        gate.brief_calls += brief
     try:
         yield
     finally:
         with gate.changed:
             gate.calls -= 1
-            gate.background_calls -= background
+            gate.brief_calls -= brief
             gate.changed.notify_all()
 
 
@@ -56,7 +56,7 @@ def keep_from_children(sock: socket.socket) -> None:
 
 def _before() -> None:
     _gate.changed.acquire()
-    _gate.changed.wait_for(lambda: not _gate.background_calls, _BACKGROUND_WAIT_SECONDS)
+    _gate.changed.wait_for(lambda: not _gate.brief_calls, _BRIEF_WAIT_SECONDS)
 
 
 def _in_child() -> None:

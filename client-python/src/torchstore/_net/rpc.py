@@ -93,7 +93,7 @@ class Peer:
         self._what = "store" if service == "Controller" else "volume"
         self._addresses = addresses
         self._credentials = credentials
-        with forks.calling(background=False):
+        with forks.calling(brief=False):
             channels = [credentials.channel(each, list(_OPTIONS.items())) for each in addresses]
         self._channels = channels
         self._current = 0
@@ -116,7 +116,7 @@ class Peer:
             relayed = self._relayed(method, request, timeout, call)
             if relayed is not None:
                 return reply.FromString(relayed)
-            with forks.calling(background):
+            with forks.calling(brief=True):
                 answer: R = self._method(method, reply)(
                     request, timeout, self._credentials.metadata()
                 )
@@ -133,7 +133,7 @@ class Peer:
             relayed = self._relayed(method, request, timeout, call)
             if relayed is not None:
                 return reply.FromString(relayed)
-            with forks.calling(background=False):
+            with forks.calling(brief=False):
                 timeout = call.attempt_seconds() + grace_seconds
                 future = self._method(method, reply).future(
                     request, timeout, self._credentials.metadata()
@@ -159,7 +159,7 @@ class Peer:
                 )
             )
 
-        with forks.calling(background=False):
+        with forks.calling(brief=False):
             return self._persist(attempt, call, background=False)
 
     def _relayed(self, method: str, request: Message, timeout: float, call: Call) -> bytes | None:
