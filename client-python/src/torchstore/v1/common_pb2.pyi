@@ -83,12 +83,14 @@ class VolumeInfo(_message.Message):
     def __init__(self, ref: _Optional[_Union[VolumeRef, _Mapping]] = ..., address: _Optional[str] = ..., node: _Optional[str] = ..., socket_path: _Optional[str] = ..., pools: _Optional[_Iterable[_Union[PoolInfo, _Mapping]]] = ..., has_rdma: _Optional[bool] = ..., offer: _Optional[bytes] = ..., away: _Optional[bool] = ...) -> None: ...
 
 class PoolInfo(_message.Message):
-    __slots__ = ("gpu", "capacity_bytes")
+    __slots__ = ("gpu", "capacity_bytes", "disk_bytes")
     GPU_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     gpu: str
     capacity_bytes: int
-    def __init__(self, gpu: _Optional[str] = ..., capacity_bytes: _Optional[int] = ...) -> None: ...
+    disk_bytes: int
+    def __init__(self, gpu: _Optional[str] = ..., capacity_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("node", "box", "checksum")

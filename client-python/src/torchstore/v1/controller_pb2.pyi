@@ -24,20 +24,48 @@ class StoreInfo(_message.Message):
     def __init__(self, store_id: _Optional[str] = ..., now_millis: _Optional[int] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ...) -> None: ...
 
 class StoreStatus(_message.Message):
-    __slots__ = ("store_id", "keep_versions", "keys", "open_versions", "spaces", "volumes")
+    __slots__ = ("store_id", "keep_versions", "keys", "open_versions", "spaces", "volumes", "replication", "pieces_short", "pieces_lost", "controllers")
     STORE_ID_FIELD_NUMBER: _ClassVar[int]
     KEEP_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     OPEN_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     SPACES_FIELD_NUMBER: _ClassVar[int]
     VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    REPLICATION_FIELD_NUMBER: _ClassVar[int]
+    PIECES_SHORT_FIELD_NUMBER: _ClassVar[int]
+    PIECES_LOST_FIELD_NUMBER: _ClassVar[int]
+    CONTROLLERS_FIELD_NUMBER: _ClassVar[int]
     store_id: str
     keep_versions: int
     keys: int
     open_versions: int
     spaces: _containers.RepeatedScalarFieldContainer[str]
     volumes: _containers.RepeatedCompositeFieldContainer[VolumeStatus]
-    def __init__(self, store_id: _Optional[str] = ..., keep_versions: _Optional[int] = ..., keys: _Optional[int] = ..., open_versions: _Optional[int] = ..., spaces: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[VolumeStatus, _Mapping]]] = ...) -> None: ...
+    replication: int
+    pieces_short: int
+    pieces_lost: int
+    controllers: _containers.RepeatedCompositeFieldContainer[ControllerStatus]
+    def __init__(self, store_id: _Optional[str] = ..., keep_versions: _Optional[int] = ..., keys: _Optional[int] = ..., open_versions: _Optional[int] = ..., spaces: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[VolumeStatus, _Mapping]]] = ..., replication: _Optional[int] = ..., pieces_short: _Optional[int] = ..., pieces_lost: _Optional[int] = ..., controllers: _Optional[_Iterable[_Union[ControllerStatus, _Mapping]]] = ...) -> None: ...
+
+class ControllerStatus(_message.Message):
+    __slots__ = ("address", "state")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[ControllerStatus.State]
+        LEADER: _ClassVar[ControllerStatus.State]
+        FOLLOWER: _ClassVar[ControllerStatus.State]
+        JOINING: _ClassVar[ControllerStatus.State]
+        AWAY: _ClassVar[ControllerStatus.State]
+    STATE_UNSPECIFIED: ControllerStatus.State
+    LEADER: ControllerStatus.State
+    FOLLOWER: ControllerStatus.State
+    JOINING: ControllerStatus.State
+    AWAY: ControllerStatus.State
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    state: ControllerStatus.State
+    def __init__(self, address: _Optional[str] = ..., state: _Optional[_Union[ControllerStatus.State, str]] = ...) -> None: ...
 
 class VolumeStatus(_message.Message):
     __slots__ = ("info", "state", "used_bytes", "pieces", "obstacle")
@@ -122,7 +150,7 @@ class Put(_message.Message):
     def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples", "guarded_offer")
+    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples", "guarded_offer", "durable")
     PUT_FIELD_NUMBER: _ClassVar[int]
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
@@ -135,6 +163,7 @@ class OpenRequest(_message.Message):
     OFFER_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     GUARDED_OFFER_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
     put: Put
     client_id: str
     layout: bytes
@@ -147,7 +176,8 @@ class OpenRequest(_message.Message):
     offer: _common_pb2.VolumeInfo
     samples: _containers.RepeatedCompositeFieldContainer[_common_pb2.Sample]
     guarded_offer: bytes
-    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., guarded_offer: _Optional[bytes] = ...) -> None: ...
+    durable: bool
+    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., guarded_offer: _Optional[bytes] = ..., durable: _Optional[bool] = ...) -> None: ...
 
 class PlacementHints(_message.Message):
     __slots__ = ("local_volumes", "gpu", "preferred_volume", "only_volume", "only_local", "only_gpu")
@@ -220,20 +250,24 @@ class Holder(_message.Message):
     def __init__(self, volume: _Optional[str] = ..., gpu: _Optional[str] = ..., is_copy: _Optional[bool] = ...) -> None: ...
 
 class VersionInfo(_message.Message):
-    __slots__ = ("number", "step", "run", "metadata", "size_bytes", "pinned")
+    __slots__ = ("number", "step", "run", "metadata", "size_bytes", "pinned", "lost", "durable")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     METADATA_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     PINNED_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
     number: int
     step: int
     run: str
     metadata: str
     size_bytes: int
     pinned: bool
-    def __init__(self, number: _Optional[int] = ..., step: _Optional[int] = ..., run: _Optional[str] = ..., metadata: _Optional[str] = ..., size_bytes: _Optional[int] = ..., pinned: _Optional[bool] = ...) -> None: ...
+    lost: bool
+    durable: bool
+    def __init__(self, number: _Optional[int] = ..., step: _Optional[int] = ..., run: _Optional[str] = ..., metadata: _Optional[str] = ..., size_bytes: _Optional[int] = ..., pinned: _Optional[bool] = ..., lost: _Optional[bool] = ..., durable: _Optional[bool] = ...) -> None: ...
 
 class LocateRequest(_message.Message):
     __slots__ = ("key", "version")
