@@ -21,67 +21,112 @@ import java.util.stream.Stream;
 final class Admission {
   private static final int HOLDERS_NAMED = 4;
 
-  record Room(Pool pool, List<Version> evict, List<OpenVersion> drop) {}
+  /** The writer fills the first pool, and the others are for replicas. */
+  record Room(List<Pool> pools, List<Version> evict, List<OpenVersion> drop) {}
 
   private record Holder(String description, long bytes) {}
 
+  private final Volumes volumes;
   private final Pieces pieces;
   private final Versions versions;
   private final OpenVersions open;
 
-  Admission(Pieces pieces, Versions versions, OpenVersions open) {
+  Admission(Volumes volumes, Pieces pieces, Versions versions, OpenVersions open) {
+    this.volumes = volumes;
     this.pieces = pieces;
     this.versions = versions;
     this.open = open;
   }
 
-  Room roomFor(OpenVersion version, int rank, long sizeBytes, Hints hints) {
-    checkNotAway(hints);
-    List<Pool> pools = Placement.candidates(hints, pieces.pools(), pieces::freeBytes);
+  Room roomFor(OpenVersion version, int rank, long sizeBytes, Hints hints, boolean durable) {
     long need = Limits.footprint(sizeBytes);
-    long owed = need == 0 ? 0 : owedToSlowerRanks(version, rank);
-    for (Pool pool : pools) {
-      Optional<Room> room = roomIn(pool, need + owed, version, rank);
-      if (room.isPresent()) {
-        return room.get();
-      }
+    int copies = Math.max(1, pieces.wanted(need));
+    if (durable) {
+      checkDisks(hints, copies);
     }
-    Pool roomiest =
-        pools.stream().max(Comparator.comparingLong(pieces::capacityBytes)).orElseThrow();
-    boolean couldFit = need <= pieces.capacityBytes(roomiest);
-    throw new StoreException(
+    checkEnoughAreUp(hints, copies, durable);
+    long owed = need == 0 ? 0 : owedToSlowerRanks(version, rank);
+    var pools = new ArrayList<Pool>();
+    var evict = new TreeSet<>(Comparator.comparingLong(Version::number));
+    var drop = new LinkedHashSet<OpenVersion>();
+    while (pools.size() < copies) {
+      List<Pool> candidates =
+          pools.isEmpty()
+              ? Placement.candidates(hints, volumes.pools(durable), volumes::freeBytes)
+              : volumes.poolsBesides(pools.stream().map(Pool::volume).toList(), durable);
+      Room room =
+          candidates.stream()
+              .filter(pool -> need <= volumes.memoryBytes(pool))
+              .flatMap(pool -> roomIn(pool, need + owed, version, rank).stream())
+              .findFirst()
+              .orElseThrow(() -> full(candidates, need, owed, version, !pools.isEmpty()));
+      pools.addAll(room.pools);
+      evict.addAll(room.evict);
+      drop.addAll(room.drop);
+    }
+    return new Room(pools, List.copyOf(evict), List.copyOf(drop));
+  }
+
+  private StoreException full(
+      List<Pool> pools, long need, long owed, OpenVersion version, boolean forReplica) {
+    Pool roomiest = Collections.max(pools, Comparator.comparingLong(volumes::memoryBytes));
+    boolean couldFit = need <= volumes.memoryBytes(roomiest);
+    return new StoreException(
         ErrorCode.STORE_FULL,
-        describe(roomiest, need, owed),
+        (forReplica ? "for a replica " : "") + describe(roomiest, need, owed),
         !couldFit ? Duration.ZERO : owed > 0 ? StoreException.UNTIL_DEADLINE : patience(version));
   }
 
   /** An offered piece stays where it is. */
   Room roomFor(Offer offer, Hints hints) {
     String id = offer.writer().id();
-    if (pieces.hasVolume(id)) {
+    if (volumes.has(id)) {
       throw StoreException.invalid("an offer cannot take the id of volume " + id);
     }
-    return new Room(new Pool(id, hints.gpu()), List.of(), List.of());
+    return new Room(List.of(new Pool(id, hints.gpu())), List.of(), List.of());
   }
 
-  private void checkNotAway(Hints hints) {
+  private void checkDisks(Hints hints, int copies) {
     String only = hints.onlyVolume();
-    boolean chosen = pieces.isAway(only) || pieces.draining().contains(only);
-    if (chosen || (pieces.pools().isEmpty() && !pieces.volumes().isEmpty())) {
-      boolean drains = chosen ? !pieces.isAway(only) : !pieces.draining().isEmpty();
-      String which =
-          chosen ? "volume %s, which the strategy chose".formatted(only) : "every volume";
-      throw new StoreException(
-          ErrorCode.UNAVAILABLE,
-          (drains ? "a drain has closed " : "the controller has lost touch with ") + which,
-          StoreException.BRIEFLY);
+    if (volumes.has(only) && !volumes.spec(only).hasDisk()) {
+      throw StoreException.invalid(
+          "it is to be durable, and volume %s, which the strategy chose, has no --data-dir"
+              .formatted(only));
     }
+    long disks = volumes.suiting(true).count();
+    if (disks < copies && disks < volumes.specs.size()) {
+      throw StoreException.invalid(
+          "a durable put needs %d of the volumes to have a --data-dir, and %d have"
+              .formatted(copies, disks));
+    }
+  }
+
+  private void checkEnoughAreUp(Hints hints, int copies, boolean durable) {
+    String only = hints.onlyVolume();
+    long up = volumes.suiting(durable).filter(volumes::isUp).count();
+    String cause = "";
+    if (!volumes.isUp(only)) {
+      cause = closed(!volumes.isAway(only), "volume %s, which the strategy chose".formatted(only));
+    } else if (up == 0 && !volumes.specs.isEmpty()) {
+      cause = closed(!volumes.draining.isEmpty(), "every volume" + (durable ? " with a disk" : ""));
+    } else if (up > 0 && up < copies) {
+      cause =
+          "too few volumes are up: replication needs %d, and %d of %d %s"
+              .formatted(copies, up, volumes.suiting(durable).count(), up == 1 ? "is" : "are");
+    }
+    if (!cause.isEmpty()) {
+      throw new StoreException(ErrorCode.UNAVAILABLE, cause, StoreException.BRIEFLY);
+    }
+  }
+
+  private static String closed(boolean byDrain, String which) {
+    return (byDrain ? "a drain has closed " : "the controller has lost touch with ") + which;
   }
 
   private Optional<Room> roomIn(Pool pool, long bytes, OpenVersion version, int rank) {
-    long missing = bytes - pieces.freeBytes(pool);
+    long missing = bytes - volumes.freeBytes(pool);
     if (missing <= 0) {
-      return Optional.of(new Room(pool, List.of(), List.of()));
+      return Optional.of(new Room(List.of(pool), List.of(), List.of()));
     }
     KeyName key = version.series.key();
     List<Version> evict = versions.evictable(pool, Optional.of(key), missing);
@@ -96,7 +141,7 @@ final class Admission {
         missing -= there;
       }
     }
-    return missing <= 0 ? Optional.of(new Room(pool, evict, drop)) : Optional.empty();
+    return missing <= 0 ? Optional.of(new Room(List.of(pool), evict, drop)) : Optional.empty();
   }
 
   /** Whether an older version of the key is idle and will not be finished, by every sign. */
@@ -172,8 +217,9 @@ final class Admission {
             .filter(holder -> holder.bytes > 0)
             .sorted(Comparator.comparingLong(holder -> -holder.bytes))
             .toList();
-    long capacity = pieces.capacityBytes(pool);
-    long free = capacity - holders.stream().mapToLong(Holder::bytes).sum();
+    long memory = volumes.memoryBytes(pool);
+    long capacity = need > memory ? memory : volumes.spec(pool.volume()).capacityBytes(pool.gpu());
+    long free = Math.max(0, capacity - holders.stream().mapToLong(Holder::bytes).sum());
     String named =
         holders.stream()
             .limit(HOLDERS_NAMED)

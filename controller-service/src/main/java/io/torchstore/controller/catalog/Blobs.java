@@ -22,7 +22,7 @@ final class Blobs {
   private static final long BURST_MILLIS = 60_000;
   private static final long OVERHEAD_BYTES = 1024;
 
-  private static final class Blob {
+  static final class Blob {
     ByteString bytes = ByteString.EMPTY;
     boolean whole;
     int users;
@@ -31,8 +31,8 @@ final class Blobs {
     @Nullable Layout layout;
   }
 
-  private final Map<BlobId, Blob> blobs = new HashMap<>();
-  private final LinkedHashMap<BlobId, Blob> idle = new LinkedHashMap<>();
+  final Map<BlobId, Blob> blobs = new HashMap<>();
+  final LinkedHashMap<BlobId, Blob> idle = new LinkedHashMap<>();
   private long idleBytes;
   private long nowMillis;
 
@@ -53,7 +53,7 @@ final class Blobs {
     blob.bytes = bytes;
     blob.whole = whole;
     blobs.put(chunk.id(), blob);
-    rest(chunk.id(), blob);
+    rest(chunk.id(), blob, nowMillis);
   }
 
   void addWhole(ByteString bytes) {
@@ -111,7 +111,7 @@ final class Blobs {
     for (BlobId id : List.of(layout.id(), layout.schema().id())) {
       Blob blob = whole(id);
       if (--blob.users == 0) {
-        rest(id, blob);
+        rest(id, blob, nowMillis);
       }
     }
   }
@@ -130,8 +130,16 @@ final class Blobs {
     }
   }
 
-  private void rest(BlobId id, Blob blob) {
-    blob.idleSinceMillis = nowMillis;
+  /** For a catalog that is being restored. Idle blobs come in their order. */
+  void restore(BlobId id, Blob blob) {
+    blobs.put(id, blob);
+    if (blob.users == 0) {
+      rest(id, blob, blob.idleSinceMillis);
+    }
+  }
+
+  private void rest(BlobId id, Blob blob, long sinceMillis) {
+    blob.idleSinceMillis = sinceMillis;
     idle.put(id, blob);
     idleBytes += blob.bytes.size() + OVERHEAD_BYTES;
   }

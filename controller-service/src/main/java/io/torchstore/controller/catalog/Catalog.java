@@ -16,57 +16,73 @@ import java.util.function.Predicate;
  * immutable.
  */
 public final class Catalog {
-  private static final int RECEIPTS = 100_000;
-
-  private final Blobs blobs = new Blobs();
-  private final Recent<String, Outcome> receipts = new Recent<>(RECEIPTS);
-  private final Pieces pieces;
-  private final Versions versions;
-  private final Puts puts;
-  private final Drains drains;
+  final Blobs blobs = new Blobs();
+  final Volumes volumes = new Volumes();
+  final Receipts receipts;
+  final Pieces pieces;
+  final Versions versions;
+  final Moves moves;
+  final Puts puts;
+  private final Attendance attendance;
   private String storeId = "";
-  private long openTimeoutMillis;
-  private long nowMillis;
+  private Settings settings = Settings.BEFORE_START;
+  long nowMillis;
 
   public Catalog(Changes changes) {
-    pieces = new Pieces(blobs, changes);
+    receipts = new Receipts(blobs, changes);
+    pieces = new Pieces(blobs, volumes, changes);
     versions = new Versions(pieces, changes);
-    puts = new Puts(pieces, versions, changes);
-    drains = new Drains(pieces, versions, puts, changes);
+    moves = new Moves(volumes, pieces, versions, changes);
+    puts = new Puts(blobs, volumes, pieces, versions, moves, receipts, changes);
+    attendance = new Attendance(volumes, pieces, moves, puts);
   }
 
   public Outcome apply(Command command, long timeMillis) {
     nowMillis = Math.max(nowMillis, timeMillis);
     blobs.trim(nowMillis);
     versions.expire(nowMillis);
-    puts.dropIdleSince(nowMillis - openTimeoutMillis);
+    puts.dropIdleSince(nowMillis - settings.openTimeoutMillis());
     try {
-      // What has just expired must not be moved by a report that comes too late.
-      drains.advance(nowMillis);
       return decide(command);
     } catch (StoreException refusal) {
       return new Outcome.Refused(refusal);
     } finally {
-      drains.advance(nowMillis);
+      if (moves.endPauses(nowMillis)) {
+        puts.replicateAll(nowMillis);
+      }
+      moves.advance();
+      attendance.advance(settings, nowMillis);
     }
   }
 
   private Outcome decide(Command command) {
     switch (command) {
       case Command.Open open -> {
+        if (open.durable() && !settings.keepsLog()) {
+          throw StoreException.invalid("a durable put needs a store that has a --data-dir");
+        }
         open.blobs().forEach(blobs::addWhole);
         return puts.open(open, blobs.layout(open.layout()), nowMillis);
       }
       case Command.Seal seal -> {
         return puts.seal(seal, nowMillis);
       }
-      case Command.Start start -> start(start);
+      case Command.Start start -> {
+        start(start);
+        moves.lookAgain();
+        puts.replicateAll(nowMillis);
+      }
       case Command.Tick _ -> {}
-      case Command.Register register -> register(register.volume());
-      case Command.Away away -> pieces.markAway(away.volume(), away.incarnation());
-      case Command.Drain drain ->
-          once(drain.requestId(), () -> drains.set(drain.volume(), drain.draining()));
-      case Command.Adopted report -> drains.finish(report, nowMillis);
+      case Command.Register it -> attendance.register(it.volume(), it.holding(), nowMillis);
+      case Command.Away away -> attendance.markAway(away.volume(), away.incarnation(), nowMillis);
+      case Command.Lose lose -> attendance.lose(lose, nowMillis);
+      case Command.Drain it ->
+          once(it.requestId(), () -> attendance.drain(it.volume(), it.draining(), nowMillis));
+      case Command.Adopted report -> {
+        if (moves.finish(report, nowMillis)) {
+          puts.moved(report, nowMillis);
+        }
+      }
       case Command.AddChunk chunk -> blobs.add(chunk);
       case Command.Abandon abandon -> puts.abandon(abandon.put());
       case Command.ClientGone gone -> clientGone(gone.clientId());
@@ -78,19 +94,14 @@ public final class Catalog {
               pin.requestId(),
               () -> versions.pin(versions.numbered(pin.key(), pin.version()), pin.pinned()));
     }
-    return new Outcome.Done();
+    return Outcome.DONE;
   }
 
-  private void start(Command.Start start) {
+  void start(Command.Start start) {
     storeId = storeId.isEmpty() ? start.storeId() : storeId;
-    openTimeoutMillis = start.openTimeoutMillis();
-    versions.keep(start.keepVersions());
-  }
-
-  private void register(VolumeSpec volume) {
-    if (pieces.register(volume)) {
-      puts.dropLost(volume.id());
-    }
+    settings = start.settings();
+    versions.keep(settings.keepVersions());
+    pieces.replicate(settings.replication());
   }
 
   private void clientGone(String clientId) {
@@ -125,24 +136,26 @@ public final class Catalog {
   }
 
   private void once(String requestId, Runnable change) {
-    if (receipts.get(requestId) == null) {
+    if (receipts.requests.get(requestId) == null) {
       change.run();
-      receipts.put(requestId, new Outcome.Done());
+      receipts.requests.put(requestId, Outcome.DONE);
     }
   }
 
   /** When a Tick would next change something, or {@link Long#MAX_VALUE}. */
   public long nextDeadlineMillis() {
     long idleSince = puts.idleSinceMillis();
-    return Math.min(
-        Math.min(versions.nextExpiryMillis(), drains.nextRetryMillis()),
-        idleSince == Version.NEVER ? Version.NEVER : idleSince + openTimeoutMillis);
+    return Longs.min(
+        versions.nextExpiryMillis(),
+        moves.nextDeadlineMillis(nowMillis),
+        attendance.nextDeadlineMillis(settings),
+        idleSince == Version.NEVER ? Version.NEVER : idleSince + settings.openTimeoutMillis());
   }
 
   /** It looks at no key. */
   public Census census() {
-    int away = (int) pieces.volumes().stream().map(VolumeSpec::id).filter(pieces::isAway).count();
-    return versions.census(puts.openCount(), pieces.volumes().size() - away, away);
+    int away = volumes.awaySinceMillis.size();
+    return versions.census(puts.openCount(), volumes.specs.size() - away, away);
   }
 
   public String storeId() {
@@ -180,59 +193,65 @@ public final class Catalog {
   }
 
   public List<VolumeSpec> volumes() {
-    return List.copyOf(pieces.volumes());
+    return List.copyOf(volumes.specs.values());
   }
 
   public VolumeSpec volume(String id) {
-    return pieces.volume(id);
+    return volumes.spec(id);
   }
 
   /** Whether the controller has lost touch with the volume. */
   public boolean isAway(String volume) {
-    return pieces.isAway(volume);
+    return volumes.isAway(volume);
   }
 
   /** Whether that incarnation is the volume's latest, and is not away. */
   public boolean isPresent(String volume, long incarnation) {
-    return pieces.isRegistered(volume, incarnation) && !pieces.isAway(volume);
+    return volumes.isRegistered(volume, incarnation) && !volumes.isAway(volume);
   }
 
   public boolean hasVolume(String id) {
-    return pieces.hasVolume(id);
+    return volumes.has(id);
   }
 
   public boolean isDraining(String volume) {
-    return pieces.draining().contains(volume);
+    return volumes.draining.contains(volume);
   }
 
   /** Why its drain cannot go on, or nothing. */
   public String drainObstacle(String volume) {
-    return drains.obstacle(volume);
+    return isDraining(volume) && pieceCount(volume) > 0
+        ? moves.obstacles.getOrDefault(volume, "")
+        : "";
   }
 
   public int pieceCount(String volume) {
-    return pieces.keptBy(volume).size();
+    return pieces.idsOn(volume).size();
   }
 
   /** Whether the volume keeps that piece, or is to. */
   public boolean belongsOn(long piece, String volume) {
-    return pieces.keptBy(volume).contains(piece) || drains.isMovingTo(piece, volume);
+    return pieces.idsOn(volume).contains(piece);
   }
 
   public List<Move> movesTo(String volume) {
-    return drains.moves().stream().filter(move -> move.to().volume().equals(volume)).toList();
+    var found = new ArrayList<Move>();
+    for (Piece piece : pieces.anyMoving() ? pieces.on(volume) : List.<Piece>of()) {
+      pieces
+          .homeOn(volume, piece)
+          .filter(home -> home.is(Home.Stage.MOVING))
+          .ifPresent(home -> found.add(new Move(home.move(), piece, home.pool())));
+    }
+    return found;
   }
 
-  public int keepVersions() {
-    return versions.keep();
+  public Settings settings() {
+    return settings;
   }
 
-  public int keyCount() {
-    return versions.keyCount();
-  }
-
-  public int openVersions() {
-    return puts.openVersions();
+  /** How the put has ended, if it has. */
+  public Optional<Outcome> outcome(String putId) {
+    return puts.outcome(putId);
   }
 
   public List<String> spaces(int limit) {
@@ -240,11 +259,11 @@ public final class Catalog {
   }
 
   public long freeBytes(Pool pool) {
-    return pieces.freeBytes(pool);
+    return volumes.freeBytes(pool);
   }
 
   public long lastOrder(String volume) {
-    return pieces.lastOrder(volume);
+    return volumes.lastOrders.getOrDefault(volume, 0L);
   }
 
   public boolean hasPiece(long id) {
@@ -255,12 +274,19 @@ public final class Catalog {
     return pieces.find(id);
   }
 
-  /** Where it is kept. Empty if it is lost, or gone. */
-  public Optional<Pool> homeOf(Piece piece) {
-    return pieces.homeOf(piece);
+  /** Whether there has been such a piece, and is no longer. A stale catalog errs towards no. */
+  public boolean isFreed(long piece) {
+    return piece <= pieces.lastId && !hasPiece(piece);
   }
 
-  /** Whether the volume that kept it has restarted. Others may have copies. */
+  /** Where it can be read: none if it is lost or gone. An offer's pool names its writer. */
+  public List<Pool> homesOf(Piece piece) {
+    return piece.offer().isPresent()
+        ? List.of(piece.pool())
+        : pieces.held(piece).stream().map(Home::pool).toList();
+  }
+
+  /** Whether no volume keeps it any more. Some may have copies. */
   public boolean isLost(Piece piece) {
     return pieces.isLost(piece);
   }

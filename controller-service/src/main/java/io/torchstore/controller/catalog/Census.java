@@ -9,13 +9,15 @@ public record Census(
     int openVersions,
     int volumesPresent,
     int volumesAway,
+    int piecesShort,
+    int piecesLost,
     Map<Removal, Long> removals) {
 
   /** Why a committed version went. */
   public enum Removal {
     /** Its key has enough newer ones. */
     RETENTION,
-    /** A put or a drain needed its memory. */
+    /** A put, a repair or a drain needed its memory. */
     SPACE,
     TTL,
     DELETED,

@@ -14,6 +14,9 @@ public interface Changes {
   /** The catalog no longer has the piece, so its copies are to go too. */
   void freed(long piece);
 
+  /** The put has succeeded or failed. */
+  void ended(String putId);
+
   /** A put that was told to be patient may now succeed. */
   void madeWay();
 }

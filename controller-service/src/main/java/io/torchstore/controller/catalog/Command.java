@@ -9,11 +9,13 @@ import java.util.Optional;
 
 /** Everything that can change the catalog. The .proto files say what each field means. */
 public sealed interface Command {
-  record Start(String storeId, int keepVersions, long openTimeoutMillis) implements Command {}
+  record Start(String storeId, Settings settings) implements Command {}
 
   record Tick() implements Command {}
 
-  record Register(VolumeSpec volume) implements Command {}
+  record Register(VolumeSpec volume, List<Long> holding) implements Command {}
+
+  record Lose(String volume, long incarnation, List<Long> pieces) implements Command {}
 
   record Away(String volume, long incarnation) implements Command {}
 
@@ -31,6 +33,7 @@ public sealed interface Command {
       long objectBytes,
       String metadata,
       long ttlMillis,
+      boolean durable,
       Hints hints,
       Optional<Offer> offer,
       List<Seal.Sample> samples)

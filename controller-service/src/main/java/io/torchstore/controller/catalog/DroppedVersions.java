@@ -22,7 +22,7 @@ final class DroppedVersions {
   /** {@code met} has the ranks whose put of it is over. */
   record Dropped(long number, String reason, BitSet met, boolean someSucceeded) {}
 
-  private final LinkedHashMap<Series, List<Dropped>> bySeries = new LinkedHashMap<>();
+  final LinkedHashMap<Series, List<Dropped>> bySeries = new LinkedHashMap<>();
   private final Changes changes;
 
   DroppedVersions(Changes changes) {

@@ -1,6 +1,4 @@
 package io.torchstore.controller.catalog;
 
-import io.torchstore.controller.placement.Pool;
-
-/** One attempt to move a piece, which counts against both volumes meanwhile. */
-public record Move(long id, Piece piece, String from, Pool to, long toIncarnation) {}
+/** One attempt to copy a piece to a volume that is to keep it. */
+public record Move(long id, Piece piece, Pool to) {}

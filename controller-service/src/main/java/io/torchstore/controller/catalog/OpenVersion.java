@@ -24,23 +24,26 @@ import org.jspecify.annotations.Nullable;
 final class OpenVersion {
   enum Progress {
     WRITING,
+    /** The writer has finished, and the piece's replicas have not. */
+    REPLICATING,
     SEALED,
     /** Its piece is freed, and its boxes stay its own for a retry. */
     FAILED
   }
 
+  /** {@code setbacks} counts the failed attempts to make a replica. */
   record Slot(
-      Put put, String clientId, String metadata, long ttlMillis, Piece piece, Progress progress) {
-    Slot with(Progress next) {
-      return new Slot(put, clientId, metadata, ttlMillis, piece, next);
+      Put put, String clientId, String metadata, long ttlMillis, Piece piece, Progress progress, int setbacks) {
+    boolean isInFlight() {
+      return progress == Progress.WRITING || progress == Progress.REPLICATING;
     }
   }
 
   private record Claim(BlobId schema, Layout.FormBox box) {}
 
-  private record Sampled(String entry, Box box) {}
+  record Sampled(String entry, Box box) {}
 
-  private record Checksum(int rank, int value) {}
+  record Checksum(int rank, int value) {}
 
   final long number;
   final Series series;
@@ -51,7 +54,7 @@ final class OpenVersion {
 
   private final NavigableMap<Integer, Slot> slots = new TreeMap<>();
   private final Set<Claim> claims = new HashSet<>();
-  private final Map<Sampled, Checksum> checksums = new HashMap<>();
+  final Map<Sampled, Checksum> checksums = new LinkedHashMap<>();
   private int sealed;
 
   OpenVersion(long number, Series series) {
@@ -86,7 +89,7 @@ final class OpenVersion {
   }
 
   boolean isBeingWritten() {
-    return slots.values().stream().anyMatch(slot -> slot.progress() == Progress.WRITING);
+    return slots.values().stream().anyMatch(Slot::isInFlight);
   }
 
   /** The pieces that take memory. */
@@ -118,32 +121,28 @@ final class OpenVersion {
     return skipped;
   }
 
-  void join(Command.Open open, Piece piece) {
-    slots.put(
-        open.put().writer().rank(),
-        new Slot(
-            open.put(),
-            open.clientId(),
-            open.metadata(),
-            open.ttlMillis(),
-            piece,
-            Progress.WRITING));
+  void join(Slot slot) {
+    slots.put(slot.put().writer().rank(), slot);
+    sealed += slot.progress() == Progress.SEALED ? 1 : 0;
     if (series.size() > 1) {
-      Layout layout = piece.layout();
+      Layout layout = slot.piece().layout();
       layout.boxes().forEach(box -> claims.add(new Claim(layout.schema().id(), box)));
     }
   }
 
-  void fail(int rank) {
-    slots.put(rank, requireNonNull(slots.get(rank)).with(Progress.FAILED));
+  void advance(int rank, Progress next, int setbacks) {
+    Slot slot = requireNonNull(slots.get(rank));
+    slots.put(
+        rank,
+        new Slot(
+            slot.put(), slot.clientId(), slot.metadata(), slot.ttlMillis(), slot.piece(), next, setbacks));
+    sealed += next == Progress.SEALED ? 1 : 0;
   }
 
-  /** Finishes a rank, unless its samples differ from another's of the same box. */
-  void seal(int rank, List<Command.Seal.Sample> samples) {
-    Slot slot = requireNonNull(slots.get(rank));
-    samples.forEach(sample -> compare(rank, slot.piece().layout(), sample));
-    slots.put(rank, slot.with(Progress.SEALED));
-    sealed++;
+  /** Refuses a rank whose samples differ from another's of the same box. */
+  void compare(int rank, List<Command.Seal.Sample> samples) {
+    Layout layout = requireNonNull(slots.get(rank)).piece().layout();
+    samples.forEach(sample -> compare(rank, layout, sample));
   }
 
   private void compare(int rank, Layout layout, Command.Seal.Sample sample) {

@@ -13,8 +13,24 @@ final class OpenVersions {
   private final Map<KeyName, List<OpenVersion>> byKey = new HashMap<>();
   private final LinkedHashSet<OpenVersion> byLastTouch = new LinkedHashSet<>();
 
+  private final Blobs blobs;
+
+  OpenVersions(Blobs blobs) {
+    this.blobs = blobs;
+  }
+
   void add(OpenVersion version) {
-    byKey.computeIfAbsent(version.series.key(), _ -> new ArrayList<>()).add(version);
+    List<OpenVersion> ofKey = byKey.computeIfAbsent(version.series.key(), _ -> new ArrayList<>());
+    ofKey.add(version);
+    ofKey.sort(Comparator.comparingLong(each -> each.number));
+  }
+
+  /** A rank's layout lasts as long as the version, even if its piece is freed. */
+  void join(OpenVersion version, OpenVersion.Slot slot) {
+    if (version.slot(slot.put().writer().rank()) == null) {
+      blobs.retain(slot.piece().layout());
+    }
+    version.join(slot);
   }
 
   void touch(OpenVersion version, long nowMillis) {
@@ -30,7 +46,11 @@ final class OpenVersions {
           versions.remove(version);
           return versions.isEmpty() ? null : versions;
         });
-    return byLastTouch.remove(version);
+    boolean wasOpen = byLastTouch.remove(version);
+    if (wasOpen) {
+      version.slots().forEach(slot -> blobs.release(slot.piece().layout()));
+    }
+    return wasOpen;
   }
 
   /** A copy, oldest first. */

@@ -4,9 +4,14 @@ import io.torchstore.protocol.StoreException;
 
 /** What applying a command gave. */
 public sealed interface Outcome {
+  Outcome DONE = new Done();
+
   record Done() implements Outcome {}
 
   record Opened(long version, Piece piece) implements Outcome {}
+
+  /** The put ends when the piece's replicas hold it. */
+  record Replicating() implements Outcome {}
 
   record Refused(StoreException reason) implements Outcome {}
 

@@ -10,10 +10,10 @@ import java.util.function.Predicate;
 
 /**
  * One writer's bytes. {@code skipped} is never changed. {@code pool} is where it was written, which
- * a drain may have moved it from. That of an offered piece names its writer, and is no volume's.
+ * it may have left since. That of an offered piece names its writer, and is no volume's.
  */
 public record Piece(
-    long id, Layout layout, BitSet skipped, Layout.Size size, Pool pool, Optional<Offer> offer) {
+    long id, Layout layout, BitSet skipped, Layout.Size size, Pool pool, boolean durable, Optional<Offer> offer) {
   long footprint() {
     return Limits.footprint(size.pieceBytes());
   }

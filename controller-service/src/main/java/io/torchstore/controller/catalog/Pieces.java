@@ -1,231 +1,197 @@
 package io.torchstore.controller.catalog;
 
-import static java.util.Objects.requireNonNull;
+import io.torchstore.controller.catalog.Home.Stage;
 
-import com.google.common.collect.LinkedHashMultimap;
-import com.google.common.collect.SetMultimap;
-import io.torchstore.controller.placement.Pool;
-import io.torchstore.protocol.StoreException;
-import io.torchstore.protocol.layout.Layout;
-import io.torchstore.wire.ErrorCode;
-import java.time.Duration;
-import java.util.BitSet;
-import java.util.Collection;
-import java.util.Collections;
-import java.util.HashMap;
-import java.util.HashSet;
-import java.util.LinkedHashMap;
-import java.util.Map;
-import java.util.Objects;
-import java.util.Optional;
-import java.util.Set;
-import java.util.TreeMap;
-import java.util.TreeSet;
-
-/**
- * Owns the volumes, the pieces that are placed on them, and the count of each pool's free bytes.
- */
+/** Owns the pieces and their homes, and knows which of them need tending. */
 final class Pieces {
-  /** Long enough for the controller to notice that a volume has died. */
-  private static final Duration UNTIL_AWAY = Duration.ofSeconds(30);
+  private record Placed(Piece piece, List<Home> homes) {}
 
-  private static final int RETIRED = 4096;
-
+  long lastId;
   private final Blobs blobs;
+  private final Volumes volumes;
   private final Changes changes;
-  private final Map<String, VolumeSpec> volumes = new TreeMap<>();
-  private final Set<String> away = new HashSet<>();
-  private final Map<Pool, Long> freeBytes = new LinkedHashMap<>();
-  private final Map<String, Long> lastOrders = new HashMap<>();
-  private final Map<Long, Piece> live = new HashMap<>();
+  private final Map<Long, Placed> live = new HashMap<>();
+  private int replication = 1;
 
-  private final Set<String> draining = new TreeSet<>();
+  // The rest follows from the homes and the state of their volumes.
+  private final Map<String, NavigableSet<Long>> byVolume = new HashMap<>();
+  private final Multiset<String> movesFrom = HashMultiset.create();
+  private final NavigableSet<Long> untended = new TreeSet<>();
+  private final Set<Long> shortOfReplicas = new HashSet<>();
+  private final Set<Long> lost = new HashSet<>();
 
-  /** Drained volumes that went away, by their incarnation. One that returns is still drained. */
-  private final Recent<String, Long> retired = new Recent<>(RETIRED);
-
-  /** Where each stored piece is kept. One that went with its volume's incarnation has no home. */
-  private final Map<Long, Pool> homes = new HashMap<>();
-
-  private final SetMultimap<String, Long> byVolume = LinkedHashMultimap.create();
-
-  private long lastId;
-
-  Pieces(Blobs blobs, Changes changes) {
+  Pieces(Blobs blobs, Volumes volumes, Changes changes) {
     this.blobs = blobs;
+    this.volumes = volumes;
     this.changes = changes;
   }
 
-  /** Returns whether it replaced an earlier incarnation. */
-  boolean register(VolumeSpec volume) {
-    String id = volume.id();
-    VolumeSpec known = volumes.get(id);
-    boolean replaces = known != null && known.incarnation() != volume.incarnation();
-    if (replaces && !away.contains(id)) {
-      throw new StoreException(
-          ErrorCode.UNAVAILABLE,
-          "another volume is registered as %s. Stop it, or choose another --id.".formatted(id),
-          UNTIL_AWAY);
-    }
-    if (replaces) {
-      forget(id);
-    }
-    if (known == null || replaces) {
-      volumes.put(id, volume);
-      volume.capacityBytes().forEach((gpu, size) -> freeBytes.put(new Pool(id, gpu), size));
-    }
-    if (known == null && Objects.equals(retired.get(id), volume.incarnation())) {
-      draining.add(id);
-    }
-    away.remove(id);
-    changes.madeWay();
-    return replaces;
-  }
-
-  void markAway(String id, long incarnation) {
-    if (isRegistered(id, incarnation)) {
-      away.add(id);
+  void replicate(int copies) {
+    if (copies != replication) {
+      replication = copies;
+      live.values().forEach(this::classify);
     }
   }
 
-  /** For a volume that is drained and away. */
-  void retire(String id) {
-    retired.put(id, volume(id).incarnation());
-    forget(id);
+  /** How many volumes are to hold it. Nobody reads an empty piece. */
+  int wanted(long footprint) {
+    return footprint == 0 ? 0 : replication;
   }
 
-  /** Whatever it kept is lost. */
-  private void forget(String id) {
-    byVolume.removeAll(id).forEach(homes::remove);
-    freeBytes.keySet().removeIf(pool -> pool.volume().equals(id));
-    volumes.remove(id);
-    away.remove(id);
-    draining.remove(id);
-  }
-
-  void setDraining(String id, boolean drain) {
-    if (drain) {
-      draining.add(id);
-    } else {
-      draining.remove(id);
-      changes.madeWay();
-    }
-  }
-
-  Set<String> draining() {
-    return Collections.unmodifiableSet(draining);
-  }
-
-  boolean isRegistered(String id, long incarnation) {
-    VolumeSpec known = volumes.get(id);
-    return known != null && known.incarnation() == incarnation;
-  }
-
-  boolean isAway(String id) {
-    return away.contains(id);
-  }
-
-  Piece place(Layout layout, BitSet skipped, Layout.Size size, Pool pool, Optional<Offer> offer) {
-    var piece = new Piece(++lastId, layout, skipped, size, pool, offer);
+  /** The writer fills the first pool, and the others are for replicas. An offer takes none. */
+  Piece place(
+      Layout layout, BitSet skipped, Layout.Size size, List<Pool> pools, Command.Open open) {
+    var piece =
+        new Piece(++lastId, layout, skipped, size, pools.getFirst(), open.durable(), open.offer());
     blobs.retain(layout);
-    live.put(piece.id(), piece);
-    if (offer.isEmpty()) {
-      take(pool, piece);
-      settle(piece, pool);
+    var homes = new ArrayList<Home>();
+    for (Pool pool : open.offer().isEmpty() ? pools : List.<Pool>of()) {
+      homes.add(new Home(pool, homes.isEmpty() ? Stage.WRITING : Stage.PROMISED));
     }
+    setHomes(piece, homes);
     return piece;
   }
 
   void free(Piece piece) {
     blobs.release(piece.layout());
-    leaveHome(piece);
+    homes(piece).forEach(home -> leave(piece, home));
     live.remove(piece.id());
+    untended.remove(piece.id());
+    shortOfReplicas.remove(piece.id());
+    lost.remove(piece.id());
     changes.freed(piece.id());
     changes.madeWay();
   }
 
-  /** Counts the piece against a pool. */
-  void take(Pool pool, Piece piece) {
-    freeBytes.merge(pool, -piece.footprint(), Long::sum);
+  /** Takes the place of any home that the piece has on that volume. */
+  void settle(Piece piece, Home home) {
+    var homes = new ArrayList<>(homes(piece));
+    homes.removeIf(other -> other.volume().equals(home.volume()));
+    homes.add(home);
+    setHomes(piece, homes);
   }
 
-  /** Undoes {@link #take}, and orders the volume to free what it has of the piece. */
-  void giveBack(Pool pool, Piece piece) {
-    freeBytes.merge(pool, piece.footprint(), Long::sum);
-    changes.ordered(pool.volume(), lastOrders.merge(pool.volume(), 1L, Long::sum), piece.id());
-  }
-
-  /** Makes a pool that has taken the piece its home, in place of any other. */
-  void settle(Piece piece, Pool pool) {
-    leaveHome(piece);
-    homes.put(piece.id(), pool);
-    byVolume.put(pool.volume(), piece.id());
-  }
-
-  private void leaveHome(Piece piece) {
-    Pool home = homes.remove(piece.id());
-    if (home != null) {
-      byVolume.remove(home.volume(), piece.id());
-      giveBack(home, piece);
+  /** Orders the volume to free what it has of the piece. */
+  void leave(Piece piece, Home home) {
+    forget(piece, home.volume());
+    if (!home.is(Stage.PROMISED)) {
+      changes.ordered(home.volume(), volumes.nextOrder(home.volume()), piece.id());
     }
   }
 
-  /** For an offered piece, the pool that names its writer. Empty if it is lost. */
-  Optional<Pool> homeOf(Piece piece) {
-    return piece.offer().isPresent()
-        ? Optional.of(piece.pool())
-        : Optional.ofNullable(homes.get(piece.id()));
+  /** For a volume that takes no more orders. */
+  void forget(Piece piece, String volume) {
+    setHomes(piece, homes(piece).stream().filter(home -> !home.volume().equals(volume)).toList());
   }
 
-  /** The ids of the pieces that a volume keeps, oldest first. */
-  Set<Long> keptBy(String volume) {
-    return Collections.unmodifiableSet(byVolume.get(volume));
+  void setHomes(Piece piece, List<Home> homes) {
+    Long id = piece.id();
+    var placed = new Placed(piece, List.copyOf(homes));
+    Placed before = live.put(id, placed);
+    for (Home home : before == null ? List.<Home>of() : before.homes) {
+      volumes.use(home.pool(), -piece.footprint());
+      byVolume.computeIfPresent(
+          home.volume(), (_, ids) -> ids.remove(id) && ids.isEmpty() ? null : ids);
+      movesFrom.remove(home.from(), home.is(Stage.MOVING) ? 1 : 0);
+    }
+    for (Home home : homes) {
+      volumes.use(home.pool(), piece.footprint());
+      byVolume.computeIfAbsent(home.volume(), _ -> new TreeSet<>()).add(id);
+      movesFrom.add(home.from(), home.is(Stage.MOVING) ? 1 : 0);
+    }
+    classify(placed);
+  }
+
+  /** Follows a change in the volume's state. */
+  void reclassify(String volume) {
+    idsOn(volume).forEach(id -> classify(requireNonNull(live.get(id))));
+  }
+
+  private void classify(Placed placed) {
+    int wanted = placed.piece.offer().isPresent() ? 0 : wanted(placed.piece.footprint());
+    int held = 0;
+    int present = 0;
+    int staying = 0;
+    boolean writing = false;
+    for (Home home : placed.homes) {
+      writing |= home.is(Stage.WRITING);
+      held += home.is(Stage.HELD) ? 1 : 0;
+      present += home.is(Stage.HELD) && !volumes.isAway(home.volume()) ? 1 : 0;
+      staying += !home.is(Stage.PROMISED) && volumes.isStaying(home.volume()) ? 1 : 0;
+    }
+    long id = placed.piece.id();
+    mark(lost, id, wanted > 0 && held == 0 && !writing);
+    mark(shortOfReplicas, id, held > 0 && present < wanted);
+    mark(untended, id, held > 0 && staying < Math.max(wanted, placed.homes.size()));
+  }
+
+  private static void mark(Set<Long> ids, long id, boolean belongs) {
+    if (belongs) {
+      ids.add(id);
+    } else {
+      ids.remove(id);
+    }
   }
 
   Optional<Piece> find(long id) {
-    return Optional.ofNullable(live.get(id));
+    return Optional.ofNullable(live.get(id)).map(Placed::piece);
+  }
+
+  /** None for a piece that is gone. */
+  List<Home> homes(Piece piece) {
+    Placed placed = live.get(piece.id());
+    return placed == null ? List.of() : placed.homes;
+  }
+
+  Optional<Home> homeOn(String volume, Piece piece) {
+    return homes(piece).stream().filter(home -> home.volume().equals(volume)).findFirst();
+  }
+
+  List<Home> held(Piece piece) {
+    return homes(piece).stream().filter(home -> home.is(Stage.HELD)).toList();
+  }
+
+  /** The pieces that a volume keeps or is to keep, oldest first. */
+  Set<Long> idsOn(String volume) {
+    return Collections.unmodifiableSet(
+        byVolume.getOrDefault(volume, Collections.emptyNavigableSet()));
+  }
+
+  /** A copy. */
+  List<Piece> on(String volume) {
+    return idsOn(volume).stream().map(id -> requireNonNull(live.get(id)).piece).toList();
+  }
+
+  /** Those that have a replica to make or a volume to leave. */
+  NavigableSet<Long> untended() {
+    return Collections.unmodifiableNavigableSet(untended);
+  }
+
+  int movesFrom(String volume) {
+    return movesFrom.count(volume);
+  }
+
+  boolean anyMoving() {
+    return !movesFrom.isEmpty();
   }
 
   boolean isLost(Piece piece) {
-    return live.containsKey(piece.id()) && homeOf(piece).isEmpty();
+    return lost.contains(piece.id());
+  }
+
+  int lostCount() {
+    return lost.size();
+  }
+
+  int shortCount() {
+    return shortOfReplicas.size();
   }
 
   /** How much of the pool those pieces take. */
   long footprintIn(Pool pool, Collection<Piece> some) {
     return some.stream()
-        .filter(piece -> pool.equals(homes.get(piece.id())))
+        .filter(piece -> homes(piece).stream().anyMatch(home -> home.pool().equals(pool)))
         .mapToLong(Piece::footprint)
         .sum();
-  }
-
-  long lastOrder(String volume) {
-    return lastOrders.getOrDefault(volume, 0L);
-  }
-
-  Collection<VolumeSpec> volumes() {
-    return volumes.values();
-  }
-
-  boolean hasVolume(String id) {
-    return volumes.containsKey(id);
-  }
-
-  VolumeSpec volume(String id) {
-    return requireNonNull(volumes.get(id));
-  }
-
-  /** Those that a piece can be placed in. */
-  Collection<Pool> pools() {
-    return freeBytes.keySet().stream()
-        .filter(pool -> !isAway(pool.volume()) && !draining.contains(pool.volume()))
-        .toList();
-  }
-
-  long freeBytes(Pool pool) {
-    return requireNonNull(freeBytes.get(pool));
-  }
-
-  long capacityBytes(Pool pool) {
-    return requireNonNull(volume(pool.volume()).capacityBytes().get(pool.gpu()));
   }
 }

@@ -21,8 +21,8 @@ import java.util.function.Predicate;
  * Takes each put from open to sealed or failed. Owns the puts in flight and the version numbers.
  */
 final class Puts {
-  private static final int RECEIPTS = 100_000;
-  private static final int OFFER_RECEIPTS = 16_384;
+  /** About 30 s of attempts, which is longer than a reader keeps a replica's memory for a copy. */
+  private static final int SETBACKS = 60;
 
   private record InFlight(OpenVersion version, int rank) {
     Slot slot() {
@@ -30,27 +30,43 @@ final class Puts {
     }
   }
 
+  final OpenVersions open;
+  final DroppedVersions dropped;
+  long lastNumber;
   private final Pieces pieces;
   private final Versions versions;
-  private final OpenVersions open = new OpenVersions();
-  private final LayoutChecks layouts = new LayoutChecks();
-  private final DroppedVersions dropped;
+  private final Moves moves;
+  private final Receipts receipts;
   private final Admission admission;
-  private final Map<String, InFlight> inFlight = new LinkedHashMap<>();
+  private final LayoutChecks layouts = new LayoutChecks();
+  private final Map<String, InFlight> inFlight = new TreeMap<>();
 
-  /** How each put ended, so that a repeated message gets the same answer. */
-  private final Recent<String, Outcome> receipts = new Recent<>(RECEIPTS);
+  /** Those of them that wait for replicas, by piece. */
+  private final Map<Long, InFlight> replicating = new TreeMap<>();
 
-  /** An offer ends with its Open, whose answer is therefore kept too. */
-  private final Recent<String, Outcome> offerReceipts = new Recent<>(OFFER_RECEIPTS);
-
-  private long lastNumber;
-
-  Puts(Pieces pieces, Versions versions, Changes changes) {
+  Puts(Blobs blobs, Volumes volumes, Pieces pieces, Versions versions, Moves moves, Receipts receipts, Changes changes) {
     this.pieces = pieces;
     this.versions = versions;
+    this.moves = moves;
+    this.receipts = receipts;
+    this.open = new OpenVersions(blobs);
     this.dropped = new DroppedVersions(changes);
-    this.admission = new Admission(pieces, versions, open);
+    this.admission = new Admission(volumes, pieces, versions, open);
+  }
+
+  /** For a catalog that is being restored. Versions come in the order that they were touched. */
+  void restore(OpenVersion version, long touchedMillis) {
+    open.add(version);
+    open.touch(version, touchedMillis);
+    for (Slot slot : version.slots()) {
+      var put = new InFlight(version, slot.put().writer().rank());
+      if (slot.isInFlight()) {
+        inFlight.put(slot.put().id(), put);
+      }
+      if (slot.progress() == Progress.REPLICATING) {
+        replicating.put(slot.piece().id(), put);
+      }
+    }
   }
 
   Outcome open(Command.Open command, Layout layout, long nowMillis) {
@@ -59,10 +75,10 @@ final class Puts {
     if (repeated != null) {
       return new Outcome.Opened(repeated.version.number, repeated.slot().piece());
     }
-    Outcome receipt = receipts.get(put.id());
+    Outcome receipt = receipts.puts.get(put.id());
     if (receipt != null) {
       receipt.orThrow();
-      return Optional.ofNullable(offerReceipts.get(put.id()))
+      return Optional.ofNullable(receipts.offers.get(put.id()))
           .orElseThrow(() -> StoreException.invalid("this put has already finished"));
     }
     OpenVersion version = versionFor(put);
@@ -84,14 +100,14 @@ final class Puts {
     Admission.Room room =
         command.offer().isPresent()
             ? admission.roomFor(command.offer().get(), command.hints())
-            : admission.roomFor(version, rank, size.pieceBytes(), command.hints());
+            : admission.roomFor(version, rank, size.pieceBytes(), command.hints(), command.durable());
 
-    Piece piece = pieces.place(layout, skipped, size, room.pool(), command.offer());
+    Piece piece = pieces.place(layout, skipped, size, room.pools(), command);
     if (version.number > lastNumber) {
       lastNumber = version.number;
       open.add(version);
     }
-    version.join(command, piece);
+    open.join(version, new Slot(put, command.clientId(), command.metadata(), command.ttlMillis(), piece, Progress.WRITING, 0));
     open.touch(version, nowMillis);
     inFlight.put(put.id(), new InFlight(version, rank));
     room.evict().forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
@@ -99,7 +115,7 @@ final class Puts {
     var opened = new Outcome.Opened(version.number, piece);
     if (command.offer().isPresent()) {
       seal(new Command.Seal(put.id(), piece.id(), true, command.samples()), nowMillis).orThrow();
-      offerReceipts.put(put.id(), opened);
+      receipts.offered(put.id(), opened);
     }
     return opened;
   }
@@ -126,35 +142,90 @@ final class Puts {
   Outcome seal(Command.Seal seal, long nowMillis) {
     InFlight writing = inFlight.get(seal.putId());
     if (writing == null || writing.slot().piece().id() != seal.piece()) {
-      return Optional.ofNullable(receipts.get(seal.putId()))
+      return Optional.ofNullable(receipts.puts.get(seal.putId()))
           .orElseThrow(() -> new StoreException(ErrorCode.PUT_ABORTED, "the put is not open"));
     }
-    Put put = writing.slot().put();
+    Slot slot = writing.slot();
     OpenVersion version = writing.version;
-    if (!seal.held()) {
-      return fail(writing, "rank %d lost its reservation".formatted(writing.rank));
+    if (slot.progress() == Progress.WRITING) {
+      if (!seal.held()) {
+        return fail(writing, "rank %d lost its reservation".formatted(writing.rank));
+      }
+      try {
+        version.compare(writing.rank, seal.samples());
+      } catch (StoreException refusal) {
+        drop(version, refusal.getMessage(), Optional.empty());
+        return end(slot.put(), refusal);
+      }
+      if (slot.piece().offer().isEmpty()) {
+        pieces.settle(slot.piece(), new Home(slot.piece().pool(), Home.Stage.HELD));
+      }
+      version.advance(writing.rank, Progress.REPLICATING, 0);
+      replicating.put(seal.piece(), writing);
+      open.touch(version, nowMillis);
     }
-    try {
-      version.seal(writing.rank, seal.samples());
-    } catch (StoreException refusal) {
-      drop(version, refusal.getMessage(), Optional.empty());
-      return end(put, refusal);
+    return replicate(writing, nowMillis);
+  }
+
+  /** Ends the put if enough volumes hold its piece, or never will. */
+  private Outcome replicate(InFlight writing, long nowMillis) {
+    Piece piece = writing.slot().piece();
+    if (piece.offer().isPresent()
+        || pieces.held(piece).size() >= pieces.wanted(piece.footprint())) {
+      return finish(writing, nowMillis);
     }
-    inFlight.remove(put.id());
-    receipts.put(put.id(), new Outcome.Done());
+    String obstacle = moves.tend(piece, true);
+    return obstacle.isEmpty() ? new Outcome.Replicating() : failToReplicate(writing, obstacle);
+  }
+
+  private Outcome failToReplicate(InFlight writing, String cause) {
+    return fail(writing, "the piece of rank %d lacks a replica: %s".formatted(writing.rank, CharMatcher.is('.').trimTrailingFrom(cause)));
+  }
+
+  /** Follows a change in what could make a replica. */
+  void replicateAll(long nowMillis) {
+    for (long piece : List.copyOf(replicating.keySet())) {
+      Optional.ofNullable(replicating.get(piece)).ifPresent(put -> replicate(put, nowMillis));
+    }
+  }
+
+  /** Follows the end of a move. */
+  void moved(Command.Adopted report, long nowMillis) {
+    InFlight writing = replicating.get(report.piece());
+    if (writing == null) {
+      return;
+    }
+    int setbacks = writing.slot().setbacks() + (report.failure().isEmpty() ? 0 : 1);
+    writing.version.advance(writing.rank, Progress.REPLICATING, setbacks);
+    if (setbacks < SETBACKS) {
+      replicate(writing, nowMillis);
+    } else {
+      failToReplicate(writing, report.failure());
+    }
+  }
+
+  private Outcome finish(InFlight writing, long nowMillis) {
+    OpenVersion version = writing.version;
+    version.advance(writing.rank, Progress.SEALED, 0);
     open.touch(version, nowMillis);
     if (version.sealed() == version.series.size()) {
       open.remove(version);
-      open.of(put.key()).forEach(other -> other.overtaken |= other.number < version.number);
+      open.of(version.series.key())
+          .forEach(other -> other.overtaken |= other.number < version.number);
       versions.commit(version.committed(nowMillis), version.overtaken);
     }
-    return new Outcome.Done();
+    return end(writing.slot().put(), Outcome.DONE);
+  }
+
+  /** How the put has ended, if it has. */
+  Optional<Outcome> outcome(String putId) {
+    return Optional.ofNullable(receipts.puts.get(putId));
   }
 
   void abandon(Put put) {
     String reason = "the put of rank %d failed".formatted(put.writer().rank());
     InFlight writing = inFlight.get(put.id());
-    Outcome receipt = receipts.get(put.id());
+    Outcome receipt = receipts.puts.get(put.id());
     if (writing != null) {
       fail(writing, reason);
     } else if (receipt == null) {
@@ -179,7 +250,7 @@ final class Puts {
       drop(version, reason, Optional.empty());
     } else {
       pieces.free(writing.slot().piece());
-      version.fail(writing.rank);
+      version.advance(writing.rank, Progress.FAILED, 0);
       if (version.pieces().isEmpty()) {
         open.remove(version);
       }
@@ -207,14 +278,21 @@ final class Puts {
     }
   }
 
-  /** Drops the open versions that lost a piece when that volume restarted. */
-  void dropLost(String volume) {
+  /** Drops the open versions in which a writer is filling a piece on that volume. */
+  void dropWritingOn(String volume, String reason) {
+    dropWith(
+        slot -> slot.progress() == Progress.WRITING && slot.piece().pool().volume().equals(volume),
+        reason);
+  }
+
+  void dropLost(String reason) {
+    dropWith(slot -> pieces.isLost(slot.piece()), reason);
+  }
+
+  private void dropWith(Predicate<Slot> which, String reason) {
     for (OpenVersion version : List.copyOf(open.all())) {
-      if (version.pieces().stream().anyMatch(pieces::isLost)) {
-        drop(
-            version,
-            "volume %s restarted and lost a piece of it".formatted(volume),
-            Optional.empty());
+      if (version.slots().stream().anyMatch(which)) {
+        drop(version, reason, Optional.empty());
       }
     }
   }
@@ -233,14 +311,6 @@ final class Puts {
     }
   }
 
-  Set<Long> unsealedPieces() {
-    return inFlight.values().stream().map(each -> each.slot().piece().id()).collect(toSet());
-  }
-
-  int openVersions() {
-    return open.all().size();
-  }
-
   long idleSinceMillis() {
     return open.leftLongest().map(version -> version.touchedMillis).orElse(Version.NEVER);
   }
@@ -256,7 +326,7 @@ final class Puts {
     refused.ifPresent(put -> met.set(put.writer().rank()));
     for (Slot slot : version.slots()) {
       met.set(slot.put().writer().rank());
-      if (slot.progress() == Progress.WRITING) {
+      if (slot.isInFlight()) {
         end(slot.put(), DroppedVersions.refusal(slot.put(), reason));
       }
     }
@@ -276,9 +346,15 @@ final class Puts {
   }
 
   private Outcome end(Put put, StoreException refusal) {
-    var outcome = new Outcome.Refused(refusal);
-    inFlight.remove(put.id());
-    receipts.put(put.id(), outcome);
+    return end(put, new Outcome.Refused(refusal));
+  }
+
+  private Outcome end(Put put, Outcome outcome) {
+    InFlight ended = inFlight.remove(put.id());
+    if (ended != null) {
+      replicating.remove(ended.slot().piece().id());
+    }
+    receipts.ended(put.id(), outcome);
     return outcome;
   }
 

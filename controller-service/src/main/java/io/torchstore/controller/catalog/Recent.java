@@ -16,10 +16,14 @@ final class Recent<K, V> {
     return entries.get(key);
   }
 
-  void put(K key, V value) {
+  /** Returns what made way for it, if anything. */
+  @Nullable V put(K key, V value) {
     entries.put(key, value);
-    if (entries.size() > capacity) {
-      entries.pollFirstEntry();
-    }
+    return entries.size() > capacity ? entries.pollFirstEntry().getValue() : null;
+  }
+
+  /** Oldest first. */
+  void forEach(BiConsumer<K, V> action) {
+    entries.forEach(action);
   }
 }

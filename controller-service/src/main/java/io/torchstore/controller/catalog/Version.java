@@ -19,6 +19,10 @@ public record Version(
     return pieces.stream().mapToLong(piece -> piece.size().dataBytes()).sum();
   }
 
+  public boolean isDurable() {
+    return pieces.stream().allMatch(Piece::durable);
+  }
+
   boolean isOffered() {
     return Piece.anyOffer(pieces, _ -> true);
   }

@@ -23,7 +23,7 @@ import java.util.stream.Stream;
 
 /** Owns the committed versions: which is newest, and which retention, pins and TTLs let go. */
 final class Versions {
-  private static final class History {
+  static final class History {
     final NavigableMap<Long, Version> byNumber = new TreeMap<>();
 
     /** Outlives that version, so that an older one never takes its place. */
@@ -32,7 +32,7 @@ final class Versions {
 
   private final Pieces pieces;
   private final Changes changes;
-  private final NavigableMap<KeyName, History> keys = new TreeMap<>();
+  final NavigableMap<KeyName, History> keys = new TreeMap<>();
 
   /** Neither newest nor pinned: those that yield to a put. */
   private final NavigableSet<Version> superseded =
@@ -45,7 +45,7 @@ final class Versions {
   /** Those with an offered piece. Each is the newest of its key. */
   private final NavigableMap<KeyName, Version> offered = new TreeMap<>();
 
-  private final Map<Removal, Long> removals = new EnumMap<>(Removal.class);
+  final Map<Removal, Long> removals = new EnumMap<>(Removal.class);
   private int count;
   private int keep = 1;
 
@@ -82,6 +82,17 @@ final class Versions {
     }
     retain(history);
     changes.madeWay();
+  }
+
+  /** For a catalog that is being restored. */
+  void restore(Version version, long newest) {
+    History history = keys.computeIfAbsent(version.key(), _ -> new History());
+    history.newest = newest;
+    index(history, version);
+    count++;
+    if (version.isOffered()) {
+      offered.put(version.key(), version);
+    }
   }
 
   private void index(History history, Version version) {
@@ -229,13 +240,7 @@ final class Versions {
     return names;
   }
 
-  int keep() {
-    return keep;
-  }
 
-  int keyCount() {
-    return keys.size();
-  }
 
   /** The first key spaces that have a key. */
   List<String> spaces(int limit) {
@@ -250,7 +255,7 @@ final class Versions {
 
   Census census(int openVersions, int volumesPresent, int volumesAway) {
     return new Census(
-        keys.size(), count, openVersions, volumesPresent, volumesAway, Map.copyOf(removals));
+        keys.size(), count, openVersions, volumesPresent, volumesAway, pieces.shortCount(), pieces.lostCount(), Map.copyOf(removals));
   }
 
   private History history(Version version) {

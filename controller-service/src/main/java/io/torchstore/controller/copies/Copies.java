@@ -55,16 +55,16 @@ public final class Copies {
 
   /**
    * Where a listed volume is to pull from, best first. The places form a binary tree whose root is
-   * the origin, so no holder sends a piece more than twice. After the parent come earlier places
+   * the first origin, so no holder sends a piece more than twice. After the parent come earlier places
    * and complete copies, neither of which can be waiting for this volume.
    */
-  public synchronized List<String> sources(long piece, String volume, Optional<String> origin) {
+  public synchronized List<String> sources(long piece, String volume, List<String> origins) {
     Map<String, Boolean> complete = of(piece);
     var listed = new ArrayList<>(complete.keySet());
     int place = listed.indexOf(volume) + 1;
     int parent = (place - 1) / 2;
     var sources = new LinkedHashSet<String>();
-    (parent == 0 ? origin : Optional.of(listed.get(parent - 1))).ifPresent(sources::add);
+    sources.addAll(parent == 0 ? origins : List.of(listed.get(parent - 1)));
     var others = new ArrayList<String>();
     for (int other = 1; other <= listed.size(); other++) {
       if (other < place || complete.getOrDefault(listed.get(other - 1), false)) {
@@ -72,7 +72,7 @@ public final class Copies {
       }
     }
     sources.addAll(few(others));
-    origin.ifPresent(sources::add);
+    sources.addAll(origins);
     sources.remove(volume);
     return List.copyOf(sources);
   }

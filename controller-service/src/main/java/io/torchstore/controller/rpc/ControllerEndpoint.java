@@ -15,7 +15,7 @@ import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.meeting.Meetings;
 import io.torchstore.controller.meters.Loads;
 import io.torchstore.controller.raft.CatalogLog;
-import io.torchstore.controller.raft.Records;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Rpc;

@@ -33,9 +33,10 @@ final class CopyReports {
       copyable(catalog, id, advice)
           .ifPresent(piece -> {
             copies.add(id, volume, false);
-            Optional<String> origin = catalog.homeOf(piece).map(Pool::volume);
+            List<String> origins =
+                catalog.homesOf(piece).stream().map(Pool::volume).sorted(Comparator.comparing(catalog::isAway)).toList();
             List<String> sources =
-                copies.sources(id, volume, origin).stream().filter(catalog::hasVolume).toList();
+                copies.sources(id, volume, origins).stream().filter(catalog::hasVolume).toList();
             named.addAll(sources);
             advice
                 .addSourcesBuilder()
@@ -49,7 +50,7 @@ final class CopyReports {
   }
 
   private static Optional<Piece> copyable(Catalog catalog, long id, CopyAdvice.Builder advice) {
-    if (!catalog.hasPiece(id)) {
+    if (catalog.isFreed(id)) {
       advice.addGone(id);
     }
     return catalog.piece(id).filter(piece -> piece.offer().isEmpty());

@@ -5,7 +5,7 @@ import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
-import io.torchstore.controller.raft.Records;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.protocol.Limits;
 import io.torchstore.wire.DeleteRequest;
 import io.torchstore.wire.DrainRequest;

@@ -43,7 +43,7 @@ final class Replies {
       if (piece.getHoldersCount() == 0 && piece.getSizeBytes() > 0) {
         throw new StoreException(
             ErrorCode.VERSION_LOST,
-            "part of version %d was lost when a volume restarted. Put it again."
+            "part of version %d was lost with the volumes that held it. Put it again."
                 .formatted(version.number()));
       }
     }
@@ -52,17 +52,17 @@ final class Replies {
 
   /** A piece that is lost has no holder. */
   static Located placed(Catalog catalog, Copies copies, Version version) {
-    var reply = Located.newBuilder().setVersion(version(version)).setStoreId(catalog.storeId());
+    var reply = Located.newBuilder().setVersion(version(catalog, version)).setStoreId(catalog.storeId());
     var volumes = new LinkedHashMap<String, VolumeInfo>();
     for (Piece piece : version.pieces()) {
       PieceInfo.Builder info = piece(piece);
-      Optional<Pool> home = catalog.homeOf(piece);
-      home.ifPresent(pool -> {
+      List<Pool> homes = catalog.homesOf(piece);
+      for (Pool pool : homes) {
         info.addHolders(holder(pool));
         volumes.computeIfAbsent(pool.volume(), _ -> holderInfo(catalog, piece, pool));
-      });
+      }
       for (String copy : copies.someComplete(piece.id())) {
-        if (catalog.hasVolume(copy) && !home.map(Pool::volume).equals(Optional.of(copy))) {
+        if (catalog.hasVolume(copy) && homes.stream().map(Pool::volume).noneMatch(copy::equals)) {
           info.addHolders(Holder.newBuilder().setVolume(copy).setIsCopy(true));
           volumes.computeIfAbsent(copy, id -> volume(catalog, id));
         }
@@ -81,7 +81,7 @@ final class Replies {
     return piece
         .offer()
         .map(offer ->
-            volume(offer.writer())
+            Records.info(offer.writer())
                 .setOffer(trusted ? offer.handle() : offer.guardedHandle())
                 .build())
         .orElseGet(() -> volume(catalog, pool.volume()));
@@ -101,40 +101,27 @@ final class Replies {
       status.setState(info.getAway() ? VolumeStatus.State.AWAY : VolumeStatus.State.UP);
     }
     for (PoolInfo pool : info.getPoolsList()) {
-      status.addUsedBytes(pool.getCapacityBytes() - catalog.freeBytes(new Pool(id, pool.getGpu())));
+      long capacity = catalog.volume(id).capacityBytes(pool.getGpu());
+      status.addUsedBytes(capacity - catalog.freeBytes(new Pool(id, pool.getGpu())));
     }
     return status.build();
   }
 
-  static VersionInfo version(Version version) {
+  static VersionInfo version(Catalog catalog, Version version) {
     var info =
         VersionInfo.newBuilder()
             .setNumber(version.number())
             .setRun(version.run())
             .setMetadata(version.metadata())
             .setSizeBytes(version.dataBytes())
-            .setPinned(version.pinned());
+            .setPinned(version.pinned())
+.setLost(version.pieces().stream().anyMatch(catalog::isLost)).setDurable(version.isDurable());
     version.step().ifPresent(info::setStep);
     return info.build();
   }
 
   static VolumeInfo volume(Catalog catalog, String id) {
-    return volume(catalog.volume(id)).setAway(catalog.isAway(id)).build();
-  }
-
-  private static VolumeInfo.Builder volume(VolumeSpec volume) {
-    var info =
-        VolumeInfo.newBuilder()
-            .setRef(VolumeRef.newBuilder().setId(volume.id()).setIncarnation(volume.incarnation()))
-            .setAddress(volume.address())
-            .setNode(volume.node())
-            .setHasRdma(volume.hasRdma())
-            .setSocketPath(volume.socketPath());
-    volume
-        .capacityBytes()
-        .forEach((gpu, bytes) ->
-            info.addPools(PoolInfo.newBuilder().setGpu(gpu).setCapacityBytes(bytes)));
-    return info;
+    return Records.info(catalog.volume(id)).setAway(catalog.isAway(id)).build();
   }
 
   private static PieceInfo.Builder piece(Piece piece) {

@@ -33,6 +33,7 @@ public final class Watchers implements Changes {
   private final LongConsumer onPublished;
   private final Multimap<KeyName, Reader> readers = HashMultimap.create();
   private final Map<String, Follower> followers = new HashMap<>();
+  private final Multimap<String, CompletableFuture<Boolean>> writers = HashMultimap.create();
   private CompletableFuture<Boolean> wayMade = new CompletableFuture<>();
 
   /** {@code onPublished} is given the number of each version that becomes the newest. */
@@ -50,6 +51,20 @@ public final class Watchers implements Changes {
         readers.remove(key, reader);
       }
     };
+  }
+
+  /** Completes {@code ended} when the put does. Returns how to withdraw. */
+  public synchronized Runnable awaitEnd(String putId, CompletableFuture<Boolean> ended) {
+    writers.put(putId, ended);
+    return () -> {
+      synchronized (this) {
+        writers.remove(putId, ended);
+      }
+    };
+  }
+
+  public synchronized boolean isFollowing(String volume) {
+    return followers.containsKey(volume);
   }
 
   /** Replaces the volume's earlier follower. */
@@ -98,6 +113,11 @@ public final class Watchers implements Changes {
   @Override
   public synchronized void freed(long piece) {
     copies.forget(piece).forEach(volume -> ordered(volume, 0, piece));
+  }
+
+  @Override
+  public synchronized void ended(String putId) {
+    writers.removeAll(putId).forEach(ended -> ended.complete(true));
   }
 
   @Override

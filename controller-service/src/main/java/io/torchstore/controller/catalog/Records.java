@@ -1,11 +1,5 @@
-package io.torchstore.controller.raft;
+package io.torchstore.controller.catalog;
 
-import io.torchstore.controller.catalog.Command;
-import io.torchstore.controller.catalog.KeyName;
-import io.torchstore.controller.catalog.Offer;
-import io.torchstore.controller.catalog.Put;
-import io.torchstore.controller.catalog.VolumeSpec;
-import io.torchstore.controller.catalog.Writer;
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.Limits;
@@ -35,16 +29,21 @@ import java.util.TreeMap;
 
 /** Turns log records into commands, and refuses what is past a limit. */
 public final class Records {
+  /** Of the log's records and of snapshots. docs/formats.md lists the versions. */
+  public static final int FORMAT = 1;
+
+  private static final Interner<String> SPACES = Interners.newWeakInterner();
   private static final int ID_BYTES = 64;
   private static final int VOLUME_INFO_BYTES = 8 << 10;
 
   private Records() {}
 
-  static Command command(LogRecord record) {
+  public static Command command(LogRecord record) {
     return switch (record.getCommandCase()) {
       case START -> start(record.getStart());
       case TICK -> new Command.Tick();
-      case REGISTER -> new Command.Register(volume(record.getRegister()));
+      case REGISTER -> new Command.Register(volume(record.getRegister().getVolume()), record.getRegister().getPiecesList());
+      case LOST -> lose(record.getLost());
       case AWAY ->
           new Command.Away(id(record.getAway().getId()), record.getAway().getIncarnation());
       case DRAIN -> drain(record.getDrain());
@@ -68,7 +67,7 @@ public final class Records {
         "the length of the store name in bytes",
         key.getSpaceBytes().size(),
         Limits.STORE_NAME_BYTES);
-    return new KeyName(key.getSpace(), key.getName());
+    return new KeyName(SPACES.intern(key.getSpace()), key.getName());
   }
 
   public static Writer member(Member member) {
@@ -99,12 +98,51 @@ public final class Records {
         put.hasStep() ? OptionalLong.of(put.getStep()) : OptionalLong.empty());
   }
 
-  private static Command start(Start start) {
+  static Command.Start start(Start start) {
     return new Command.Start(
-        start.getStoreId(), start.getKeepVersions(), start.getOpenTimeoutMillis());
+        start.getStoreId(),
+        new Settings(
+            start.getKeepVersions(),
+            start.getOpenTimeoutMillis(),
+            start.getReplication(),
+            start.getRepairAfterMillis(),
+            start.getLostAfterMillis(),
+            start.getKeepsLog()));
   }
 
-  private static VolumeSpec volume(VolumeInfo volume) {
+  public static Start start(String storeId, Settings settings) {
+    return Start.newBuilder()
+        .setStoreId(storeId)
+        .setKeepVersions(settings.keepVersions())
+        .setOpenTimeoutMillis(settings.openTimeoutMillis())
+        .setReplication(settings.replication())
+        .setRepairAfterMillis(settings.repairAfterMillis())
+        .setLostAfterMillis(settings.lostAfterMillis())
+        .setKeepsLog(settings.keepsLog())
+        .build();
+  }
+
+  private static Command lose(LostPieces lost) {
+    return new Command.Lose(
+        id(lost.getVolume().getId()), lost.getVolume().getIncarnation(), lost.getPiecesList());
+  }
+
+  public static VolumeInfo.Builder info(VolumeSpec volume) {
+    var info =
+        VolumeInfo.newBuilder()
+            .setRef(VolumeRef.newBuilder().setId(volume.id()).setIncarnation(volume.incarnation()))
+            .setAddress(volume.address())
+            .setNode(volume.node())
+            .setHasRdma(volume.hasRdma())
+            .setSocketPath(volume.socketPath());
+    volume
+        .memoryBytes()
+        .forEach((gpu, bytes) ->
+            info.addPoolsBuilder().setGpu(gpu).setCapacityBytes(bytes).setDiskBytes(gpu.isEmpty() ? volume.diskBytes() : 0));
+    return info;
+  }
+
+  static VolumeSpec volume(VolumeInfo volume) {
     Limits.check(
         "the size of a volume's description", volume.getSerializedSize(), VOLUME_INFO_BYTES);
     var capacities = new TreeMap<String, Long>();
@@ -116,7 +154,8 @@ public final class Records {
         volume.getNode(),
         volume.getSocketPath(),
         volume.getHasRdma(),
-        capacities);
+        capacities,
+        volume.getPoolsList().stream().mapToLong(PoolInfo::getDiskBytes).sum());
   }
 
   private static Command addChunk(BlobChunk chunk) {
@@ -138,6 +177,7 @@ public final class Records {
         open.getObjectBytes(),
         open.getMetadata(),
         open.getTtlMillis(),
+        open.getDurable(),
         new Hints(
             Set.copyOf(hints.getLocalVolumesList()),
             hints.getGpu(),
@@ -150,6 +190,9 @@ public final class Records {
   }
 
   private static Offer offer(OpenRequest open) {
+    if (open.getDurable()) {
+      throw StoreException.invalid("an offer stays in its writer's tensors, and cannot be durable");
+    }
     if (open.getOffer().getOffer().isEmpty()) {
       throw StoreException.invalid("an offer needs the handle of its writer's data port");
     }

@@ -1,0 +1,198 @@
+package io.torchstore.controller.catalog;
+
+import io.torchstore.wire.log.SnapshotProto;
+import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
+import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
+import io.torchstore.wire.log.SnapshotProto.Part;
+import io.torchstore.wire.log.SnapshotProto.PutSeries;
+import io.torchstore.wire.log.SnapshotProto.Receipt;
+import io.torchstore.wire.log.SnapshotProto.StoredPiece;
+import io.torchstore.wire.log.SnapshotProto.Summary;
+import io.torchstore.wire.log.SnapshotProto.Unfinished;
+
+/** Fills an empty catalog from the parts of snapshot.proto. It announces no change. */
+public final class SnapshotReader implements Consumer<Part> {
+  private final Catalog catalog;
+  private final Interner<Pool> pools = Interners.newStrongInterner();
+  private final Interner<String> runs = Interners.newStrongInterner();
+
+  public SnapshotReader(Catalog empty) {
+    this.catalog = empty;
+  }
+
+  @Override
+  public void accept(Part part) {
+    switch (part.getKindCase()) {
+      case SUMMARY -> summary(part.getSummary());
+      case BLOB -> blob(part.getBlob());
+      case VERSION -> version(part.getVersion());
+      case OPEN -> unfinished(part.getOpen());
+      case DROPPED -> dropped(part.getDropped());
+      case RECEIPT -> receipt(part.getReceipt());
+      case KIND_NOT_SET -> throw new IllegalStateException("a snapshot of a later release");
+    }
+  }
+
+  private void summary(Summary summary) {
+    catalog.start(Records.start(summary.getStart()));
+    catalog.nowMillis = summary.getNowMillis();
+    catalog.puts.lastNumber = summary.getLastVersion();
+    catalog.pieces.lastId = summary.getLastPiece();
+    summary
+        .getRemovalsMap()
+        .forEach((cause, count) -> catalog.versions.removals.put(Census.Removal.valueOf(cause), count));
+    Volumes volumes = catalog.volumes;
+    for (Summary.Volume volume : summary.getVolumesList()) {
+      VolumeSpec spec = Records.volume(volume.getInfo());
+      volumes.add(spec);
+      if (volume.hasAwaySinceMillis()) {
+        volumes.awaySinceMillis.put(spec.id(), volume.getAwaySinceMillis());
+      }
+      if (volume.getAbsent()) {
+        volumes.absent.add(spec.id());
+      }
+      if (volume.getDraining()) {
+        volumes.draining.add(spec.id());
+      }
+    }
+    summary.getRetiredList().forEach(ref -> volumes.retired.put(ref.getId(), ref.getIncarnation()));
+    volumes.lastOrders.putAll(summary.getLastOrdersMap());
+    Moves moves = catalog.moves;
+    moves.lastMove = summary.getLastMove();
+    moves.obstacles.putAll(summary.getObstaclesMap());
+    moves.pausedUntilMillis.putAll(summary.getPausedUntilMillisMap());
+    moves.shunnedUntilMillis.putAll(summary.getShunnedUntilMillisMap());
+    moves.lastTended = summary.getLastTended();
+    moves.unseen = summary.getUnseen();
+  }
+
+  private void blob(SnapshotProto.Blob stored) {
+    var blob = new Blobs.Blob();
+    blob.bytes = stored.getData();
+    blob.whole = stored.getWhole();
+    blob.users = stored.getUsers();
+    blob.idleSinceMillis = stored.getIdleSinceMillis();
+    catalog.blobs.restore(new BlobId(stored.getHash()), blob);
+  }
+
+  private void version(CommittedVersion stored) {
+    catalog.versions.restore(
+        new Version(
+            Records.key(stored.getKey()),
+            stored.getNumber(),
+            stored.hasStep() ? OptionalLong.of(stored.getStep()) : OptionalLong.empty(),
+            runs.intern(stored.getRun()),
+            stored.getMetadata(),
+            stored.hasExpiresAtMillis() ? stored.getExpiresAtMillis() : Version.NEVER,
+            List.copyOf(stored.getPiecesList().stream().map(this::livePiece).toList()),
+            stored.getPinned()),
+        stored.getNewest());
+  }
+
+  private Piece livePiece(StoredPiece stored) {
+    Piece piece = piece(stored);
+    catalog.pieces.setHomes(piece, stored.getHomesList().stream().map(this::home).toList());
+    return piece;
+  }
+
+  private Home home(StoredPiece.Home stored) {
+    return new Home(
+        pools.intern(new Pool(stored.getVolume(), stored.getGpu())),
+        Home.Stage.valueOf(stored.getStage().name()),
+        stored.getMove(),
+        stored.getFrom());
+  }
+
+  private Piece piece(StoredPiece stored) {
+    return new Piece(
+        stored.getId(),
+        catalog.blobs.layout(new BlobId(stored.getLayout())),
+        bits(stored.getSkipped()),
+        new Layout.Size(stored.getPieceBytes(), stored.getDataBytes()),
+        pools.intern(new Pool(stored.getVolume(), stored.getGpu())),
+        stored.getDurable(),
+        Optional.of(stored.getOffer()).filter(_ -> stored.hasOffer()).map(SnapshotReader::offer));
+  }
+
+  private static Offer offer(StoredPiece.Offer stored) {
+    return new Offer(
+        Records.volume(stored.getWriter()),
+        stored.getWriter().getOffer(),
+        stored.getGuardedHandle(),
+        stored.getClientId());
+  }
+
+  private void unfinished(Unfinished stored) {
+    Series series = series(stored.getSeries());
+    var version = new OpenVersion(stored.getNumber(), series);
+    version.overtaken = stored.getOvertaken();
+    for (Unfinished.Slot slot : stored.getSlotsList()) {
+      var writer = new Writer(series.run(), slot.getRank(), series.size());
+      var progress = OpenVersion.Progress.valueOf(slot.getProgress().name());
+      version.join(
+          new OpenVersion.Slot(
+              new Put(slot.getPutId(), series.key(), writer, series.step()),
+              slot.getClientId(),
+              slot.getMetadata(),
+              slot.getTtlMillis(),
+              progress == OpenVersion.Progress.FAILED
+                  ? piece(slot.getPiece())
+                  : livePiece(slot.getPiece()),
+              progress,
+              slot.getSetbacks()));
+    }
+    for (Unfinished.Checksum each : stored.getChecksumsList()) {
+      var box = new Box(each.getBox().getOffsetsList(), each.getBox().getSizesList());
+      version.checksums.put(
+          new OpenVersion.Sampled(each.getEntry(), box),
+          new OpenVersion.Checksum(each.getRank(), each.getValue()));
+    }
+    catalog.puts.restore(version, stored.getTouchedMillis());
+  }
+
+  private void dropped(DroppedSeries stored) {
+    var versions = new ArrayList<DroppedVersions.Dropped>();
+    for (DroppedSeries.Version each : stored.getVersionsList()) {
+      versions.add(
+          new DroppedVersions.Dropped(
+              each.getNumber(), each.getReason(), bits(each.getMet()), each.getSomeSucceeded()));
+    }
+    catalog.puts.dropped.bySeries.put(series(stored.getSeries()), versions);
+  }
+
+  private void receipt(Receipt stored) {
+    Receipts receipts = catalog.receipts;
+    String id = stored.getId();
+    switch (stored.getAnswerCase()) {
+      case REQUEST_DONE -> receipts.requests.put(id, Outcome.DONE);
+      case PUT_DONE -> receipts.puts.put(id, Outcome.DONE);
+      case PUT_REFUSED -> receipts.puts.put(id, refused(stored.getPutRefused()));
+      case OFFERED ->
+          receipts.offers.put(
+              id,
+              new Outcome.Opened(
+                  stored.getOffered().getVersion(), piece(stored.getOffered().getPiece())));
+      case ANSWER_NOT_SET -> throw new IllegalStateException("a snapshot of a later release");
+    }
+  }
+
+  private static Outcome refused(Receipt.Refused stored) {
+    return new Outcome.Refused(
+        new StoreException(
+            stored.getFailure().getCode(),
+            stored.getMessage(),
+            Duration.ofMillis(stored.getFailure().getPatienceMillis())));
+  }
+
+  private static Series series(PutSeries stored) {
+    return new Series(
+        Records.key(stored.getKey()),
+        stored.getRun(),
+        stored.getSize(),
+        stored.hasStep() ? OptionalLong.of(stored.getStep()) : OptionalLong.empty());
+  }
+
+  private static BitSet bits(ByteString stored) {
+    return BitSet.valueOf(stored.toByteArray());
+  }
+}

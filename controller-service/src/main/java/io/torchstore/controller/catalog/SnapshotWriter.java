@@ -1,0 +1,229 @@
+package io.torchstore.controller.catalog;
+
+import io.torchstore.wire.Done;
+import io.torchstore.wire.LayoutProto;
+import io.torchstore.wire.log.SnapshotProto;
+import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
+import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
+import io.torchstore.wire.log.SnapshotProto.Part;
+import io.torchstore.wire.log.SnapshotProto.PutSeries;
+import io.torchstore.wire.log.SnapshotProto.Receipt;
+import io.torchstore.wire.log.SnapshotProto.StoredPiece;
+import io.torchstore.wire.log.SnapshotProto.Summary;
+import io.torchstore.wire.log.SnapshotProto.Unfinished;
+
+/** Words a catalog as the parts of snapshot.proto. Equal catalogs give equal parts. */
+public final class SnapshotWriter {
+  private final Catalog catalog;
+  private final Consumer<Part> out;
+
+  private SnapshotWriter(Catalog catalog, Consumer<Part> out) {
+    this.catalog = catalog;
+    this.out = out;
+  }
+
+  public static void write(Catalog catalog, Consumer<Part> out) {
+    var writer = new SnapshotWriter(catalog, out);
+    writer.summary();
+    writer.blobs();
+    for (Versions.History history : catalog.versions.keys.values()) {
+      history.byNumber.values().forEach(version -> writer.version(version, history.newest));
+    }
+    catalog.puts.open.all().forEach(writer::unfinished);
+    catalog.puts.dropped.bySeries.forEach(writer::dropped);
+    writer.receipts();
+  }
+
+  private void summary() {
+    Volumes volumes = catalog.volumes;
+    Moves moves = catalog.moves;
+    var summary =
+        Summary.newBuilder()
+            .setStart(Records.start(catalog.storeId(), catalog.settings()))
+            .setNowMillis(catalog.nowMillis)
+            .setLastVersion(catalog.puts.lastNumber)
+            .setLastPiece(catalog.pieces.lastId)
+            .setLastMove(moves.lastMove)
+            .putAllLastOrders(volumes.lastOrders)
+            .putAllObstacles(moves.obstacles)
+            .putAllPausedUntilMillis(moves.pausedUntilMillis)
+            .putAllShunnedUntilMillis(moves.shunnedUntilMillis)
+            .setLastTended(moves.lastTended)
+            .setUnseen(moves.unseen);
+    catalog.versions.removals.forEach((cause, count) -> summary.putRemovals(cause.name(), count));
+    volumes.specs.forEach(
+        (id, spec) -> {
+          var volume =
+              summary
+                  .addVolumesBuilder()
+                  .setInfo(Records.info(spec))
+                  .setAbsent(volumes.absent.contains(id))
+                  .setDraining(volumes.draining.contains(id));
+          Optional.ofNullable(volumes.awaySinceMillis.get(id))
+              .ifPresent(volume::setAwaySinceMillis);
+        });
+    volumes.retired.forEach(
+        (id, incarnation) -> summary.addRetiredBuilder().setId(id).setIncarnation(incarnation));
+    out.accept(Part.newBuilder().setSummary(summary).build());
+  }
+
+  private void blobs() {
+    catalog.blobs.blobs.entrySet().stream()
+        .filter(each -> each.getValue().users > 0)
+        .sorted(
+            Comparator.comparing(
+                each -> each.getKey().hash(), ByteString.unsignedLexicographicalComparator()))
+        .forEach(each -> blob(each.getKey(), each.getValue()));
+    catalog.blobs.idle.forEach(this::blob);
+  }
+
+  private void blob(BlobId id, Blobs.Blob blob) {
+    var stored =
+        SnapshotProto.Blob.newBuilder()
+            .setHash(id.hash())
+            .setData(blob.bytes)
+            .setWhole(blob.whole)
+            .setUsers(blob.users)
+            .setIdleSinceMillis(blob.idleSinceMillis);
+    out.accept(Part.newBuilder().setBlob(stored).build());
+  }
+
+  private void version(Version version, long newest) {
+    var stored =
+        CommittedVersion.newBuilder()
+            .setKey(key(version.key()))
+            .setNumber(version.number())
+            .setNewest(newest)
+            .setRun(version.run())
+            .setMetadata(version.metadata())
+            .setPinned(version.pinned());
+    version.step().ifPresent(stored::setStep);
+    if (version.expiresAtMillis() != Version.NEVER) {
+      stored.setExpiresAtMillis(version.expiresAtMillis());
+    }
+    version.pieces().forEach(piece -> stored.addPieces(piece(piece)));
+    out.accept(Part.newBuilder().setVersion(stored).build());
+  }
+
+  private StoredPiece.Builder piece(Piece piece) {
+    var stored =
+        StoredPiece.newBuilder()
+            .setId(piece.id())
+            .setLayout(piece.layout().id().hash())
+            .setSkipped(bits(piece.skipped()))
+            .setPieceBytes(piece.size().pieceBytes())
+            .setDataBytes(piece.size().dataBytes())
+            .setVolume(piece.pool().volume())
+            .setGpu(piece.pool().gpu())
+            .setDurable(piece.durable());
+    piece
+        .offer()
+        .ifPresent(
+            offer ->
+                stored
+                    .getOfferBuilder()
+                    .setWriter(Records.info(offer.writer()).setOffer(offer.handle()))
+                    .setGuardedHandle(offer.guardedHandle())
+                    .setClientId(offer.clientId()));
+    for (Home home : catalog.pieces.homes(piece)) {
+      stored.addHomes(
+          StoredPiece.Home.newBuilder()
+              .setVolume(home.volume())
+              .setGpu(home.pool().gpu())
+              .setStage(StoredPiece.Home.Stage.valueOf(home.stage().name()))
+              .setMove(home.move())
+              .setFrom(home.from()));
+    }
+    return stored;
+  }
+
+  private void unfinished(OpenVersion version) {
+    var stored =
+        Unfinished.newBuilder()
+            .setNumber(version.number)
+            .setSeries(series(version.series))
+            .setTouchedMillis(version.touchedMillis)
+            .setOvertaken(version.overtaken);
+    for (OpenVersion.Slot slot : version.slots()) {
+      stored
+          .addSlotsBuilder()
+          .setRank(slot.put().writer().rank())
+          .setPutId(slot.put().id())
+          .setClientId(slot.clientId())
+          .setMetadata(slot.metadata())
+          .setTtlMillis(slot.ttlMillis())
+          .setPiece(piece(slot.piece()))
+          .setProgress(Unfinished.Slot.Progress.valueOf(slot.progress().name()))
+          .setSetbacks(slot.setbacks());
+    }
+    version.checksums.forEach(
+        (sampled, checksum) ->
+            stored
+                .addChecksumsBuilder()
+                .setEntry(sampled.entry())
+                .setBox(
+                    LayoutProto.Box.newBuilder()
+                        .addAllOffsets(sampled.box().offsets())
+                        .addAllSizes(sampled.box().sizes()))
+                .setRank(checksum.rank())
+                .setValue(checksum.value()));
+    out.accept(Part.newBuilder().setOpen(stored).build());
+  }
+
+  private void dropped(Series series, List<DroppedVersions.Dropped> versions) {
+    var stored = DroppedSeries.newBuilder().setSeries(series(series));
+    for (DroppedVersions.Dropped version : versions) {
+      stored
+          .addVersionsBuilder()
+          .setNumber(version.number())
+          .setReason(version.reason())
+          .setMet(bits(version.met()))
+          .setSomeSucceeded(version.someSucceeded());
+    }
+    out.accept(Part.newBuilder().setDropped(stored).build());
+  }
+
+  private void receipts() {
+    Done done = Done.getDefaultInstance();
+    catalog.receipts.requests.forEach(
+        (id, _) -> receipt(id, Receipt.newBuilder().setRequestDone(done)));
+    catalog.receipts.puts.forEach(
+        (id, outcome) -> {
+          var receipt = Receipt.newBuilder().setPutDone(done);
+          if (outcome instanceof Outcome.Refused(StoreException reason)) {
+            receipt
+                .getPutRefusedBuilder()
+                .setMessage(reason.getMessage())
+                .getFailureBuilder()
+                .setCode(reason.code())
+                .setPatienceMillis(reason.patience().toMillis());
+          }
+          receipt(id, receipt);
+        });
+    catalog.receipts.offers.forEach(
+        (id, opened) -> {
+          var receipt = Receipt.newBuilder();
+          receipt.getOfferedBuilder().setVersion(opened.version()).setPiece(piece(opened.piece()));
+          receipt(id, receipt);
+        });
+  }
+
+  private void receipt(String id, Receipt.Builder receipt) {
+    out.accept(Part.newBuilder().setReceipt(receipt.setId(id)).build());
+  }
+
+  private static PutSeries.Builder series(Series series) {
+    var stored =
+        PutSeries.newBuilder().setKey(key(series.key())).setRun(series.run()).setSize(series.size());
+    series.step().ifPresent(stored::setStep);
+    return stored;
+  }
+
+  private static Key.Builder key(KeyName key) {
+    return Key.newBuilder().setSpace(key.space()).setName(key.name());
+  }
+
+  private static ByteString bits(BitSet bits) {
+    return ByteString.copyFrom(bits.toByteArray());
+  }
+}
