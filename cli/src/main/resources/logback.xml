@@ -12,8 +12,8 @@
   <logger name="org.springdoc.core.events" level="ERROR"/>
   <!-- Netty wants a hardware address for its ids, which a host with only loopback lacks. -->
   <logger name="io.netty.util.internal.MacAddressUtil" level="ERROR"/>
-  <!-- A pause that costs a leader its place is logged as that, and the JVM's metrics show the rest. -->
-  <logger name="org.apache.ratis.util.JvmPauseMonitor" level="ERROR"/>
+  <!-- The controller words a lost member or leader itself, once, and the JVM's metrics show pauses. -->
+  <logger name="org.apache.ratis" level="ERROR"/>
   <root level="WARN">
     <appender-ref ref="stderr"/>
   </root>

@@ -20,7 +20,7 @@ from torchstore.v1.volume_pb2 import LocalCall
 R = TypeVar("R", bound=Message)
 T = TypeVar("T")
 
-# How long an unreachable store is tried before the call fails.
+# For each address, how long an unreachable store is tried before the call fails.
 _RECONNECT_SECONDS = 3.0
 _RETRY_PAUSE_SECONDS = 0.05
 _SLICE_SECONDS = 1.0
@@ -33,6 +33,14 @@ _OPTIONS = {
     "grpc.enable_http_proxy": 0,
     "grpc.enable_retries": 0,
     "grpc.use_local_subchannel_pool": 1,
+}
+# Where there is another address to turn to, a silent one is given up within 3 s.
+_IMPATIENT = {
+    "grpc.keepalive_time_ms": 1000,
+    "grpc.keepalive_timeout_ms": 2000,
+    "grpc.http2.ping_timeout_ms": 2000,
+    "grpc.http2.max_pings_without_data": 0,
+    "grpc.min_reconnect_backoff_ms": 2000,
 }
 
 
@@ -93,8 +101,9 @@ class Peer:
         self._what = "store" if service == "Controller" else "volume"
         self._addresses = addresses
         self._credentials = credentials
+        options = _OPTIONS | (_IMPATIENT if len(addresses) > 1 else {})
         with forks.calling(brief=False):
-            channels = [credentials.channel(each, list(_OPTIONS.items())) for each in addresses]
+            channels = [credentials.channel(each, list(options.items())) for each in addresses]
         self._channels = channels
         self._current = 0
         self._methods: dict[tuple[int, str], Any] = {}
@@ -199,6 +208,7 @@ class Peer:
     def _persist(self, attempt: Callable[[float], T], call: Call, background: bool) -> T:
         refused: tuple[common.Failure, str] | None = None
         first_refused = first_lost = math.inf
+        reconnect = _RECONNECT_SECONDS * len(self._channels)
         while True:
             call.check_cancelled()
             used, began = self._current, time.monotonic()
@@ -217,15 +227,19 @@ class Peer:
             if code == _TIMED_OUT and not failure and call.remaining() > _RETRY_PAUSE_SECONDS:
                 continue
             if failure:
-                refused = failure, details
-                first_refused = min(first_refused, began)
+                if not refused or refused[0].patience_millis != failure.patience_millis:
+                    first_refused = began
+                refused, first_lost = (failure, details), math.inf
                 if now - first_refused >= failure.patience_millis / 1000 or not call.remaining():
                     raise refusal(*refused)
+                if failure.code == common.UNAVAILABLE:
+                    self._current = (used + 1) % len(self._channels)
+                    call.cancelled.wait(min(began + _RETRY_PAUSE_SECONDS - now, call.remaining()))
             elif code == _TIMED_OUT:
                 raise refusal(*refused) if refused else call.expired()
             elif code in _LOST:
-                first_lost = now if now - began > _RECONNECT_SECONDS else min(first_lost, now)
-                if now - first_lost > _RECONNECT_SECONDS or not call.remaining() or background:
+                first_lost = now if now - began > reconnect else min(first_lost, now)
+                if now - first_lost > reconnect or not call.remaining() or background:
                     raise _errors.Unavailable(
                         f"no {self._what} answers at {', '.join(self._addresses)} ({details})"
                         + (

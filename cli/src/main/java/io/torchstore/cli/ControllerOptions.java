@@ -1,4 +1,11 @@
 package io.torchstore.cli;
+import io.torchstore.controller.raft.LogSettings;
+import io.torchstore.controller.ControllerSettings;
+import java.time.Duration;
+import java.util.List;
+import java.util.Objects;
+import java.nio.file.Path;
+import io.torchstore.controller.catalog.Settings;
 
 import picocli.CommandLine.Option;
 
@@ -17,5 +24,42 @@ final class ControllerOptions {
       converter = Values.Versions.class,
       description =
           "The most versions kept of a key, besides pinned ones. Default: ${DEFAULT-VALUE}.")
-  int keepVersions = 2;
+  private int keepVersions = 2;
+
+  @Option(
+      names = "--replication",
+      paramLabel = "N",
+      converter = Values.Replication.class,
+      description = "How many volumes hold each piece. Default: ${DEFAULT-VALUE}.")
+  int replication = 1;
+
+  @Option(
+      names = "--repair-after",
+      paramLabel = "TIME",
+      converter = Values.Time.class,
+      description = "How long a volume is away before its replicas are rebuilt. Default: 30s.")
+  private Duration repairAfter = Duration.ofSeconds(30);
+
+  @Option(
+      names = "--lost-after",
+      paramLabel = "TIME",
+      converter = Values.Time.class,
+      description = "How long a volume with no disk is away before it counts as lost. Default: 10m.")
+  private Duration lostAfter = Duration.ofMinutes(10);
+
+  @Option(
+      names = "--open-timeout",
+      paramLabel = "TIME",
+      converter = Values.Time.class,
+      description = "How long an unfinished version waits for its next writer. Default: 30m.")
+  private Duration openTimeout = Duration.ofMinutes(30);
+
+  /** {@code peers} is empty for a lone controller. */
+  ControllerSettings settings(ServiceOptions options, Service service, List<String> peers, int member) {
+    boolean kept = options.dataFolder != null;
+    Path folder = Objects.requireNonNullElse(options.dataFolder, service.folder).resolve("controller");
+    return new ControllerSettings(
+        new LogSettings(folder, kept, peers, member),
+        new Settings(keepVersions, openTimeout.toMillis(), replication, repairAfter.toMillis(), lostAfter.toMillis(), kept));
+  }
 }

@@ -1,4 +1,5 @@
 package io.torchstore.cli;
+import io.torchstore.protocol.StoreException;
 
 import io.torchstore.volume.VolumeSettings.Identity;
 import java.io.IOException;
@@ -12,7 +13,7 @@ import picocli.CommandLine.Option;
 /** {@code torchstore serve}. */
 @Command(
     name = "serve",
-    description = "Runs a whole store in one process. It keeps nothing when it stops.")
+    description = "Runs a whole store in one process.")
 final class Serve implements Callable<Integer> {
   @Mixin private ServiceOptions options = new ServiceOptions(7700, 7701);
   @Mixin private ControllerOptions controller = new ControllerOptions();
@@ -25,16 +26,11 @@ final class Serve implements Callable<Integer> {
       description = "Default: ${DEFAULT-VALUE}.")
   private int volumes = 1;
 
-  @SuppressWarnings("UnusedVariable") // Its converter takes no other value.
-  @Option(
-      names = "--replication",
-      paramLabel = "N",
-      converter = Values.Replication.class,
-      description = "Copies of each piece. Only 1 is supported.")
-  private int replication = 1;
-
   @Override
   public Integer call() throws IOException {
+    if (controller.replication > volumes) {
+      throw StoreException.invalid("--replication %d needs as many --volumes".formatted(controller.replication));
+    }
     Service.Listening listening = options.listening(controller.host, volume.advertise, Host::name);
     Service service = ServiceOptions.newService(listening);
     List<Identity> identities =
@@ -42,7 +38,7 @@ final class Serve implements Callable<Integer> {
             .mapToObj(index ->
                 new Identity(Integer.toString(index), service.folder.resolve("volume-" + index)))
             .toList();
-    service.addController(controller.keepVersions);
+    service.addController(controller.settings(options, service, List.of(), 0));
     service.addVolumes(volume.settings(identities, listening, options.owned), List.of());
     return options.run(service);
   }

@@ -1,4 +1,5 @@
 package io.torchstore.cli;
+import io.torchstore.controller.raft.CatalogLog;
 
 import com.google.common.collect.Lists;
 import io.grpc.BindableService;
@@ -18,7 +19,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeConfiguration;
 import io.torchstore.volume.VolumeSettings;
 import io.torchstore.volume.Volumes;
-import io.torchstore.volume.membership.Controllers;
+import io.torchstore.protocol.Controllers;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.nio.file.Files;
@@ -47,8 +48,6 @@ import org.springframework.util.FileSystemUtils;
 
 /** A controller, volumes or both, as one Spring application. Owns its temporary folder. */
 final class Service implements AutoCloseable {
-  private static final Duration OPEN_TIMEOUT = Duration.ofMinutes(30);
-
   record Listening(
       InetAddress host, String advertisedHost, int port, int httpPort, Access access) {}
 
@@ -83,6 +82,7 @@ final class Service implements AutoCloseable {
   private final Listening listening;
   private List<String> controllers = List.of();
   private boolean hasController;
+  private boolean hasPeers;
   private boolean hasVolumes;
   private int dataPort;
 
@@ -98,12 +98,11 @@ final class Service implements AutoCloseable {
     supply("grpcHost", new GrpcHost(listening.host));
   }
 
-  void addController(int keepVersions) {
+  void addController(ControllerSettings settings) {
     hasController = true;
+    hasPeers = !settings.log().isLone();
     application.addPrimarySources(List.of(ControllerConfiguration.class));
-    supply(
-        "controllerSettings",
-        new ControllerSettings(folder.resolve("log"), keepVersions, OPEN_TIMEOUT));
+    supply("controllerSettings", settings);
   }
 
   /** With no {@code controllers} they join the one in this process. */
@@ -117,7 +116,7 @@ final class Service implements AutoCloseable {
 
   /** Such a service may never be ready. */
   boolean joinsAnother() {
-    return !controllers.isEmpty();
+    return hasPeers || !controllers.isEmpty();
   }
 
   private void supply(String name, Object bean) {
@@ -135,15 +134,20 @@ final class Service implements AutoCloseable {
             .formatted(
                 Addresses.format(listening.advertisedHost, port),
                 Addresses.format(listening.advertisedHost, httpPort));
-    if (!hasVolumes) {
-      ready.complete(line);
-      return;
+    if (hasController) {
+      CatalogLog log = context.getBean(CatalogLog.class);
+      toClose.push(log::handOver);
+      log.failure().thenAccept(failed::complete);
+      if (!hasVolumes) {
+        log.joined().thenRun(() -> ready.complete(line));
+        return;
+      }
     }
     ManagedChannel toSelf = channelToSelf(context);
     Controllers toController =
         controllers.isEmpty()
             ? new Controllers(List.of(toSelf))
-            : Controllers.at(controllers, listening.access.credentials());
+            : Controllers.lastingAt(controllers, listening.access.credentials());
     toClose.push(toController::close);
     Volumes volumes = context.getBean(Volumes.class);
     toClose.push(volumes::close);
@@ -185,6 +189,9 @@ final class Service implements AutoCloseable {
     try {
       return application.run(properties.toArray(String[]::new));
     } catch (RuntimeException failure) {
+      if (NestedExceptionUtils.getMostSpecificCause(failure) instanceof StoreException refusal) {
+        throw refusal;
+      }
       // Netty's native transport throws no BindException.
       String cause =
           String.valueOf(NestedExceptionUtils.getMostSpecificCause(failure).getMessage());

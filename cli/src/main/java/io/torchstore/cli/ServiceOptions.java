@@ -1,4 +1,5 @@
 package io.torchstore.cli;
+import java.nio.file.Path;
 
 import io.torchstore.protocol.StoreException;
 import java.io.IOException;
@@ -28,6 +29,12 @@ final class ServiceOptions {
       converter = Values.Port.class,
       description = "For REST, health and metrics; 0 picks a free one. Default: ${DEFAULT-VALUE}.")
   private int httpPort;
+
+  @Option(
+      names = "--data-dir",
+      paramLabel = "DIR",
+      description = "Keeps data there, and finds it again at the next start. Default: none.")
+  @Nullable Path dataFolder;
 
   @Mixin AccessOptions access = new AccessOptions();
 

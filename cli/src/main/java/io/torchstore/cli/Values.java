@@ -107,7 +107,13 @@ public final class Values {
 
   static final class Replication extends Range {
     Replication() {
-      super(1, 1);
+      super(1, 8);
+    }
+  }
+
+  static final class Member extends Range {
+    Member() {
+      super(0, 6);
     }
   }
 

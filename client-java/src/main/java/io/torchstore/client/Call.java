@@ -108,8 +108,11 @@ final class Call {
         Duration now = elapsed();
         Duration took = now.minus(began);
         if (failure.code() != ErrorCode.UNAVAILABLE || !failure.patience().isZero()) {
+          if (refusal == null || !refusal.patience().equals(failure.patience())) {
+            firstRefused = began;
+          }
           refusal = failure;
-          firstRefused = min(firstRefused, began);
+          firstLost = LONGEST;
           if (now.minus(firstRefused).compareTo(failure.patience()) >= 0 || isAboutOver()) {
             throw failure;
           }

@@ -1,4 +1,6 @@
 package io.torchstore.client;
+import io.torchstore.protocol.Controllers;
+import java.util.function.Function;
 
 import static io.torchstore.wire.ControllerGrpc.getDeleteMethod;
 import static io.torchstore.wire.ControllerGrpc.getDescribeMethod;
@@ -59,14 +61,13 @@ import java.util.function.BiFunction;
 final class Controller implements AutoCloseable {
   private final String name;
   private final String space;
-  private final List<GrpcCalls> members;
+  private final Controllers members;
   private final Context.CancellableContext waits = Context.ROOT.withCancellation();
 
   /** By key, the store that the last wait's version came from. */
   private final Cache<String, String> waitedOn =
       CacheBuilder.newBuilder().maximumSize(4096).build();
 
-  private volatile int current;
   private volatile String storeId = "";
 
   Controller(String address, Credentials credentials, String space) {
@@ -75,7 +76,7 @@ final class Controller implements AutoCloseable {
     }
     this.name = "the store at " + address;
     this.space = space;
-    members = parse(address).stream().map(each -> new GrpcCalls(each, credentials)).toList();
+    members = Controllers.at(parse(address), credentials);
   }
 
   private static List<String> parse(String address) {
@@ -100,40 +101,25 @@ final class Controller implements AutoCloseable {
 
   <Q extends Message, R extends Message> R ask(
       MethodDescriptor<Q, R> method, Q request, Call call) {
-    return persist(call, (member, timeout) -> member.ask(method, request, timeout));
+    return persist(call, timeout -> members.ask(method, request, timeout));
   }
 
-  private <R> R persist(Call call, BiFunction<GrpcCalls, Duration, R> attempt) {
-    return call.persist(
-        name,
-        Call.LONGEST,
-        Call.RECONNECT,
-        timeout -> {
-          int used = current;
-          try {
-            return attempt.apply(members.get(used), timeout);
-          } catch (StoreException failure) {
-            if (failure.code() == ErrorCode.UNAVAILABLE) {
-              current = (used + 1) % members.size();
-            }
-            throw failure;
-          }
-        });
+  private <R> R persist(Call call, Function<Duration, R> attempt) {
+    return call.persist(name, Call.LONGEST, Call.RECONNECT.multipliedBy(members.size()), attempt);
   }
 
   /** For a stream or a long call, which {@link #endWaits} cancels. */
   private <Q, R> List<R> collect(MethodDescriptor<Q, R> method, Q request, Call call) {
     return persist(
         call,
-        (member, timeout) -> {
+        timeout -> {
           Context outer = waits.attach();
           try {
             var options = CallOptions.DEFAULT.withDeadlineAfter(timeout);
             return ImmutableList.copyOf(
                 ClientCalls.blockingServerStreamingCall(
-                    member.channel(), method, options, request));
+                    members, method, options, request));
           } catch (StatusRuntimeException failure) {
-            member.channel().resetConnectBackoff();
             throw Rpc.fromStatus(failure);
           } finally {
             waits.detach(outer);
@@ -228,7 +214,7 @@ final class Controller implements AutoCloseable {
 
   /** One attempt. */
   void report(ClientReport report, Duration timeout) {
-    members.get(current).ask(getReportMethod(), report, timeout);
+    members.ask(getReportMethod(), report, timeout);
   }
 
   void endWaits() {
@@ -237,6 +223,6 @@ final class Controller implements AutoCloseable {
 
   @Override
   public void close() {
-    members.forEach(GrpcCalls::close);
+    members.close();
   }
 }

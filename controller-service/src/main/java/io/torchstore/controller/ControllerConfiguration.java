@@ -1,4 +1,6 @@
 package io.torchstore.controller;
+import io.grpc.BindableService;
+import io.torchstore.protocol.access.Credentials;
 
 import com.google.common.base.Ticker;
 import io.micrometer.core.instrument.MeterRegistry;
@@ -28,48 +30,32 @@ import org.springframework.context.annotation.Import;
 @Import(RestConfiguration.class)
 public class ControllerConfiguration {
   @Bean
-  Copies copies() {
-    return new Copies();
+  ControllerParts controller(ControllerSettings settings, Credentials credentials, MeterRegistry meters) {
+    return new ControllerParts(settings, credentials, meters);
+  }
+
+  @Bean(destroyMethod = "")
+  CatalogLog catalogLog(ControllerParts controller) {
+    return controller.log;
   }
 
   @Bean
-  Loads loads(MeterRegistry meters) {
-    return new Loads(meters, Ticker.systemTicker());
+  Operations operations(ControllerParts controller) {
+    return controller.operations;
   }
 
   @Bean
-  Watchers watchers(Copies copies, Loads loads) {
-    return new Watchers(copies, loads::published);
+  BindableService controllerEndpoint(ControllerParts controller) {
+    return controller.forClients;
   }
 
   @Bean
-  CatalogLog catalogLog(ControllerSettings settings, Watchers watchers, MeterRegistry meters) {
-    var log =
-        new CatalogLog(new Catalog(watchers), settings.logFolder(), InstantSource.system(), meters);
-    new CatalogMeters(log).bindTo(meters);
-    log.submit(
-        LogRecord.newBuilder()
-            .setStart(
-                Start.newBuilder()
-                    .setStoreId(UUID.randomUUID().toString())
-                    .setKeepVersions(settings.keepVersions())
-                    .setOpenTimeoutMillis(settings.openTimeout().toMillis())));
-    return log;
+  BindableService membershipEndpoint(ControllerParts controller) {
+    return controller.forVolumes;
   }
 
   @Bean
-  ControllerEndpoint controllerEndpoint(
-      CatalogLog log, Watchers watchers, Copies copies, Operations operations, Loads loads) {
-    return new ControllerEndpoint(log, watchers, copies, operations, loads);
-  }
-
-  @Bean
-  Operations operations(CatalogLog log, Copies copies) {
-    return new Operations(log, copies);
-  }
-
-  @Bean
-  MembershipEndpoint membershipEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
-    return new MembershipEndpoint(log, watchers, copies);
+  BindableService raftEndpoint(CatalogLog log) {
+    return log.endpoint();
   }
 }

@@ -24,6 +24,10 @@ public final class Limits {
   public static final long TTL_MILLIS = 100L * 365 * 24 * 3600 * 1000;
   public static final int PAGE_ITEMS = 2000;
   public static final int REMOTE_LEASE_SECONDS = 30;
+
+  /** Past this many changes that wait for the catalog's log, a call is told to try again. */
+  public static final int WAITING_CHANGES = 4096;
+
   public static final int SAMPLES = 1024;
   public static final int MEETING_WORD_BYTES = 8 << 10;
 

@@ -13,7 +13,7 @@ import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.fanout.Peers;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.local.Relay;
-import io.torchstore.volume.membership.Controllers;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.volume.rpc.Volume;
 import io.torchstore.volume.rpc.VolumeEndpoint;
 import java.net.InetAddress;

@@ -1,4 +1,9 @@
 package io.torchstore.volume;
+import io.torchstore.controller.ControllerParts;
+import io.torchstore.controller.raft.LogSettings;
+import io.torchstore.controller.ControllerSettings;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.controller.catalog.Settings;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -40,24 +45,15 @@ final class Cluster implements AutoCloseable {
   Duration silence = Peers.SILENCE;
 
   private final Deque<AutoCloseable> toClose = new ArrayDeque<>();
-  private final Watchers watchers;
-  private final Copies copies = new Copies();
-  private final SimpleMeterRegistry meters = new SimpleMeterRegistry();
-  private final Loads loads = new Loads(meters, Ticker.systemTicker());
-  private final CatalogLog log;
+  private final ControllerParts controller;
   private Server server;
   private int port;
 
   Cluster(Path folder) throws IOException {
     this.folder = folder;
-    watchers = new Watchers(copies, loads::published);
-    log =
-        new CatalogLog(
-            new Catalog(watchers), folder.resolve("log"), InstantSource.system(), meters);
-    toClose.push(log);
-    var start =
-        Start.newBuilder().setStoreId("store").setKeepVersions(2).setOpenTimeoutMillis(600_000);
-    log.submit(LogRecord.newBuilder().setStart(start));
+    var settings = new ControllerSettings(LogSettings.lone(folder.resolve("log"), true), new Settings(2, 600_000, 1, 600_000, 600_000, true));
+    controller = new ControllerParts(settings, Credentials.NONE, new SimpleMeterRegistry());
+    toClose.push(controller);
     listen();
     toClose.push(() -> server.shutdownNow());
     client = new Client(address());
@@ -68,9 +64,7 @@ final class Cluster implements AutoCloseable {
     server =
         NettyServerBuilder.forAddress(new InetSocketAddress(InetAddress.getLoopbackAddress(), port))
             .executor(Executors.newVirtualThreadPerTaskExecutor())
-            .addService(
-                new ControllerEndpoint(log, watchers, copies, new Operations(log, copies), loads))
-            .addService(new MembershipEndpoint(log, watchers, copies))
+.addService(controller.forClients).addService(controller.forVolumes)
             .build()
             .start();
     port = server.getPort();
@@ -82,7 +76,7 @@ final class Cluster implements AutoCloseable {
   }
 
   boolean isAway(String volume) {
-    return log.read(catalog -> catalog.isAway(volume));
+    return controller.log.read(catalog -> catalog.isAway(volume));
   }
 
   String address() {

@@ -6,7 +6,7 @@ import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.tcp.TcpTransport;
-import io.torchstore.volume.membership.Controllers;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.volume.rpc.PeerEndpoint;
 import io.torchstore.volume.rpc.VolumeEndpoint;
 import java.io.IOException;
@@ -50,7 +50,7 @@ final class Node implements AutoCloseable {
             .addService(new PeerEndpoint(endpoint))
             .build()
             .start();
-    controllers = Controllers.at(List.of(cluster.address()), Credentials.NONE);
+    controllers = Controllers.lastingAt(List.of(cluster.address()), Credentials.NONE);
     // Nothing here uses the Unix socket, whose calls that last channel would take.
     registered = volumes.start(server.getPort(), controllers, controllers);
   }

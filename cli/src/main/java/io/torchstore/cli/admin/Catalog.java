@@ -1,4 +1,7 @@
 package io.torchstore.cli.admin;
+import io.torchstore.protocol.Controllers;
+import java.time.Duration;
+import java.util.concurrent.locks.LockSupport;
 
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
@@ -22,9 +25,11 @@ import java.util.UUID;
 
 /** A command's calls on the controller, at whichever of its addresses answers. */
 final class Catalog implements AutoCloseable {
+  private static final Duration PAUSE = Duration.ofMillis(100);
+
   private final ClientOptions options;
   private final String what;
-  private final List<GrpcCalls> members;
+  private final Controllers members;
 
   /** {@code what} completes "cannot" in a message. */
   Catalog(ClientOptions options, String what) {
@@ -32,10 +37,7 @@ final class Catalog implements AutoCloseable {
     this.what = what;
     try {
       var credentials = Credentials.forClient(options.address(), null, null);
-      members =
-          Addresses.parse(options.address()).stream()
-              .map(address -> new GrpcCalls(address, credentials))
-              .toList();
+      members = Controllers.at(Addresses.parse(options.address()), credentials);
     } catch (StoreException unusable) {
       throw failure(Exit.BAD_INPUT, unusable.getMessage());
     }
@@ -46,19 +48,22 @@ final class Catalog implements AutoCloseable {
   }
 
   <Q extends Message, R extends Message> R ask(MethodDescriptor<Q, R> method, Q request) {
-    String cause = "";
-    for (GrpcCalls member : members) {
+    long endNanos = System.nanoTime() + options.timeout().toNanos();
+    for (int unanswered = 0; ; LockSupport.parkNanos(PAUSE.toNanos())) {
       try {
-        return member.ask(method, request, options.timeout().dividedBy(members.size()));
+        return members.ask(method, request, Duration.ofNanos(endNanos - System.nanoTime()));
       } catch (StoreException refusal) {
-        if (refusal.code() != ErrorCode.UNAVAILABLE) {
+        boolean over = endNanos - System.nanoTime() < 2 * PAUSE.toNanos();
+        boolean lost = refusal.code() == ErrorCode.UNAVAILABLE && refusal.patience().isZero();
+        unanswered = lost ? unanswered + 1 : 0;
+        if (lost && (over || unanswered == members.size())) {
+          throw failure(Exit.UNAVAILABLE, "no store answers at %s (%s)".formatted(options.address(), refusal.getMessage()));
+        }
+        if (refusal.code() != ErrorCode.UNAVAILABLE || over) {
           throw failure(Exit.of(refusal.code()), refusal.getMessage());
         }
-        cause = refusal.getMessage();
       }
     }
-    throw failure(
-        Exit.UNAVAILABLE, "no store answers at %s (%s)".formatted(options.address(), cause));
   }
 
   Key key(String name) {
@@ -87,6 +92,6 @@ final class Catalog implements AutoCloseable {
 
   @Override
   public void close() {
-    members.forEach(GrpcCalls::close);
+    members.close();
   }
 }

@@ -31,11 +31,14 @@ public final class Status extends ClientCommand {
   }
 
   private static String totals(Store store) {
-    return new Table("Store", store.id())
+    var table = new Table("Store", store.id());
+    for (Store.Controller member : store.controllers()) {
+      table.row("Controller", member.address() + " " + member.state());
+    }
+    return table
         .row("Volumes", "%d up of %d".formatted(store.volumesUp(), store.volumes()))
-        .row(
-            "Memory",
-            Sizes.format(store.usedBytes()) + " used of " + Sizes.format(store.capacityBytes()))
+        .row("Space", Sizes.format(store.usedBytes()) + " used of " + Sizes.format(store.capacityBytes()))
+        .row("Replication", "%d (pieces short of it: %d, lost: %d)".formatted(store.replication(), store.piecesShort(), store.piecesLost()))
         .row("Keys", store.keys())
         .row("Store names", String.join(", ", store.storeNames()))
         .row("Being written", store.openVersions())
@@ -55,12 +58,19 @@ public final class Status extends ClientCommand {
             volume.address(),
             volume.rdma() ? "yes" : "no",
             volume.pieces(),
-            pool.gpu() == null ? "host" : "GPU " + pool.gpu(),
+            nameOf(pool),
             Sizes.format(pool.usedBytes()),
             Sizes.format(pool.capacityBytes()));
       }
     }
     return table;
+  }
+
+  private static String nameOf(Volume.Pool pool) {
+    if (pool.gpu() != null) {
+      return "GPU " + pool.gpu();
+    }
+    return pool.capacityBytes() > pool.memoryBytes() ? "host+disk" : "host";
   }
 
   private static String obstacles(List<Volume> volumes) {

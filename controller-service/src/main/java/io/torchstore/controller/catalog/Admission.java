@@ -1,4 +1,7 @@
 package io.torchstore.controller.catalog;
+import java.util.Collections;
+import java.util.LinkedHashSet;
+import java.util.TreeSet;
 
 import static io.torchstore.protocol.Sizes.format;
 import static java.util.stream.Collectors.joining;

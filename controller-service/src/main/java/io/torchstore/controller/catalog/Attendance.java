@@ -1,4 +1,11 @@
 package io.torchstore.controller.catalog;
+import java.time.Duration;
+import io.torchstore.wire.ErrorCode;
+import java.util.List;
+import java.util.Objects;
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.StoreException;
+import static java.util.Objects.requireNonNull;
 
 import io.torchstore.controller.catalog.Home.Stage;
 

@@ -1,4 +1,6 @@
 package io.torchstore.controller.catalog;
+import java.util.ArrayList;
+import com.google.common.primitives.Longs;
 
 import com.google.protobuf.ByteString;
 import io.torchstore.controller.placement.Pool;
@@ -69,6 +71,8 @@ public final class Catalog {
       }
       case Command.Start start -> {
         start(start);
+        // While no controller ran, no volume could have come back.
+        volumes.awaySinceMillis.replaceAll((_, _) -> nowMillis);
         moves.lookAgain();
         puts.replicateAll(nowMillis);
       }

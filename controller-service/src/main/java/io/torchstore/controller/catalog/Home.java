@@ -1,4 +1,5 @@
 package io.torchstore.controller.catalog;
+import io.torchstore.controller.placement.Pool;
 
 /** A pool that a piece counts against. Only one that is moving has a move's id and a source. */
 record Home(Pool pool, Stage stage, long move, String from) {

@@ -1,4 +1,15 @@
 package io.torchstore.controller.catalog;
+import java.util.Collections;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import java.util.NavigableSet;
+import java.util.Objects;
+import java.util.Optional;
+import io.torchstore.controller.placement.Pool;
+import java.util.function.Predicate;
+import java.util.stream.Stream;
+import java.util.TreeMap;
 
 import static io.torchstore.protocol.Sizes.format;
 

@@ -1,4 +1,5 @@
 package io.torchstore.controller.catalog;
+import java.util.LinkedHashMap;
 
 import static java.util.Objects.requireNonNull;
 

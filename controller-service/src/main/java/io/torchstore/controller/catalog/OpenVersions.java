@@ -1,4 +1,5 @@
 package io.torchstore.controller.catalog;
+import java.util.Comparator;
 
 import java.util.ArrayList;
 import java.util.Collection;

@@ -1,4 +1,21 @@
 package io.torchstore.controller.catalog;
+import com.google.common.collect.HashMultiset;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.HashSet;
+import io.torchstore.protocol.layout.Layout;
+import java.util.List;
+import java.util.Map;
+import com.google.common.collect.Multiset;
+import java.util.NavigableSet;
+import java.util.Optional;
+import io.torchstore.controller.placement.Pool;
+import java.util.Set;
+import java.util.TreeSet;
+import static java.util.Objects.requireNonNull;
 
 import io.torchstore.controller.catalog.Home.Stage;
 

@@ -1,4 +1,6 @@
 package io.torchstore.controller.catalog;
+import com.google.common.base.CharMatcher;
+import java.util.TreeMap;
 
 import static java.util.Objects.requireNonNull;
 import static java.util.stream.Collectors.toSet;

@@ -1,4 +1,5 @@
 package io.torchstore.controller.catalog;
+import java.util.function.BiConsumer;
 
 import java.util.LinkedHashMap;
 import org.jspecify.annotations.Nullable;

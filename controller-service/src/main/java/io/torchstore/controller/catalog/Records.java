@@ -1,4 +1,9 @@
 package io.torchstore.controller.catalog;
+import com.google.common.collect.Interner;
+import com.google.common.collect.Interners;
+import io.torchstore.wire.internal.LostPieces;
+import io.torchstore.wire.PoolInfo;
+import io.torchstore.wire.VolumeRef;
 
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.controller.placement.Pool;

@@ -1,4 +1,19 @@
 package io.torchstore.controller.catalog;
+import java.util.ArrayList;
+import java.util.BitSet;
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.protocol.layout.Box;
+import com.google.protobuf.ByteString;
+import java.util.function.Consumer;
+import java.time.Duration;
+import com.google.common.collect.Interner;
+import com.google.common.collect.Interners;
+import io.torchstore.protocol.layout.Layout;
+import java.util.List;
+import java.util.Optional;
+import java.util.OptionalLong;
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.StoreException;
 
 import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;

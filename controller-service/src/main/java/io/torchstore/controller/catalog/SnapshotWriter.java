@@ -1,4 +1,13 @@
 package io.torchstore.controller.catalog;
+import java.util.BitSet;
+import io.torchstore.protocol.layout.BlobId;
+import com.google.protobuf.ByteString;
+import java.util.Comparator;
+import java.util.function.Consumer;
+import io.torchstore.wire.Key;
+import java.util.List;
+import java.util.Optional;
+import io.torchstore.protocol.StoreException;
 
 import io.torchstore.wire.Done;
 import io.torchstore.wire.LayoutProto;

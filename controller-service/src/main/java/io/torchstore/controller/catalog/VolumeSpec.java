@@ -1,4 +1,6 @@
 package io.torchstore.controller.catalog;
+import java.util.SortedMap;
+import static java.util.Objects.requireNonNull;
 
 /** What a volume registered. Its memory is by GPU, with the host's under the empty name. */
 public record VolumeSpec(

@@ -1,4 +1,14 @@
 package io.torchstore.controller.catalog;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Map;
+import io.torchstore.controller.placement.Pool;
+import java.util.Set;
+import java.util.stream.Stream;
+import java.util.TreeMap;
+import java.util.TreeSet;
+import static java.util.stream.Collectors.toSet;
+import static java.util.Objects.requireNonNull;
 
 /** Owns the volumes: which are there, which are leaving, and each pool's free bytes. */
 final class Volumes {

@@ -19,6 +19,8 @@ public record CatalogMeters(CatalogLog log) implements MeterBinder {
     versions("open", Census::openVersions).register(meters);
     volumes("present", Census::volumesPresent).register(meters);
     volumes("away", Census::volumesAway).register(meters);
+    pieces("short", Census::piecesShort).register(meters);
+    pieces("lost", Census::piecesLost).register(meters);
     for (Census.Removal cause : Census.Removal.values()) {
       FunctionCounter.builder(
               "torchstore.version.evictions",
@@ -32,6 +34,10 @@ public record CatalogMeters(CatalogLog log) implements MeterBinder {
 
   private Gauge.Builder<?> versions(String state, ToIntFunction<Census> count) {
     return gauge("torchstore.versions", "Versions in the catalog", count).tag("state", state);
+  }
+
+  private Gauge.Builder<?> pieces(String state, ToIntFunction<Census> count) {
+    return gauge("torchstore.pieces.at.risk", "Pieces that lack a replica, or all", count).tag("state", state);
   }
 
   private Gauge.Builder<?> volumes(String state, ToIntFunction<Census> count) {

@@ -1,110 +1,258 @@
 package io.torchstore.controller.raft;
-
-import io.micrometer.core.instrument.MeterRegistry;
-import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.catalog.Outcome;
-import io.torchstore.protocol.StoreException;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.concurrent.Callable;
+import io.torchstore.controller.catalog.Changes;
+import java.util.Comparator;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+import io.torchstore.wire.ControllerStatus;
+import io.torchstore.protocol.access.Credentials;
+import java.util.Deque;
 import io.torchstore.wire.Done;
+import java.time.Duration;
 import io.torchstore.wire.ErrorCode;
-import io.torchstore.wire.log.LogRecord;
-import java.io.IOException;
-import java.io.UncheckedIOException;
-import java.nio.file.Path;
-import java.time.InstantSource;
-import java.util.concurrent.CompletionException;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.ExecutionException;
 import java.util.function.Function;
-import org.apache.ratis.protocol.ClientId;
-import org.apache.ratis.protocol.Message;
-import org.apache.ratis.protocol.RaftClientAsynchronousProtocol;
-import org.apache.ratis.protocol.RaftClientReply;
-import org.apache.ratis.protocol.RaftClientRequest;
-import org.apache.ratis.protocol.RaftGroup;
-import org.apache.ratis.protocol.RaftGroupId;
-import org.apache.ratis.protocol.RaftPeer;
-import org.apache.ratis.server.RaftServer;
-import org.apache.ratis.server.storage.RaftStorage;
-import org.apache.ratis.thirdparty.com.google.protobuf.UnsafeByteOperations;
-
-/** The catalog behind a one-member Ratis group: the only way to change it or to read it. */
+import java.io.IOException;
+import java.time.InstantSource;
+import java.util.List;
+import io.torchstore.wire.log.LogRecord;
+import org.slf4j.LoggerFactory;
+import java.util.Map;
+import com.google.common.collect.Maps;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.controller.catalog.Outcome;
+import io.torchstore.controller.catalog.Records;
+import io.torchstore.controller.catalog.Settings;
+import io.torchstore.wire.log.Standing;
+import io.torchstore.wire.log.Start;
+import io.torchstore.protocol.StoreException;
+import com.google.common.base.Throwables;
+import java.util.TreeMap;
+import java.util.UUID;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import io.grpc.BindableService;
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.wire.ControllerStatus.State;
+import org.slf4j.Logger;
+/** The catalog behind this member of a Ratis group: the only way to change it or to read it. */
 public final class CatalogLog implements AutoCloseable {
-  private static final long ELECTION_SECONDS = 60;
+  private static final Logger LOG = LoggerFactory.getLogger(CatalogLog.class);
 
-  private final InstantSource clock;
-  private final Alarm alarm;
+  /** Ratis does not say when a follower gives its leader up. */
+  private static final long LOOK_MILLIS = 100;
+
+  /** About the longest that an election takes. */
+  private static final Duration ELECTION = Duration.ofSeconds(2);
+
+  private final LogSettings settings;
+  private final InstantSource clock = InstantSource.system();
+  private final Deque<AutoCloseable> toClose = new ArrayDeque<>();
+  private final MemberFile file;
+  private final Peers peers;
   private final CatalogMachine machine;
-  private final RaftServer server;
-  private final RaftClientAsynchronousProtocol member;
+  private final RatisMember member;
+  private final Leadership leadership;
+  private final Quorum quorum;
   private final RaftMeters meters;
-  private final RaftGroupId group = RaftGroupId.randomId();
-  private final ClientId client = ClientId.randomId();
-  private final AtomicLong calls = new AtomicLong();
+  private final CompletableFuture<Boolean> joined = new CompletableFuture<>();
+  private volatile boolean closed;
 
-  /** Returns once this member leads. */
-  public CatalogLog(Catalog catalog, Path folder, InstantSource clock, MeterRegistry registry) {
-    this.clock = clock;
-    alarm =
-        new Alarm(clock, () -> submit(LogRecord.newBuilder().setTick(Done.getDefaultInstance())));
-    machine = new CatalogMachine(catalog, alarm::setFor);
-    RaftPeer self = RaftPeer.newBuilder().setId("0").build();
+  /** A lone member leads by the time that this returns. {@code rules} hold while it does. */
+  public CatalogLog(
+      LogSettings settings,
+      Settings rules,
+      Changes changes,
+      Credentials credentials,
+      MeterRegistry registry) {
+    this.settings = settings;
     try {
-      server =
-          RaftServer.newBuilder()
-              .setServerId(self.getId())
-              .setGroup(RaftGroup.valueOf(group, self))
-              .setProperties(RaftSettings.forLoneMember(folder))
-              .setStateMachine(machine)
-              .setOption(RaftStorage.StartupOption.FORMAT)
-              .build();
-      server.start();
-      // The server would only pass each request to another thread first.
-      member = (RaftClientAsynchronousProtocol) server.getDivision(group);
-      meters = new RaftMeters(server.getDivision(group), registry);
-    } catch (IOException failure) {
-      throw new UncheckedIOException("cannot start the catalog's log in " + folder, failure);
+      file = owning(new MemberFile(settings, RatisMember.folderOf(settings)));
+      peers = owning(new Peers(settings, file, credentials));
+      machine = new CatalogMachine(changes, file, settings);
+      member = owning(new RatisMember(settings, machine, peers));
+    } catch (IOException | RuntimeException failure) {
+      close();
+      throw unusable(failure);
     }
-    machine.leading.orTimeout(ELECTION_SECONDS, TimeUnit.SECONDS).join();
+    meters = new RaftMeters(member.division, registry);
+    quorum = new Quorum(member.info(), peers);
+    Start start = Records.start(UUID.randomUUID().toString(), rules);
+    leadership =
+        new Leadership(settings, member, peers, () -> commit(LogRecord.newBuilder().setStart(start)));
+    Alarm alarm = owning(new Alarm(clock, this::tickIfLeading));
+    machine.onNextDeadline = alarm::setFor;
+    machine.onSnapshotDue = () -> Thread.startVirtualThread(member::snapshot);
+    leadership.whenLeading(_ -> alarm.setFor(read(Catalog::nextDeadlineMillis)));
+    inBackground("leadership", this::watchLeader);
+    inBackground("joining", this::join);
+    if (settings.isLone() && CompletableFuture.anyOf(joined, failure()).join() instanceof StoreException failure) {
+      close();
+      throw failure;
+    }
+  }
+
+  private <T extends AutoCloseable> T owning(T part) {
+    toClose.push(part);
+    return part;
+  }
+
+  private void inBackground(String name, Callable<?> work) {
+    Thread thread =
+        Thread.ofVirtual().name(name).start(() -> {
+          try {
+            work.call();
+          } catch (Exception failure) {
+            machine.broken.complete(failure);
+          }
+        });
+    toClose.push(thread::interrupt);
+  }
+
+  private boolean watchLeader() throws InterruptedException {
+    while (!settings.isLone() || leadership.current().isEmpty()) {
+      if (machine.news.tryAcquire(LOOK_MILLIS, MILLISECONDS)) {
+        machine.news.drainPermits();
+      }
+      leadership.look();
+    }
+    return true;
+  }
+
+  private boolean join() throws IOException, InterruptedException, ExecutionException {
+    new Joining(file, peers, member, leadership).run();
+    leadership.next().get();
+    return joined.complete(true);
+  }
+
+  private StoreException unusable(Throwable failure) {
+    Throwable cause = Throwables.getRootCause(failure);
+    return StoreException.invalid(
+        "cannot keep the catalog in %s: %s"
+            .formatted(settings.folder(), cause.getClass() == IOException.class ? cause.getMessage() : cause));
+  }
+
+  /** Completes when this member has a vote and knows the leader. */
+  public CompletableFuture<Boolean> joined() {
+    return joined;
+  }
+
+  /** Completes if this member cannot go on, as when its disk is full. */
+  public CompletableFuture<StoreException> failure() {
+    return machine.broken.thenCompose(
+        cause -> closed ? new CompletableFuture<>() : CompletableFuture.completedFuture(unusable(cause)));
+  }
+
+  /** What the other members call. */
+  public BindableService endpoint() {
+    return new RaftEndpoint(settings, file, member, this::tick);
+  }
+
+  public boolean isLone() {
+    return settings.isLone();
+  }
+
+  /** Waits for the end of an election, and then refuses. */
+  public Reign reign() {
+    return leadership.await(ELECTION).orElseThrow(() ->
+        patiently("the controllers have no leader. More than half of them must run and reach each other."));
+  }
+
+  /** Tells of each reign of this member's own, from the current one on. */
+  public void whenLeading(Consumer<Reign> listener) {
+    leadership.whenLeading(listener);
   }
 
   /** Logs a command and waits until it is applied. A refusal is thrown. */
   public Outcome submit(LogRecord.Builder command) {
-    LogRecord record = command.setTimeMillis(clock.millis()).build();
-    // What is past a limit is refused here, and never reaches the log.
-    Records.command(record);
-    RaftClientRequest request =
-        RaftClientRequest.newBuilder()
-            .setClientId(client)
-            .setServerId(server.getId())
-            .setGroupId(group)
-            .setCallId(calls.incrementAndGet())
-            .setType(RaftClientRequest.writeRequestType())
-            .setMessage(Message.valueOf(UnsafeByteOperations.unsafeWrap(record.toByteArray())))
-            .build();
-    long startNanos = System.nanoTime();
-    RaftClientReply reply;
-    try {
-      reply = member.submitClientRequestAsync(request).join();
-    } catch (IOException | CompletionException failure) {
-      throw unavailable(failure);
-    }
-    if (reply.getMessage() instanceof CatalogMachine.Applied(Outcome outcome)) {
-      meters.committed(startNanos);
-      return outcome.orThrow();
-    }
-    throw unavailable(reply.getException());
+    ownReign();
+    return commit(command);
   }
 
-  private static StoreException unavailable(Exception cause) {
-    return new StoreException(ErrorCode.UNAVAILABLE, "the catalog's log took no entry: " + cause);
+  private Reign ownReign() {
+    return leadership.current().filter(Reign::isOwn).orElseThrow(CatalogLog::deposed);
+  }
+
+  public static StoreException deposed() {
+    return patiently("the controllers' leader has changed");
+  }
+
+  private static StoreException patiently(String cause) {
+    return new StoreException(ErrorCode.UNAVAILABLE, cause, StoreException.UNTIL_DEADLINE);
+  }
+
+  private Outcome commit(LogRecord.Builder command) {
+    LogRecord record = command.setTimeMillis(clock.millis()).setFormat(Records.FORMAT).build();
+    // What is past a limit is refused here, and never reaches the log.
+    Records.command(record);
+    long startNanos = System.nanoTime();
+    Outcome outcome = member.commit(record);
+    meters.committed(startNanos);
+    return outcome.orThrow();
+  }
+
+  private void tick() {
+    submit(LogRecord.newBuilder().setTick(Done.getDefaultInstance()));
+  }
+
+  private void tickIfLeading() {
+    try {
+      tick();
+    } catch (StoreException _) {
+      // The next command or the next reign sets the alarm again.
+    }
   }
 
   /**
-   * Runs a query between commands. It sees every command that has been answered, since the only
-   * member applies each before it answers.
+   * Runs a query between commands, on what this member has applied. That includes any command that
+   * the caller has submitted.
    */
   public <T> T read(Function<Catalog, T> query) {
     return machine.read(query);
+  }
+
+  /** As {@link #read}, and the query sees every command that any member has answered. */
+  public <T> T readLatest(Function<Catalog, T> query) {
+    if (!settings.isLone() && !quorum.confirms(ownReign().term)) {
+      throw patiently("the controllers' leader cannot reach more than half of them");
+    }
+    return read(query);
+  }
+
+  /** The members as this one, their leader, finds them now. None if it is alone. */
+  public List<ControllerStatus> members() {
+    Map<Integer, Standing> standings = pollOthers();
+    var members = new ArrayList<ControllerStatus>();
+    for (int each = 0; !settings.isLone() && each < settings.size(); each++) {
+      Standing standing = standings.get(each);
+      State other = standing == null ? State.AWAY : standing.getVotes() ? State.FOLLOWER : State.JOINING;
+      members.add(
+          ControllerStatus.newBuilder()
+              .setAddress(settings.members().get(each))
+              .setState(each == settings.self() ? State.LEADER : other)
+              .build());
+    }
+    return members;
+  }
+
+  private Map<Integer, Standing> pollOthers() {
+    var standings = new TreeMap<Integer, Standing>();
+    Maps.toMap(peers.others(), peers::poll)
+        .forEach((other, poll) -> poll.join().ifPresent(standing -> standings.put(other, standing)));
+    return standings;
+  }
+
+  /** Spares the others an election, if this member leads. Its gRPC port must still be open. */
+  public void handOver() {
+    if (settings.isLone() || !member.info().isLeader()) {
+      return;
+    }
+    pollOthers().entrySet().stream()
+        .filter(other -> other.getValue().getVotes())
+        .max(Comparator.comparingLong(other -> other.getValue().getAppliedIndex()))
+        .filter(heir -> member.handOverTo(heir.getKey()))
+        .ifPresent(heir -> LOG.info("Handed the lead to {}.", settings.members().get(heir.getKey())));
   }
 
   public long nowMillis() {
@@ -112,8 +260,14 @@ public final class CatalogLog implements AutoCloseable {
   }
 
   @Override
-  public void close() throws IOException {
-    alarm.close();
-    server.close();
+  public synchronized void close() {
+    closed = true;
+    while (!toClose.isEmpty()) {
+      try {
+        toClose.pop().close();
+      } catch (Exception failure) {
+        LOG.warn("Could not close the catalog's log: {}", failure.toString());
+      }
+    }
   }
 }

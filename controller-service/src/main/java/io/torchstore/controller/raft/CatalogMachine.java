@@ -1,20 +1,43 @@
 package io.torchstore.controller.raft;
-
-import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.catalog.Outcome;
-import io.torchstore.wire.log.LogRecord;
+import io.torchstore.controller.catalog.Changes;
+import java.util.Collection;
 import java.util.concurrent.CompletableFuture;
+import java.nio.file.Files;
 import java.util.function.Function;
+import java.io.IOException;
+import io.torchstore.controller.catalog.Outcome;
+import java.nio.file.Path;
+import io.torchstore.controller.catalog.Records;
+import io.torchstore.wire.log.LogRecord;
 import java.util.function.LongConsumer;
 import org.apache.ratis.proto.RaftProtos.LogEntryProto;
+import org.apache.ratis.proto.RaftProtos.RoleInfoProto;
 import org.apache.ratis.protocol.Message;
+import org.apache.ratis.protocol.RaftGroupId;
+import org.apache.ratis.protocol.RaftGroupMemberId;
+import org.apache.ratis.protocol.RaftPeerId;
+import org.apache.ratis.server.RaftServer;
+import org.apache.ratis.server.protocol.TermIndex;
+import org.apache.ratis.server.storage.RaftStorage;
+import org.apache.ratis.statemachine.StateMachineStorage;
 import org.apache.ratis.statemachine.TransactionContext;
 import org.apache.ratis.statemachine.impl.BaseStateMachine;
+import org.apache.ratis.statemachine.impl.SimpleStateMachineStorage;
+import org.apache.ratis.statemachine.impl.SingleFileSnapshotInfo;
 import org.apache.ratis.thirdparty.com.google.protobuf.ByteString;
-
-/** Feeds committed log entries to the catalog. Owns the lock that readers share with it. */
+import org.apache.ratis.util.LifeCycle;
+import java.util.concurrent.Semaphore;
+/**
+ * Feeds committed log entries to the catalog, and saves and restores it. Owns the catalog, and the
+ * lock that readers share with it.
+ */
 final class CatalogMachine extends BaseStateMachine {
+  private static final long LEAST_BYTES_BETWEEN_SNAPSHOTS = 16 << 20;
+
+  /** Besides its record, so that many small entries count for the time that they take to replay. */
+  private static final int ENTRY_BYTES = 256;
+
   /** Requests are submitted on the leader itself, so a reply is never serialized. */
   record Applied(Outcome outcome) implements Message {
     @Override
@@ -23,31 +46,78 @@ final class CatalogMachine extends BaseStateMachine {
     }
   }
 
-  final CompletableFuture<Boolean> leading = new CompletableFuture<>();
-  private final Object lock = new Object();
-  private final Catalog catalog;
-  private final LongConsumer nextDeadline;
+  /** Gains a permit when the leader may have changed. */
+  final Semaphore news = new Semaphore(0);
 
-  CatalogMachine(Catalog catalog, LongConsumer nextDeadline) {
-    this.catalog = catalog;
-    this.nextDeadline = nextDeadline;
+  /** Completes with the reason why this member can apply no more. */
+  final CompletableFuture<Throwable> broken = new CompletableFuture<>();
+
+  volatile LongConsumer onNextDeadline = _ -> {};
+  volatile Runnable onSnapshotDue = () -> {};
+
+  private final Object lock = new Object();
+  private final SimpleStateMachineStorage snapshots = new SimpleStateMachineStorage();
+  private final Changes changes;
+  private final MemberFile file;
+  private final boolean isReplayed;
+  private Catalog catalog;
+  private long snapshotBytes;
+  private long bytesSinceSnapshot;
+  private volatile boolean paused;
+
+  CatalogMachine(Changes changes, MemberFile file, LogSettings settings) {
+    this.changes = changes;
+    this.file = file;
+    isReplayed = settings.kept() || !settings.isLone();
+    catalog = new Catalog(changes);
+  }
+
+  @Override
+  public void initialize(RaftServer server, RaftGroupId group, RaftStorage storage)
+      throws IOException {
+    super.initialize(server, group, storage);
+    snapshots.init(storage);
+    restore();
+  }
+
+  @Override
+  public StateMachineStorage getStateMachineStorage() {
+    return snapshots;
   }
 
   @Override
   public CompletableFuture<Message> applyTransaction(TransactionContext transaction) {
     LogEntryProto entry = transaction.getLogEntry();
-    LogRecord record;
     try {
-      record =
-          LogRecord.parseFrom(entry.getStateMachineLogEntry().getLogData().asReadOnlyByteBuffer());
-    } catch (InvalidProtocolBufferException corrupt) {
-      throw new IllegalStateException("log entry " + entry.getIndex() + " is corrupt", corrupt);
+      return CompletableFuture.completedFuture(new Applied(apply(entry)));
+    } catch (IOException | RuntimeException failure) {
+      broken.complete(failure);
+      throw new IllegalStateException("cannot apply entry " + entry.getIndex(), failure);
     }
+  }
+
+  private Outcome apply(LogEntryProto entry) throws IOException {
+    ByteString data = entry.getStateMachineLogEntry().getLogData();
+    LogRecord record = LogRecord.parseFrom(data.asReadOnlyByteBuffer());
+    Formats.check(record.getFormat(), "an entry");
     synchronized (lock) {
       Outcome outcome = catalog.apply(Records.command(record), record.getTimeMillis());
+      noteStoreId();
       updateLastAppliedTermIndex(entry.getTerm(), entry.getIndex());
-      nextDeadline.accept(catalog.nextDeadlineMillis());
-      return CompletableFuture.completedFuture(new Applied(outcome));
+      onNextDeadline.accept(catalog.nextDeadlineMillis());
+      // Saving then costs a fixed share of the time, however large the catalog is.
+      bytesSinceSnapshot += data.size() + ENTRY_BYTES;
+      if (bytesSinceSnapshot > Math.max(LEAST_BYTES_BETWEEN_SNAPSHOTS, snapshotBytes)) {
+        bytesSinceSnapshot = 0;
+        onSnapshotDue.run();
+      }
+      return outcome;
+    }
+  }
+
+  private void noteStoreId() throws IOException {
+    if (isReplayed && !file.storeId().equals(catalog.storeId())) {
+      file.name(catalog.storeId());
     }
   }
 
@@ -57,17 +127,78 @@ final class CatalogMachine extends BaseStateMachine {
     }
   }
 
+  /** Lets Ratis purge what has been applied. A log that nothing replays needs no state saved. */
   @Override
-  public void notifyLeaderReady() {
-    leading.complete(true);
+  public long takeSnapshot() throws IOException {
+    synchronized (lock) {
+      TermIndex last = getLastAppliedTermIndex();
+      if (isReplayed) {
+        Path saved = snapshots.getSnapshotFile(last.getTerm(), last.getIndex()).toPath();
+        SnapshotFile.write(catalog, saved);
+        snapshots.loadLatestSnapshot();
+        snapshotBytes = Files.size(saved);
+      }
+      return last.getIndex();
+    }
   }
 
-  /**
-   * Lets Ratis purge what has been applied. The only member's log ends with its process, so nothing
-   * replays it and there is no state to save.
-   */
+  /** Ratis calls it for each chunk of a snapshot that the leader sends. */
   @Override
-  public long takeSnapshot() {
-    return getLastAppliedTermIndex().getIndex();
+  public void pause() {
+    paused = true;
+  }
+
+  @Override
+  public LifeCycle.State getLifeCycleState() {
+    return paused ? LifeCycle.State.PAUSED : LifeCycle.State.RUNNING;
+  }
+
+  @Override
+  public void reinitialize() throws IOException {
+    restore();
+    paused = false;
+  }
+
+  private void restore() throws IOException {
+    SingleFileSnapshotInfo latest = snapshots.loadLatestSnapshot();
+    if (latest == null) {
+      return;
+    }
+    Path saved = latest.getFile().getPath();
+    // Ratis does not, for one that it has received.
+    Formats.sync(saved);
+    synchronized (lock) {
+      catalog = new Catalog(changes);
+      SnapshotFile.read(saved, catalog);
+      noteStoreId();
+      setLastAppliedTermIndex(latest.getTermIndex());
+      snapshotBytes = Files.size(saved);
+      bytesSinceSnapshot = 0;
+    }
+  }
+
+  @Override
+  public void notifyLeaderChanged(RaftGroupMemberId member, RaftPeerId leader) {
+    news.release();
+  }
+
+  @Override
+  public void notifyLeaderReady() {
+    news.release();
+  }
+
+  @Override
+  public void notifyNotLeader(Collection<TransactionContext> pending) {
+    news.release();
+  }
+
+  @Override
+  public void notifyLogFailed(Throwable cause, LogEntryProto entry) {
+    broken.complete(cause);
+  }
+
+  @Override
+  public void notifyServerShutdown(RoleInfoProto role, boolean wholeServer) {
+    broken.complete(new IOException("Ratis has shut the member down"));
   }
 }

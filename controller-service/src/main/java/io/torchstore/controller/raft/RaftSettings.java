@@ -1,4 +1,5 @@
 package io.torchstore.controller.raft;
+import io.torchstore.protocol.Limits;
 
 import java.nio.file.Path;
 import java.util.List;
@@ -11,38 +12,55 @@ import org.apache.ratis.server.RaftServerConfigKeys.Snapshot;
 import org.apache.ratis.util.SizeInBytes;
 import org.apache.ratis.util.TimeDuration;
 
-/** How Ratis is tuned for one member whose log ends with its process. */
+/** How Ratis is tuned. */
 final class RaftSettings {
+  private static final TimeDuration NEVER = TimeDuration.valueOf(36_500, TimeUnit.DAYS);
+
   private RaftSettings() {}
 
-  static RaftProperties forLoneMember(Path folder) {
+  static RaftProperties of(LogSettings settings) {
     var properties = new RaftProperties();
-    RaftServerConfigKeys.setStorageDir(properties, List.of(folder.toFile()));
-    RaftConfigKeys.Rpc.setType(properties, new NoPeers());
-
-    // There is no rival to wait for, and a laptop that sleeps must find its store as it left it.
-    RaftServerConfigKeys.Rpc.setFirstElectionTimeoutMin(properties, millis(1));
-    RaftServerConfigKeys.Rpc.setFirstElectionTimeoutMax(properties, millis(2));
-    RaftServerConfigKeys.setCloseThreshold(properties, TimeDuration.valueOf(36_500, TimeUnit.DAYS));
-    RaftServerConfigKeys.LeaderElection.setLeaderStepDownWaitTime(
-        properties, TimeDuration.valueOf(36_500, TimeUnit.DAYS));
-    // An idle leader wakes at this pace.
-    RaftServerConfigKeys.Rpc.setTimeoutMin(properties, millis(2000));
-    RaftServerConfigKeys.Rpc.setTimeoutMax(properties, millis(4000));
+    RaftServerConfigKeys.setStorageDir(properties, List.of(settings.folder().toFile()));
+    RaftConfigKeys.Rpc.setType(properties, new RatisNetwork());
+    // A laptop that sleeps must find its store as it left it.
+    RaftServerConfigKeys.setCloseThreshold(properties, NEVER);
+    if (settings.isLone()) {
+      // There is no rival to wait for. An idle leader wakes at the second pace.
+      elect(properties, 1, 2000, NEVER);
+    } else {
+      elect(properties, 250, 1000, millis(2000));
+    }
+    // The pause before a member that did not answer is tried again.
+    RaftServerConfigKeys.Rpc.setSleepTime(properties, millis(200));
     // The catalog knows repeated requests by their own ids.
     RaftServerConfigKeys.RetryCache.setExpiryTime(properties, millis(10_000));
+    RaftServerConfigKeys.Write.setElementLimit(properties, Limits.WAITING_CHANGES);
 
-    Log.setUnsafeFlushEnabled(properties, true);
+    // A member whose folder ends with its process comes back as one that has promised nothing.
+    Log.setUnsafeFlushEnabled(properties, !settings.kept());
     Log.setLogMetadataEnabled(properties, false);
     // An entry holds a whole request, of up to gRPC's 4 MiB.
     Log.Appender.setBufferByteLimit(properties, SizeInBytes.valueOf("5MB"));
+    Log.Appender.setSnapshotChunkSizeMax(properties, SizeInBytes.valueOf("4MB"));
     Log.setWriteBufferSize(properties, SizeInBytes.valueOf("6MB"));
     Log.setSegmentSizeMax(properties, SizeInBytes.valueOf("8MB"));
     Log.setSegmentCacheNumMax(properties, 1);
     Log.setPurgeUptoSnapshotIndex(properties, true);
-    Snapshot.setAutoTriggerEnabled(properties, true);
-    Snapshot.setAutoTriggerThreshold(properties, 16_384);
+    Log.setPurgeGap(properties, 1);
+    // CatalogMachine says when one is due. This leaves only the one at a planned stop.
+    Snapshot.setAutoTriggerEnabled(properties, settings.kept());
+    Snapshot.setAutoTriggerThreshold(properties, Long.MAX_VALUE);
+    Snapshot.setRetentionFileNum(properties, 1);
     return properties;
+  }
+
+  /** A member stands after one to two times these. A leader that pauses for longer steps down. */
+  private static void elect(RaftProperties properties, long firstMillis, long laterMillis, TimeDuration pause) {
+    RaftServerConfigKeys.Rpc.setFirstElectionTimeoutMin(properties, millis(firstMillis));
+    RaftServerConfigKeys.Rpc.setFirstElectionTimeoutMax(properties, millis(2 * firstMillis));
+    RaftServerConfigKeys.Rpc.setTimeoutMin(properties, millis(laterMillis));
+    RaftServerConfigKeys.Rpc.setTimeoutMax(properties, millis(2 * laterMillis));
+    RaftServerConfigKeys.LeaderElection.setLeaderStepDownWaitTime(properties, pause);
   }
 
   private static TimeDuration millis(long millis) {

@@ -51,10 +51,10 @@ final class KeyRoutes {
   record Entries(
       long version, List<Entry> entries, @Schema(nullable = true) @Nullable String nextPageToken) {}
 
-  private final Operations operations;
+  private final Leader leader;
 
-  KeyRoutes(Operations operations) {
-    this.operations = operations;
+  KeyRoutes(Leader leader) {
+    this.leader = leader;
   }
 
   @Operation(summary = "A page of keys, in order")
@@ -77,7 +77,7 @@ final class KeyRoutes {
     if (!pageToken.isEmpty()) {
       request.setAfter(decode(pageToken));
     }
-    ListKeysReply page = operations.keys(request.build());
+    ListKeysReply page = leader.keys(request.build());
     return new Keys(Key.allOf(page), page.getMore() ? encode(page.getNamesList().getLast()) : null);
   }
 
@@ -87,14 +87,14 @@ final class KeyRoutes {
   void delete(
       @RequestParam String key, @RequestParam(defaultValue = DEFAULT_STORE) String storeName) {
     var request = DeleteRequest.newBuilder().setRequestId(UUID.randomUUID().toString());
-    operations.delete(request.addKeys(Named.key(storeName, key)).build());
+    leader.delete(request.addKeys(Named.key(storeName, key)).build());
   }
 
   @Operation(summary = "A key's versions, oldest first")
   @GetMapping("/v1/versions")
   Versions versions(
       @RequestParam String key, @RequestParam(defaultValue = DEFAULT_STORE) String storeName) {
-    var versions = operations.versions(Named.key(storeName, key)).getVersionsList();
+    var versions = leader.versions(Named.key(storeName, key)).getVersionsList();
     if (versions.isEmpty()) {
       throw new StoreException(ErrorCode.KEY_NOT_FOUND, "there is no such key");
     }
@@ -109,7 +109,7 @@ final class KeyRoutes {
       @RequestParam(defaultValue = DEFAULT_STORE) String storeName) {
     var request = InspectRequest.newBuilder();
     request.setVersion(Named.version(Named.key(storeName, key), version));
-    return Placement.of(operations.inspect(request.build()));
+    return Placement.of(leader.inspect(request.build()));
   }
 
   @Operation(summary = "A page of a version's entries. Later pages are of the same version.")
@@ -126,7 +126,7 @@ final class KeyRoutes {
       throw notAToken();
     }
     Inspection page =
-        operations.inspect(
+        leader.inspect(
             InspectRequest.newBuilder()
                 .setVersion(Named.version(Named.key(storeName, key), place[1]))
                 .setFirstEntry(first)
@@ -147,7 +147,7 @@ final class KeyRoutes {
       @PathVariable String version,
       @RequestParam String key,
       @RequestParam(defaultValue = DEFAULT_STORE) String storeName) {
-    operations.pin(pinRequest(storeName, key, version).setPinned(true).build());
+    leader.pin(pinRequest(storeName, key, version).setPinned(true).build());
   }
 
   @Operation(summary = "Lets a version go as any other would. Needs a write token.")
@@ -157,7 +157,7 @@ final class KeyRoutes {
       @PathVariable String version,
       @RequestParam String key,
       @RequestParam(defaultValue = DEFAULT_STORE) String storeName) {
-    operations.pin(pinRequest(storeName, key, version).build());
+    leader.pin(pinRequest(storeName, key, version).build());
   }
 
   private static PinRequest.Builder pinRequest(String storeName, String key, String version) {

@@ -21,11 +21,11 @@ import org.springframework.web.bind.annotation.RestController;
 @RestController
 @Tag(name = "Leases")
 final class LeaseRoutes {
-  private final Operations operations;
+  private final Leader leader;
   private final Leases leases;
 
-  LeaseRoutes(Operations operations, Leases leases) {
-    this.operations = operations;
+  LeaseRoutes(Leader leader, Leases leases) {
+    this.leader = leader;
     this.leases = leases;
   }
 
@@ -44,20 +44,20 @@ final class LeaseRoutes {
       @RequestParam(defaultValue = Named.DEFAULT_STORE) String storeName,
       @AuthenticationPrincipal Bearer bearer) {
     var request = Named.version(Named.key(storeName, key), version);
-    return leases.take(() -> operations.locate(request), transport, bearer);
+    return leases.take(() -> leader.locate(request), transport, bearer);
   }
 
   @Operation(summary = "Renews a lease. It fails if the lease has lapsed at any time.")
   @PutMapping("/v1/leases/{id}")
   @ResponseStatus(HttpStatus.NO_CONTENT)
   void renew(@PathVariable String id, @AuthenticationPrincipal Bearer bearer) {
-    leases.renew(id, operations.status(), bearer);
+    leases.renew(id, leader.status(), bearer);
   }
 
   @Operation(summary = "Ends a lease")
   @DeleteMapping("/v1/leases/{id}")
   @ResponseStatus(HttpStatus.NO_CONTENT)
   void release(@PathVariable String id, @AuthenticationPrincipal Bearer bearer) {
-    leases.release(id, operations.status(), bearer);
+    leases.release(id, leader.status(), bearer);
   }
 }

@@ -16,7 +16,7 @@ import org.springframework.context.annotation.Import;
 
 /** Wires the REST API, and completes its OpenAPI description. */
 @Configuration(proxyBeanMethods = false)
-@Import({StoreRoutes.class, KeyRoutes.class, LeaseRoutes.class, Leases.class, VolumeCalls.class})
+@Import({StoreRoutes.class, KeyRoutes.class, LeaseRoutes.class, Leader.class, Leases.class, VolumeCalls.class})
 public class RestConfiguration {
   @Bean
   OpenApiCustomizer description() {

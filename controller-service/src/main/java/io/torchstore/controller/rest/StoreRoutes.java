@@ -22,22 +22,22 @@ import org.springframework.web.bind.annotation.RestController;
 final class StoreRoutes {
   record Volumes(List<Volume> volumes) {}
 
-  private final Operations operations;
+  private final Leader leader;
 
-  StoreRoutes(Operations operations) {
-    this.operations = operations;
+  StoreRoutes(Leader leader) {
+    this.leader = leader;
   }
 
   @Operation(summary = "The store's totals")
   @GetMapping("/v1/store")
   Store store() {
-    return Store.of(operations.status());
+    return Store.of(leader.status());
   }
 
   @Operation(summary = "Each volume's state and use")
   @GetMapping("/v1/volumes")
   Volumes volumes() {
-    return new Volumes(Volume.allOf(operations.status()));
+    return new Volumes(Volume.allOf(leader.status()));
   }
 
   @Operation(summary = "Starts to move a volume's pieces to the others. Needs an admin token.")
@@ -55,6 +55,6 @@ final class StoreRoutes {
 
   private Volume setDraining(String volume, boolean draining) {
     var request = DrainRequest.newBuilder().setRequestId(UUID.randomUUID().toString());
-    return Volume.of(operations.drain(request.setVolume(volume).setDraining(draining).build()));
+    return Volume.of(leader.drain(request.setVolume(volume).setDraining(draining).build()));
   }
 }

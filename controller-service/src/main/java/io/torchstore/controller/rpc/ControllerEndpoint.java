@@ -75,11 +75,16 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   }
 
   @Override
+  public void ping(Done request, StreamObserver<Done> reply) {
+    answer(reply, () -> request);
+  }
+
+  @Override
   public void describe(DescribeRequest request, StreamObserver<StoreInfo> reply) {
     answer(
         reply,
         () ->
-            log.read(catalog ->
+            log.readLatest(catalog ->
                 StoreInfo.newBuilder()
                     .setStoreId(catalog.storeId())
                     .setNowMillis(log.nowMillis())
@@ -120,6 +125,8 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   @Override
   public void getBlobs(GetBlobsRequest request, StreamObserver<BlobChunk> reply) {
     try {
+      // A leader that has been replaced would call a new blob missing.
+      log.readLatest(Catalog::storeId);
       for (ByteString hash : request.getHashesList()) {
         ByteString blob = log.read(catalog -> catalog.blob(new BlobId(hash)));
         for (int offset = 0; offset < blob.size(); offset += Limits.CHUNK_BYTES) {
@@ -200,7 +207,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   /** Empty if the version went again before it could be located. */
   private Optional<Located> awaitNext(WaitRequest request) {
     var next = new CompletableFuture<Version>();
-    Runnable withdraw = log.read(catalog -> subscribe(catalog, request, next));
+    Runnable withdraw = log.readLatest(catalog -> subscribe(catalog, request, next));
     onCallEnd(() -> {
       withdraw.run();
       next.completeExceptionally(
@@ -236,12 +243,12 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
 
   @Override
   public void delete(DeleteRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> operations.delete(request));
+    answer(reply, () -> operations.delete(request));
   }
 
   @Override
   public void pin(PinRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> operations.pin(request));
+    answer(reply, () -> operations.pin(request));
   }
 
   @Override

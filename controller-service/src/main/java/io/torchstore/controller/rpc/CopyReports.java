@@ -1,4 +1,5 @@
 package io.torchstore.controller.rpc;
+import java.util.Comparator;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Piece;

@@ -1,4 +1,10 @@
 package io.torchstore.controller.rpc;
+import io.torchstore.controller.raft.Reign;
+import java.util.concurrent.CompletableFuture;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.internal.LostPieces;
+import io.torchstore.controller.catalog.Outcome;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import static io.torchstore.protocol.Rpc.acknowledge;
 import static io.torchstore.protocol.Rpc.answer;
@@ -30,17 +36,19 @@ import io.torchstore.wire.log.LogRecord;
 
 /** The gRPC face that the catalog shows to volumes. */
 public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase {
-  /** Keeps the end of a volume's old stream from marking it away after its new one has begun. */
-  private final Object comingAndGoing = new Object();
+  /** The writer asks again, and so is held no longer than it wants to be. */
+  private static final long REPLICAS_WAIT_MILLIS = 1000;
 
   private final CatalogLog log;
   private final Watchers watchers;
   private final Copies copies;
+  private final Presence presence;
 
-  public MembershipEndpoint(CatalogLog log, Watchers watchers, Copies copies) {
+  public MembershipEndpoint(CatalogLog log, Watchers watchers, Copies copies, Presence presence) {
     this.log = log;
     this.watchers = watchers;
     this.copies = copies;
+    this.presence = presence;
   }
 
   @Override
@@ -48,27 +56,20 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
     // With a handler set, sending to a volume that has gone does not throw on the catalog's thread.
     ((ServerCallStreamObserver<Orders>) orders).setOnCancelHandler(() -> {});
     try {
-      log.read(catalog -> {
-        catalog.checkStoreId(request.getStoreId());
-        return true;
-      });
-      Watchers.Follower follower;
-      synchronized (comingAndGoing) {
-        log.submit(LogRecord.newBuilder().setRegister(request.getVolume()));
-        follower = log.read(catalog -> subscribe(catalog, request, orders));
-      }
+      Reign reign = log.reign();
+      var follower = new Sender(orders);
+      presence.arrive(request, follower, catalog -> orders.onNext(missed(catalog, request)));
+      VolumeRef volume = request.getVolume().getRef();
       ControllerEndpoint.onCallEnd(
-          () -> Thread.startVirtualThread(() -> markAway(request.getVolume().getRef(), follower)));
+          () -> Thread.startVirtualThread(() -> presence.depart(volume, follower, reign)));
     } catch (StoreException refusal) {
       orders.onError(Rpc.toStatus(refusal));
     }
   }
 
-  private Watchers.Follower subscribe(
-      Catalog catalog, FollowRequest request, StreamObserver<Orders> orders) {
+  private static Orders missed(Catalog catalog, FollowRequest request) {
     String volume = request.getVolume().getRef().getId();
-    orders.onNext(
-        Orders.newBuilder()
+    return Orders.newBuilder()
             .setStoreId(catalog.storeId())
             .setThrough(catalog.lastOrder(volume))
             .addAllFree(
@@ -76,11 +77,7 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
                     .filter(id -> !catalog.belongsOn(id, volume))
                     .toList())
             .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::adoption).toList())
-            .build());
-    copies.dropAll(volume);
-    var follower = new Sender(orders);
-    watchers.follow(volume, follower);
-    return follower;
+            .build();
   }
 
   private record Sender(StreamObserver<Orders> orders) implements Watchers.Follower {
@@ -98,21 +95,9 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
       return Adoption.newBuilder()
           .setMove(move.id())
           .setPiece(move.piece().id())
+          .setDurable(move.piece().durable())
           .setSizeBytes(move.piece().size().pieceBytes())
           .build();
-    }
-  }
-
-  private void markAway(VolumeRef volume, Watchers.Follower follower) {
-    synchronized (comingAndGoing) {
-      if (watchers.unfollow(volume.getId(), follower)) {
-        try {
-          log.submit(LogRecord.newBuilder().setAway(volume));
-        } catch (StoreException _) {
-          // The controller is stopping.
-        }
-        copies.dropAll(volume.getId());
-      }
     }
   }
 
@@ -126,11 +111,31 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
     answer(
         reply,
         () -> {
-          log.submit(LogRecord.newBuilder().setSeal(request));
+          if (log.submit(LogRecord.newBuilder().setSeal(request)) instanceof Outcome.Replicating) {
+            awaitReplicas(request.getPutId());
+          }
           return SealVerdict.newBuilder()
               .setKeep(log.read(catalog -> catalog.hasPiece(request.getPiece())))
               .build();
         });
+  }
+
+  private void awaitReplicas(String put) {
+    var ended = new CompletableFuture<Boolean>();
+    Runnable withdraw = watchers.awaitEnd(put, ended);
+    if (log.read(catalog -> catalog.outcome(put)).isEmpty()) {
+      ended.completeOnTimeout(false, REPLICAS_WAIT_MILLIS, MILLISECONDS).join();
+    }
+    withdraw.run();
+    log.read(catalog -> catalog.outcome(put))
+        .orElseThrow(() -> new StoreException(
+            ErrorCode.UNAVAILABLE, "its replicas do not hold it yet", StoreException.UNTIL_DEADLINE))
+        .orThrow();
+  }
+
+  @Override
+  public void reportLost(LostPieces request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setLost(request)));
   }
 
   @Override

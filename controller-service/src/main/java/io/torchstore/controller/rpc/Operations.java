@@ -1,4 +1,6 @@
 package io.torchstore.controller.rpc;
+import io.torchstore.wire.ControllerStatus;
+import io.torchstore.wire.Done;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
@@ -39,12 +41,17 @@ public final class Operations {
   }
 
   public StoreStatus status() {
-    return log.read(catalog ->
+    List<ControllerStatus> controllers = log.members();
+    return log.readLatest(catalog ->
         StoreStatus.newBuilder()
             .setStoreId(catalog.storeId())
-            .setKeepVersions(catalog.keepVersions())
-            .setKeys(catalog.keyCount())
-            .setOpenVersions(catalog.openVersions())
+            .addAllControllers(controllers)
+            .setKeepVersions(catalog.settings().keepVersions())
+            .setReplication(catalog.settings().replication())
+            .setKeys(catalog.census().keys())
+            .setOpenVersions(catalog.census().openVersions())
+            .setPiecesShort(catalog.census().piecesShort())
+            .setPiecesLost(catalog.census().piecesLost())
             .addAllSpaces(catalog.spaces(SPACES_LISTED))
             .addAllVolumes(
                 catalog.volumes().stream().map(each -> Replies.status(catalog, each.id())).toList())
@@ -63,7 +70,7 @@ public final class Operations {
   }
 
   public Located locate(LocateRequest request) {
-    return log.read(catalog -> Replies.located(catalog, copies, find(catalog, request)));
+    return log.readLatest(catalog -> Replies.located(catalog, copies, find(catalog, request)));
   }
 
   private static Version find(Catalog catalog, LocateRequest request) {
@@ -77,7 +84,7 @@ public final class Operations {
     Limits.check("the first entry", request.getFirstEntry(), Limits.SCHEMA_NODES);
     var reply = Inspection.newBuilder();
     Version version =
-        log.read(catalog -> {
+        log.readLatest(catalog -> {
           Version found = find(catalog, request.getVersion());
           reply.setLocated(Replies.placed(catalog, copies, found));
           return found;
@@ -88,9 +95,9 @@ public final class Operations {
 
   public ListVersionsReply versions(Key named) {
     KeyName key = Records.key(named);
-    return log.read(catalog ->
+    return log.readLatest(catalog ->
         ListVersionsReply.newBuilder()
-            .addAllVersions(catalog.versions(key).stream().map(Replies::version).toList())
+            .addAllVersions(catalog.versions(key).stream().map(each -> Replies.version(catalog, each)).toList())
             .setExists(catalog.newest(key).isPresent())
             .build());
   }
@@ -102,25 +109,27 @@ public final class Operations {
     int limit = request.getLimit() == 0 ? Limits.PAGE_ITEMS : request.getLimit();
     Optional<String> prefix = Optional.of(request.getPrefix()).filter(_ -> request.hasPrefix());
     Optional<String> after = Optional.of(request.getAfter()).filter(_ -> request.hasAfter());
-    return log.read(catalog -> {
+    return log.readLatest(catalog -> {
       List<String> names = catalog.keys(request.getSpace(), prefix, after, limit + 1);
       var reply = ListKeysReply.newBuilder().setMore(names.size() > limit);
       for (String name : names.subList(0, Math.min(names.size(), limit))) {
         reply.addNames(name);
         if (request.getWithNewest()) {
           Version newest = catalog.newest(new KeyName(request.getSpace(), name)).orElseThrow();
-          reply.addNewest(Replies.version(newest).toBuilder().clearMetadata());
+          reply.addNewest(Replies.version(catalog, newest).toBuilder().clearMetadata());
         }
       }
       return reply.build();
     });
   }
 
-  public void delete(DeleteRequest request) {
+  public Done delete(DeleteRequest request) {
     log.submit(LogRecord.newBuilder().setDelete(request));
+ return Done.getDefaultInstance();
   }
 
-  public void pin(PinRequest request) {
+  public Done pin(PinRequest request) {
     log.submit(LogRecord.newBuilder().setPin(request));
+ return Done.getDefaultInstance();
   }
 }

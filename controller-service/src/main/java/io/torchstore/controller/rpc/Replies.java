@@ -1,4 +1,6 @@
 package io.torchstore.controller.rpc;
+import java.util.List;
+import io.torchstore.controller.catalog.Records;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Outcome;

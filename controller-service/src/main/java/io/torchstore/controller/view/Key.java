@@ -12,7 +12,7 @@ public record Key(
     long version,
     @Schema(nullable = true) @Nullable Long step,
     long sizeBytes,
-    boolean pinned) {
+    boolean pinned, boolean lost) {
   public static List<Key> allOf(ListKeysReply page) {
     return Streams.zip(
             page.getNamesList().stream(),
@@ -23,7 +23,7 @@ public record Key(
                     newest.getNumber(),
                     newest.hasStep() ? newest.getStep() : null,
                     newest.getSizeBytes(),
-                    newest.getPinned()))
+                    newest.getPinned(), newest.getLost()))
         .toList();
   }
 }

@@ -13,8 +13,23 @@ public record Store(
     @Schema(description = "The first 1,000 that have a key") List<String> storeNames,
     int volumes,
     @Schema(description = "Those that take new pieces") long volumesUp,
-    @Schema(description = "On the host and on GPUs") long capacityBytes,
-    long usedBytes) {
+    @Schema(description = "Of all pools") long capacityBytes,
+    long usedBytes,
+    @Schema(description = "How many volumes are to hold each piece") int replication,
+    @Schema(description = "Pieces that fewer volumes hold than should") long piecesShort,
+    @Schema(description = "Pieces that no volume holds") long piecesLost,
+    @Schema(description = "Empty for a lone controller") List<Controller> controllers) {
+  /** A member of the group of controllers. */
+  public record Controller(String address, Part state) {}
+
+  @Schema(description = "JOINING: it began with an empty folder, and has no vote yet.")
+  public enum Part {
+    LEADER,
+    FOLLOWER,
+    JOINING,
+    AWAY
+  }
+
 
   public static Store of(StoreStatus status) {
     List<Volume> volumes = Volume.allOf(status);
@@ -28,6 +43,8 @@ public record Store(
         volumes.size(),
         volumes.stream().filter(each -> each.state() == Volume.State.UP).count(),
         pools.stream().mapToLong(Volume.Pool::capacityBytes).sum(),
-        pools.stream().mapToLong(Volume.Pool::usedBytes).sum());
+        pools.stream().mapToLong(Volume.Pool::usedBytes).sum(),
+ status.getReplication(), status.getPiecesShort(), status.getPiecesLost(),
+ status.getControllersList().stream().map(each -> new Controller(each.getAddress(), Part.valueOf(each.getState().name()))).toList());
   }
 }

@@ -19,6 +19,8 @@ public record Version(
         @Nullable String run,
     long sizeBytes,
     boolean pinned,
+    @Schema(description = "It was on disk when its put returned") boolean durable,
+    @Schema(description = "No volume holds some piece of it") boolean lost,
     @Schema(description = "NaN and the infinities appear as strings")
         Map<String, Object> metadata) {
 
@@ -32,7 +34,7 @@ public record Version(
         info.hasStep() ? info.getStep() : null,
         emptyToNull(info.getRun()),
         info.getSizeBytes(),
-        info.getPinned(),
+        info.getPinned(), info.getDurable(), info.getLost(),
         parse(info.getMetadata()));
   }
 

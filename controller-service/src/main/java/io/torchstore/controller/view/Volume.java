@@ -33,7 +33,8 @@ public record Volume(
   public record Pool(
       @Schema(description = "A GPU's UUID; null for the host", nullable = true)
           @Nullable String gpu,
-      long capacityBytes,
+      @Schema(description = "Of its memory, or of its disk if that is larger") long capacityBytes,
+ long memoryBytes,
       @Schema(description = "Without fan-out copies, which yield") long usedBytes) {}
 
   public static List<Volume> allOf(StoreStatus status) {
@@ -53,7 +54,7 @@ public record Volume(
         Streams.zip(
                 info.getPoolsList().stream(),
                 status.getUsedBytesList().stream(),
-                (pool, used) -> new Pool(emptyToNull(pool.getGpu()), pool.getCapacityBytes(), used))
+                (pool, used) -> new Pool(emptyToNull(pool.getGpu()), Math.max(pool.getCapacityBytes(), pool.getDiskBytes()), pool.getCapacityBytes(), used))
             .toList());
   }
 }

@@ -21,6 +21,7 @@ final class Attempt {
   private OptionalLong step = OptionalLong.empty();
   private String metadata = "";
   private long ttlMillis;
+  private boolean durable;
   private Hints hints = new Hints(Set.of(), "", "", "", false, false);
   private boolean sendsBlobs = true;
   private Optional<Offer> offer = Optional.empty();
@@ -64,13 +65,18 @@ final class Attempt {
     return this;
   }
 
+  Attempt durable() {
+ durable = true;
+ return this;
+ }
+
   Attempt near(String volume) {
     hints = new Hints(Set.of(volume), "", "", "", false, false);
     return this;
   }
 
   Attempt offeredBy(String writerId, Command.Seal.Sample... samples) {
-    var spec = new VolumeSpec(writerId, 1, "", "", "", false, new TreeMap<>());
+    var spec = new VolumeSpec(writerId, 1, "", "", "", false, new TreeMap<>(), 0);
     offer = Optional.of(new Offer(spec, ByteString.copyFromUtf8("handle"), ByteString.EMPTY, id));
     this.samples = List.of(samples);
     return this;
@@ -98,6 +104,7 @@ final class Attempt {
                 0,
                 metadata,
                 ttlMillis,
+ durable,
                 hints,
                 offer,
                 samples));

@@ -93,7 +93,7 @@ class BlobsTest {
     Outcome outcome =
         store.apply(
             new Command.Open(
-                put, "client", ID, List.of(BLOB), 0, "", 0, hints, Optional.empty(), List.of()));
+                put, "client", ID, List.of(BLOB), 0, "", 0, false, hints, Optional.empty(), List.of()));
 
     assertRefused(INVALID_INPUT, outcome::orThrow, "malformed");
   }

@@ -159,6 +159,7 @@ class CatalogSimulationTest {
           assertThat(store.catalog.isAway(opened.piece().pool().volume())).isFalse();
         }
       }
+      case Outcome.Replicating _ -> throw new AssertionError("there are no replicas");
       case Outcome.Done _ -> {
         sealed.add(put.piece().id());
         finish(rank, true);

@@ -140,7 +140,7 @@ class CommitTest {
 
   @Test
   void storeKeepsItsFirstIdAndRefusesCallersOfAnother() {
-    store.apply(new Command.Start("later", 2, OPEN_TIMEOUT_MILLIS));
+    store.apply(new Command.Start("later", new Settings(2, OPEN_TIMEOUT_MILLIS, 1, 0, 0, true)));
 
     assertThat(store.catalog.storeId()).isEqualTo("store");
     assertRefused(STORE_REPLACED, () -> store.catalog.checkStoreId("later"));

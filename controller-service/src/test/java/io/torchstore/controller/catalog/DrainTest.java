@@ -36,14 +36,14 @@ class DrainTest {
   @Test
   void sourceFreesAPieceOnlyOnceTheTargetHasIt() {
     drain(true);
-    assertThat(store.catalog.homeOf(piece)).contains(Store.POOL);
+    assertThat(store.catalog.homesOf(piece)).containsExactly(Store.POOL);
     assertThat(store.ordered).isEmpty();
     assertThat(freePagesOfOther()).isEqualTo(2);
 
     report(store.moves.getFirst(), "");
     report(store.moves.getFirst(), "");
 
-    assertThat(store.catalog.homeOf(piece)).contains(OTHER);
+    assertThat(store.catalog.homesOf(piece)).containsExactly(OTHER);
     assertThat(store.ordered).containsExactly(piece.id());
     assertThat(store.freePages()).isEqualTo(4);
     assertThat(store.lone(1).near("v0").open().piece().pool()).isEqualTo(OTHER);
@@ -81,7 +81,7 @@ class DrainTest {
 
     report(store.moves.getFirst(), "");
 
-    assertThat(store.catalog.homeOf(piece)).contains(Store.POOL);
+    assertThat(store.catalog.homesOf(piece)).containsExactly(Store.POOL);
     assertThat(store.catalog.belongsOn(piece.id(), "v1")).isTrue();
   }
 
@@ -102,7 +102,7 @@ class DrainTest {
     store.register("v1", 2, 4);
     report(store.moves.getFirst(), "");
 
-    assertThat(store.catalog.homeOf(piece)).contains(Store.POOL);
+    assertThat(store.catalog.homesOf(piece)).containsExactly(Store.POOL);
     assertThat(store.catalog.movesTo("v1")).containsExactly(store.moves.getLast());
     assertThat(freePagesOfOther()).isEqualTo(2);
   }

@@ -41,7 +41,7 @@ class RetentionTest {
     store.lone(15).open();
 
     assertThat(store.catalog.census())
-        .isEqualTo(new Census(1, 1, 1, 1, 0, Map.of(Removal.RETENTION, 1L, Removal.SPACE, 1L)));
+        .isEqualTo(new Census(1, 1, 1, 1, 0, 0, 0, Map.of(Removal.RETENTION, 1L, Removal.SPACE, 1L)));
   }
 
   @Test

@@ -19,6 +19,8 @@ import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 final class Store {
   static final long PAGE = Limits.PAGE_BYTES;
   static final long OPEN_TIMEOUT_MILLIS = 600_000;
+  static final long REPAIR_MILLIS = 30_000;
+  static final long LOST_MILLIS = 6_000_000;
   static final KeyName KEY = keyNamed("policy");
   static final Pool POOL = new Pool("v0", "");
 
@@ -58,6 +60,9 @@ final class Store {
     }
 
     @Override
+    public void ended(String putId) {}
+
+    @Override
     public void madeWay() {
       waysMade++;
     }
@@ -65,7 +70,12 @@ final class Store {
 
   /** It has one volume, and keeps two versions of a key. */
   Store(long pages) {
-    apply(new Command.Start("store", 2, OPEN_TIMEOUT_MILLIS)).orThrow();
+    this(pages, 1);
+  }
+
+  Store(long pages, int replication) {
+    var settings = new Settings(2, OPEN_TIMEOUT_MILLIS, replication, REPAIR_MILLIS, LOST_MILLIS, true);
+    apply(new Command.Start("store", settings)).orThrow();
     register(POOL.volume(), 1, pages);
   }
 
@@ -92,9 +102,13 @@ final class Store {
   }
 
   void register(String volume, long incarnation, long pages) {
-    var capacities = new TreeMap<>(Map.of("", pages * PAGE));
-    apply(new Command.Register(new VolumeSpec(volume, incarnation, "", "", "", false, capacities)))
-        .orThrow();
+    register(volume, incarnation, pages, "", 0, List.of());
+  }
+
+  void register(String volume, long incarnation, long pages, String node, long diskPages, List<Long> holding) {
+    var memory = new TreeMap<>(Map.of("", pages * PAGE));
+    var spec = new VolumeSpec(volume, incarnation, "", node, "", false, memory, diskPages * PAGE);
+    apply(new Command.Register(spec, holding)).orThrow();
   }
 
   void away(String volume, long incarnation) {

@@ -1,4 +1,5 @@
 package io.torchstore.controller.catalog;
+import io.torchstore.wire.ErrorCode;
 
 import static io.torchstore.controller.catalog.Store.KEY;
 import static io.torchstore.controller.catalog.Store.assertRefused;
@@ -41,7 +42,7 @@ class VolumeLossTest {
 
   @Test
   void successorMustWaitUntilItsPredecessorIsAwayAndIsNotTakenForIt() {
-    assertThat(assertRefused(UNAVAILABLE, () -> store.register("v0", 2, 4)).patience())
+    assertThat(assertRefused(ErrorCode.INVALID_INPUT, () -> store.register("v0", 2, 4)).patience())
         .isPositive();
 
     restart();

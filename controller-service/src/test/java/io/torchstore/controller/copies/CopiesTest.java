@@ -10,7 +10,7 @@ import org.junit.jupiter.api.Test;
 
 class CopiesTest {
   private static final long PIECE = 1;
-  private static final Optional<String> ORIGIN = Optional.of("0");
+  private static final List<String> ORIGIN = List.of("0");
 
   private final Copies copies = new Copies();
 
@@ -40,7 +40,7 @@ class CopiesTest {
         .startsWith("1")
         .endsWith("0")
         .containsExactlyInAnyOrder("0", "1", "2", "6");
-    assertThat(copies.sources(PIECE, "1", Optional.empty())).containsExactly("6");
+    assertThat(copies.sources(PIECE, "1", List.of())).containsExactly("6");
   }
 
   @Test

@@ -17,7 +17,7 @@ public enum Role {
   static {
     String controller = ControllerGrpc.SERVICE_NAME;
     READ.mayCall(controller, "Describe", "GetStatus", "GetBlobs", "Locate", "Inspect", "Wait");
-    READ.mayCall(controller, "ListVersions", "ListKeys", "Meet", "Report");
+    READ.mayCall(controller, "Ping", "ListVersions", "ListKeys", "Meet", "Report");
     WRITE.mayCall(controller, "PutBlob", "Open", "Abandon", "Retract", "Delete", "Pin");
 
     String volume = VolumeGrpc.SERVICE_NAME;

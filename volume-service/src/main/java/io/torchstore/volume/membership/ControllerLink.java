@@ -1,4 +1,6 @@
 package io.torchstore.volume.membership;
+import io.torchstore.protocol.Controllers;
+import io.torchstore.wire.ErrorCode;
 
 import io.grpc.Context;
 import io.grpc.StatusRuntimeException;
@@ -29,6 +31,8 @@ public final class ControllerLink implements AutoCloseable {
   private static final Duration CALL = Duration.ofSeconds(60);
 
   private static final Duration RETRY = Duration.ofSeconds(1);
+
+  private static final int GONE_ATTEMPTS = 30;
 
   /** Readers wait for it, and can do without it. */
   private static final Duration COPIES_CALL = Duration.ofSeconds(5);
@@ -100,15 +104,22 @@ public final class ControllerLink implements AutoCloseable {
     return call(CALL, stub -> stub.makeRoom(shortage)).getAfterOrder();
   }
 
-  /** If this is lost, the client's open versions last until their time-out. */
+  /** Returns at once. If this is lost, the client's open versions last until their time-out. */
   public void reportGone(String clientId) {
-    try {
-      call(CALL, stub -> stub.reportGone(GoneClient.newBuilder().setClientId(clientId).build()));
-    } catch (StoreException lost) {
-      if (!lifetime.isCancelled()) {
-        LOG.warn("Could not report a client gone: {}", lost.getMessage());
+    var report = GoneClient.newBuilder().setClientId(clientId).build();
+    Thread.startVirtualThread(() -> {
+      for (int left = GONE_ATTEMPTS - 1; left >= 0 && !lifetime.isCancelled(); left--) {
+        try {
+          call(CALL, stub -> stub.reportGone(report));
+          return;
+        } catch (StoreException lost) {
+          if (left == 0) {
+            LOG.warn("Could not report a client gone: {}", lost.getMessage());
+          }
+          LockSupport.parkNanos(RETRY.toNanos());
+        }
       }
-    }
+    });
   }
 
   /** Made in the link's own context: a client that hangs up must not cancel a report half-way. */
@@ -117,7 +128,14 @@ public final class ControllerLink implements AutoCloseable {
     try {
       return method.apply(controller.withDeadlineAfter(timeout));
     } catch (StatusRuntimeException failure) {
-      throw Rpc.fromStatus(failure);
+      StoreException cause = Rpc.fromStatus(failure);
+      if (cause.code() != ErrorCode.UNAVAILABLE || Rpc.failureOf(failure).isPresent()) {
+        throw cause;
+      }
+      throw new StoreException(
+          cause.code(),
+          "volume %s cannot reach the controller (%s)".formatted(self.getId(), cause.getMessage()),
+          StoreException.BRIEFLY.multipliedBy(controllers.size()));
     } finally {
       lifetime.detach(caller);
     }

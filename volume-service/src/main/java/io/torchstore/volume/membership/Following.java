@@ -1,4 +1,7 @@
 package io.torchstore.volume.membership;
+import io.grpc.Channel;
+import io.torchstore.protocol.Controllers;
+import java.util.HashSet;
 
 import com.google.common.base.Throwables;
 import io.grpc.Context;
@@ -23,13 +26,17 @@ import org.slf4j.LoggerFactory;
 /** Keeps a volume registered, and passes the controller's orders to its ledger. */
 final class Following {
   private static final Logger LOG = LoggerFactory.getLogger(Following.class);
-  private static final Duration RETRY = Duration.ofMillis(500);
+  private static final Duration RETRY = Duration.ofMillis(250);
+  private static final int ROUNDS_FOR_THE_LEADER = 10;
 
   private final Controllers controllers;
   private final Ledger ledger;
   private final Consumer<Adoption> adopt;
   private final Runnable registered;
   private final FollowRequest.Builder request = FollowRequest.newBuilder();
+  private String address = "";
+  private long attempts;
+  private long lastOrder;
   private boolean saidWaiting;
   private boolean beingRefused;
   private long refusedNanos;
@@ -51,26 +58,36 @@ final class Following {
   /** Returns when the current context is cancelled. Throws if the volume is refused for good. */
   void run() {
     while (!Context.current().isCancelled()) {
-      try {
-        follow();
+      address = controllers.authority();
+      try (var attempt = Context.current().withCancellation()) {
+        attempt.run(this::follow);
       } catch (StatusRuntimeException lost) {
         if (Context.current().isCancelled()) {
           return;
         }
         endure(lost);
       }
-      controllers.tryNext();
-      LockSupport.parkNanos(RETRY.toNanos());
+      if (++attempts % controllers.size() == 0) {
+        LockSupport.parkNanos(RETRY.toNanos());
+      }
     }
+  }
+
+  /** Orders that pass through another member would end with it, so the leader is sought first. */
+  private Channel channel() {
+    boolean seeking = controllers.size() > 1 && attempts <= ROUNDS_FOR_THE_LEADER * controllers.size();
+    return seeking ? Controllers.onlyIfLeader(controllers) : controllers;
   }
 
   private void follow() {
     request.clearPieces().addAllPieces(ledger.pieceIds());
-    Iterator<Orders> stream = MembershipGrpc.newBlockingStub(controllers).follow(request.build());
+    Iterator<Orders> stream = MembershipGrpc.newBlockingStub(channel()).follow(request.build());
     while (stream.hasNext()) {
       Orders orders = stream.next();
       ledger.obey(orders.getFreeList(), orders.getThrough());
       orders.getAdoptList().forEach(adopt);
+      boolean missedSome = orders.getThrough() > lastOrder;
+      lastOrder = Math.max(lastOrder, orders.getThrough());
       if (!orders.getStoreId().isEmpty()) {
         if (saidWaiting && !request.getStoreId().isEmpty()) {
           LOG.info("Reached the controller again.");
@@ -78,14 +95,18 @@ final class Following {
         request.setStoreId(orders.getStoreId());
         saidWaiting = false;
         beingRefused = false;
+        attempts = 0;
         registered.run();
+        // A piece that came after the list was made may have been freed by an order that was missed.
+        if (missedSome && !new HashSet<>(request.getPiecesList()).containsAll(ledger.pieceIds())) {
+          return;
+        }
       }
     }
   }
 
   private void endure(StatusRuntimeException lost) {
     StoreException cause = Rpc.fromStatus(lost);
-    String address = controllers.authority();
     if (lost.getStatus().getCode() == Status.Code.UNIMPLEMENTED) {
       throw StoreException.invalid("the service at %s is not a controller".formatted(address));
     }
@@ -96,7 +117,7 @@ final class Following {
                   + " Start the volume again to join it.")
               .formatted(address));
     }
-    if (cause.code() != ErrorCode.UNAVAILABLE || isOutOfPatience(cause.patience())) {
+    if (cause.code() != ErrorCode.UNAVAILABLE && isOutOfPatience(cause.patience())) {
       throw new StoreException(
           cause.code(),
           "the controller at %s refused this volume: %s".formatted(address, cause.getMessage()));
@@ -115,6 +136,6 @@ final class Following {
       beingRefused = true;
       refusedNanos = System.nanoTime();
     }
-    return !patience.isZero() && System.nanoTime() - refusedNanos > patience.toNanos();
+    return patience.isZero() || System.nanoTime() - refusedNanos > patience.toNanos();
   }
 }

@@ -20,7 +20,7 @@ import io.torchstore.volume.ledger.LedgerMeters;
 import io.torchstore.volume.local.LocalSocket;
 import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.membership.ControllerLink;
-import io.torchstore.volume.membership.Controllers;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import java.net.InetAddress;

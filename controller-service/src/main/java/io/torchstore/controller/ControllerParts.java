@@ -1,0 +1,46 @@
+package io.torchstore.controller;
+import io.torchstore.controller.rpc.Presence;
+import io.torchstore.controller.rpc.Routing;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.meters.CatalogMeters;
+import io.torchstore.controller.rpc.ControllerEndpoint;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.controller.meters.Loads;
+import io.torchstore.controller.rpc.MembershipEndpoint;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.controller.rpc.Operations;
+import com.google.common.base.Ticker;
+import io.torchstore.controller.watch.Watchers;
+import io.grpc.BindableService;
+import io.grpc.ServerInterceptors;
+import io.torchstore.controller.copies.Copies;
+/** One controller, put together, with no server around it. */
+public final class ControllerParts implements AutoCloseable {
+  public final CatalogLog log;
+  public final Operations operations;
+  public final BindableService forClients;
+  public final BindableService forVolumes;
+
+  public ControllerParts(ControllerSettings settings, Credentials credentials, MeterRegistry meters) {
+    var copies = new Copies();
+    var loads = new Loads(meters, Ticker.systemTicker());
+    var watchers = new Watchers(copies, loads::published);
+    log = new CatalogLog(settings.log(), settings.rules(), watchers, credentials, meters);
+    new CatalogMeters(log).bindTo(meters);
+    operations = new Operations(log, copies);
+    var presence = new Presence(log, watchers, copies);
+    log.whenLeading(presence::callRoll);
+    forClients = routed(new ControllerEndpoint(log, watchers, copies, operations, loads));
+    forVolumes = routed(new MembershipEndpoint(log, watchers, copies, presence));
+  }
+
+  /** Inside the server's own interceptors, so that a call is checked before it is passed on. */
+  private BindableService routed(BindableService service) {
+    return () -> ServerInterceptors.intercept(service, new Routing(log));
+  }
+
+  @Override
+  public void close() {
+    log.close();
+  }
+}

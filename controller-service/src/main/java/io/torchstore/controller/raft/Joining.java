@@ -1,0 +1,57 @@
+package io.torchstore.controller.raft;
+import java.time.Duration;
+import java.io.IOException;
+import org.slf4j.LoggerFactory;
+import java.util.Optional;
+import io.torchstore.wire.log.Standing;
+import org.slf4j.Logger;
+/**
+ * Takes a member from an empty folder to a vote. It may have voted and acknowledged entries before
+ * it lost that folder, and Raft is safe only if it keeps those promises.
+ *
+ * <p>Every term that it took part in is known to some other member, so it hears from all of them
+ * and follows no leader of an earlier term. Every entry that it acknowledged, and that counted,
+ * precedes one that commits now, so it votes only once it has applied such an entry.
+ */
+record Joining(MemberFile file, Peers peers, RatisMember member, Leadership leadership) {
+  private static final Logger LOG = LoggerFactory.getLogger(Joining.class);
+  private static final Duration PAUSE = Duration.ofMillis(200);
+
+  void run() throws IOException, InterruptedException {
+    if (file.floor() == MemberFile.UNKNOWN) {
+      long latest = latestTermOfTheOthers();
+      // In a group that has had no term yet, nobody has promised anything.
+      file.admit(latest, latest == 0);
+    }
+    if (!file.votes()) {
+      LOG.info("This controller began with an empty folder, and votes once it has caught up.");
+      long marked = markedIndex();
+      while (member.info().getLastAppliedIndex() < marked) {
+        Thread.sleep(PAUSE);
+      }
+      file.admit(file.floor(), true);
+    }
+  }
+
+  private long latestTermOfTheOthers() throws InterruptedException {
+    long latest = 0;
+    for (int other : peers.others()) {
+      Optional<Standing> standing;
+      while ((standing = peers.poll(other).join()).isEmpty()) {
+        Thread.sleep(PAUSE);
+      }
+      latest = Math.max(latest, standing.get().getTerm());
+    }
+    return latest;
+  }
+
+  private long markedIndex() throws InterruptedException {
+    while (true) {
+      Optional<Standing> marked = leadership.current().flatMap(reign -> peers.mark(reign.leader));
+      if (marked.isPresent()) {
+        return marked.get().getAppliedIndex();
+      }
+      Thread.sleep(PAUSE);
+    }
+  }
+}

@@ -1,0 +1,107 @@
+package io.torchstore.controller.raft;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.time.Duration;
+import java.util.concurrent.Future;
+import java.util.List;
+import org.slf4j.LoggerFactory;
+import java.util.Optional;
+import io.torchstore.protocol.StoreException;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import org.apache.ratis.protocol.RaftPeerId;
+import org.apache.ratis.server.DivisionInfo;
+import org.slf4j.Logger;
+/**
+ * Owns the current reign. This member's own begins only when it has applied an entry of its term,
+ * and with that every change that an earlier leader answered.
+ */
+final class Leadership {
+  private static final Logger LOG = LoggerFactory.getLogger(Leadership.class);
+
+  private final LogSettings settings;
+  private final RatisMember member;
+  private final Peers peers;
+  private final Runnable commitStart;
+  private final List<Consumer<Reign>> onLeading = new CopyOnWriteArrayList<>();
+  private volatile CompletableFuture<Reign> reign = new CompletableFuture<>();
+
+  Leadership(LogSettings settings, RatisMember member, Peers peers, Runnable commitStart) {
+    this.settings = settings;
+    this.member = member;
+    this.peers = peers;
+    this.commitStart = commitStart;
+  }
+
+  Optional<Reign> current() {
+    return Optional.ofNullable(reign.getNow(null));
+  }
+
+  /** The current one, if there is one. */
+  Future<Reign> next() {
+    return reign;
+  }
+
+  Optional<Reign> await(Duration patience) {
+    CompletableFuture<Reign> next = reign;
+    return Optional.ofNullable(
+        next.isDone()
+            ? next.join()
+            : next.copy().completeOnTimeout(null, patience.toMillis(), MILLISECONDS).join());
+  }
+
+  /** Tells of each reign of this member's own, from the current one on. */
+  synchronized void whenLeading(Consumer<Reign> listener) {
+    onLeading.add(listener);
+    current().filter(Reign::isOwn).ifPresent(listener);
+  }
+
+  /** Brings the reign up to date with Ratis. Only one thread calls it. */
+  void look() {
+    long term = member.info().getCurrentTerm();
+    int leader = leader();
+    Reign last = reign.getNow(null);
+    if (last != null && last.term == term && last.leader == leader) {
+      return;
+    }
+    if (last != null) {
+      reign = new CompletableFuture<>();
+      last.end();
+      if (last.isOwn() && !settings.isLone()) {
+        LOG.info("This controller no longer leads.");
+      }
+    }
+    if (leader == settings.self()) {
+      lead(term);
+    } else if (leader >= 0) {
+      reign.complete(new Reign(term, leader, peers.channelTo(leader)));
+    }
+  }
+
+  /** -1 for none. */
+  private int leader() {
+    DivisionInfo info = member.info();
+    if (info.isLeaderReady()) {
+      return settings.self();
+    }
+    RaftPeerId id = info.getLeaderId();
+    int named = id == null ? -1 : Integer.parseInt(id.toString());
+    return named == settings.self() ? -1 : named;
+  }
+
+  private void lead(long term) {
+    try {
+      commitStart.run();
+    } catch (StoreException deposed) {
+      return;
+    }
+    var own = new Reign(term, settings.self(), null);
+    synchronized (this) {
+      reign.complete(own);
+      onLeading.forEach(listener -> listener.accept(own));
+    }
+    if (!settings.isLone()) {
+      LOG.info("This controller leads, in term {}.", term);
+    }
+  }
+}

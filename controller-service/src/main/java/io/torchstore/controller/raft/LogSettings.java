@@ -1,0 +1,23 @@
+package io.torchstore.controller.raft;
+import java.util.List;
+import java.nio.file.Path;
+/**
+ * Where a member keeps the catalog's log, and who else does.
+ *
+ * @param kept whether the folder outlives the process
+ * @param members each one's gRPC address, in the same order on all; none for a lone controller
+ * @param self this member's place among them
+ */
+public record LogSettings(Path folder, boolean kept, List<String> members, int self) {
+  public static LogSettings lone(Path folder, boolean kept) {
+    return new LogSettings(folder, kept, List.of(), 0);
+  }
+
+  public boolean isLone() {
+    return size() == 1;
+  }
+
+  int size() {
+    return Math.max(1, members.size());
+  }
+}

@@ -1,0 +1,114 @@
+package io.torchstore.controller.raft;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.io.IOException;
+import java.nio.file.Path;
+import io.torchstore.controller.catalog.Records;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import com.google.common.primitives.Longs;
+import java.io.Reader;
+import java.nio.channels.OverlappingFileLockException;
+import java.util.Properties;
+import org.apache.ratis.util.AtomicFileOutputStream;
+import static java.nio.file.StandardOpenOption.CREATE;
+import static java.nio.file.StandardOpenOption.WRITE;
+/**
+ * Owns a member's folder, and what it records there besides Ratis's files: which store and group it
+ * is of, and whether it may vote. docs/formats.md describes the file.
+ */
+final class MemberFile implements AutoCloseable {
+  /** The floor of a member that has yet to hear from all the others. */
+  static final long UNKNOWN = Long.MAX_VALUE;
+
+  private final Path file;
+  private final int members;
+  private final FileChannel lock;
+  private volatile String storeId = "";
+  private volatile long floor = UNKNOWN;
+  private volatile boolean votes;
+
+  /** Without Ratis's folder the member has forgotten its promises, whatever the file says. */
+  MemberFile(LogSettings settings, Path ratisFolder) throws IOException {
+    file = settings.folder().resolve("member.properties");
+    members = settings.size();
+    Files.createDirectories(settings.folder());
+    lock = FileChannel.open(settings.folder().resolve("lock"), CREATE, WRITE);
+    try {
+      if (lock.tryLock() == null) {
+        throw new IOException("another controller is using it");
+      }
+      if (!Files.exists(ratisFolder)) {
+        Files.deleteIfExists(file);
+      }
+      if (Files.exists(file)) {
+        load();
+      } else if (settings.isLone()) {
+        admit(0, true);
+      }
+    } catch (IOException | RuntimeException failure) {
+      lock.close();
+      throw failure;
+    }
+  }
+
+  private void load() throws IOException {
+    var saved = new Properties();
+    try (Reader text = Files.newBufferedReader(file)) {
+      saved.load(text);
+    }
+    Formats.check(number(saved, "format"), file.getFileName());
+    if (number(saved, "members") != members) {
+      throw new IOException(
+          "it is of a store with %d controller(s), and cannot be used in one with %d"
+              .formatted(number(saved, "members"), members));
+    }
+    storeId = saved.getProperty("store", "");
+    floor = number(saved, "floor");
+    votes = Boolean.parseBoolean(saved.getProperty("votes"));
+  }
+
+  private long number(Properties saved, String name) throws IOException {
+    Long number = Longs.tryParse(saved.getProperty(name, ""));
+    if (number == null) {
+      throw new IOException("%s has no number for \"%s\"".formatted(file.getFileName(), name));
+    }
+    return number;
+  }
+
+  /** Empty until the member has applied the store's first entry. */
+  String storeId() {
+    return storeId;
+  }
+
+  /** The latest term in which the member may have voted or followed before it lost its folder. */
+  long floor() {
+    return floor;
+  }
+
+  boolean votes() {
+    return votes;
+  }
+
+  synchronized void admit(long newFloor, boolean mayVote) throws IOException {
+    save(storeId, newFloor, mayVote);
+  }
+
+  synchronized void name(String store) throws IOException {
+    save(store, floor, votes);
+  }
+
+  private void save(String store, long newFloor, boolean mayVote) throws IOException {
+    String text =
+        "format=%d\nmembers=%d\nstore=%s\nfloor=%d\nvotes=%b\n"
+            .formatted(Records.FORMAT, members, store, newFloor, mayVote);
+    Formats.replace(file, out -> out.write(text.getBytes(UTF_8)));
+    storeId = store;
+    floor = newFloor;
+    votes = mayVote;
+  }
+
+  @Override
+  public void close() throws IOException {
+    lock.close();
+  }
+}

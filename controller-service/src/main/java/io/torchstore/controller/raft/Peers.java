@@ -1,0 +1,150 @@
+package io.torchstore.controller.raft;
+import java.util.function.BiConsumer;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import io.torchstore.protocol.Controllers;
+import io.torchstore.protocol.access.Credentials;
+import java.time.Duration;
+import io.torchstore.wire.log.Envelope;
+import java.io.IOException;
+import io.torchstore.protocol.Limits;
+import org.slf4j.LoggerFactory;
+import io.grpc.ManagedChannel;
+import java.util.Map;
+import java.util.Optional;
+import io.torchstore.wire.log.RaftAnswer;
+import io.torchstore.wire.log.RaftGrpc;
+import io.torchstore.wire.log.RaftPart;
+import io.torchstore.protocol.Rpc;
+import java.util.Set;
+import io.torchstore.wire.log.Standing;
+import io.grpc.StatusRuntimeException;
+import io.torchstore.protocol.StoreException;
+import io.grpc.stub.StreamObserver;
+import java.util.TreeMap;
+import static java.util.Objects.requireNonNull;
+import com.google.protobuf.UnsafeByteOperations;
+import io.grpc.Context;
+import io.grpc.Status;
+import io.torchstore.wire.log.RaftGrpc.RaftStub;
+import java.io.InterruptedIOException;
+import java.util.concurrent.ExecutionException;
+import org.slf4j.Logger;
+/** Owns this member's channels to the others, and says once when one stops or starts answering. */
+final class Peers implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(Peers.class);
+  private static final Duration DELIVERY = Duration.ofSeconds(5);
+  private static final Duration POLL = Duration.ofSeconds(1);
+
+  private final LogSettings settings;
+  private final MemberFile file;
+  private final Map<Integer, ManagedChannel> channels = new TreeMap<>();
+  private final Set<Integer> silent = ConcurrentHashMap.newKeySet();
+
+  Peers(LogSettings settings, MemberFile file, Credentials credentials) {
+    this.settings = settings;
+    this.file = file;
+    for (int member = 0; member < settings.size(); member++) {
+      if (member != settings.self()) {
+        String address = settings.members().get(member);
+        channels.put(member, Controllers.lasting(credentials.channelTo(address)).build());
+      }
+    }
+  }
+
+  Set<Integer> others() {
+    return channels.keySet();
+  }
+
+  ManagedChannel channelTo(int member) {
+    return requireNonNull(channels.get(member));
+  }
+
+  byte[] deliver(int to, RaftPart.Kind kind, byte[] request) throws IOException {
+    if (kind == RaftPart.Kind.REQUEST_VOTE && !file.votes()) {
+      throw new IOException("a member that has no vote does not stand");
+    }
+    CompletableFuture<RaftAnswer> answer =
+        call(to, DELIVERY, (stub, reply) -> {
+          StreamObserver<RaftPart> parts = stub.deliver(reply);
+          var part = RaftPart.newBuilder().setEnvelope(envelope(to)).setKind(kind);
+          for (int offset = 0; offset < request.length; offset += Limits.CHUNK_BYTES) {
+            int size = Math.min(Limits.CHUNK_BYTES, request.length - offset);
+            parts.onNext(part.setData(UnsafeByteOperations.unsafeWrap(request, offset, size)).build());
+          }
+          parts.onCompleted();
+        });
+    try {
+      return answer.get().getData().toByteArray();
+    } catch (ExecutionException failure) {
+      throw new IOException(failure.getCause());
+    } catch (InterruptedException stopping) {
+      Thread.currentThread().interrupt();
+      throw new InterruptedIOException();
+    }
+  }
+
+  /** Empty if the member does not answer in time. */
+  CompletableFuture<Optional<Standing>> poll(int member) {
+    return orEmpty(call(member, POLL, (stub, reply) -> stub.poll(envelope(member), reply)));
+  }
+
+  Optional<Standing> mark(int leader) {
+    return orEmpty(call(leader, DELIVERY, (stub, reply) -> stub.mark(envelope(leader), reply))).join();
+  }
+
+  private static CompletableFuture<Optional<Standing>> orEmpty(CompletableFuture<Standing> answer) {
+    return answer.handle((standing, _) -> Optional.ofNullable(standing));
+  }
+
+  private Envelope envelope(int to) {
+    return Envelope.newBuilder().setTo(to).setMembers(settings.size()).setStoreId(file.storeId()).build();
+  }
+
+  private <R> CompletableFuture<R> call(
+      int member, Duration timeout, BiConsumer<RaftStub, StreamObserver<R>> method) {
+    var answer = new CompletableFuture<R>();
+    var reply =
+        new StreamObserver<R>() {
+          @Override
+          public void onNext(R value) {
+            answer.complete(value);
+          }
+
+          @Override
+          public void onError(Throwable failure) {
+            noteFailure(member, (StatusRuntimeException) failure);
+            answer.completeExceptionally(failure);
+          }
+
+          @Override
+          public void onCompleted() {
+            if (silent.remove(member)) {
+              LOG.info("The controller at {} answers.", settings.members().get(member));
+            }
+          }
+        };
+    // One round of polls serves many callers, and must outlive the one that began it.
+    Context.ROOT.run(
+        () -> method.accept(RaftGrpc.newStub(channelTo(member)).withDeadlineAfter(timeout), reply));
+    return answer;
+  }
+
+  private void noteFailure(int member, StatusRuntimeException failure) {
+    ManagedChannel channel = channelTo(member);
+    StoreException cause = Rpc.fromStatus(failure);
+    if (channel.isShutdown() || !cause.patience().isZero()) {
+      return;
+    }
+    // gRPC would otherwise wait up to two minutes before it next tries to connect.
+    channel.resetConnectBackoff();
+    if (silent.add(member)) {
+      LOG.warn("Waiting for the controller at {}: {}", settings.members().get(member), cause.getMessage());
+    }
+  }
+
+  @Override
+  public void close() {
+    channels.values().forEach(ManagedChannel::shutdownNow);
+  }
+}

@@ -1,0 +1,144 @@
+package io.torchstore.controller.raft;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.CompletionException;
+import io.torchstore.wire.ErrorCode;
+import java.io.IOException;
+import java.util.stream.IntStream;
+import java.util.List;
+import org.slf4j.LoggerFactory;
+import io.torchstore.controller.catalog.Outcome;
+import java.nio.file.Path;
+import io.torchstore.protocol.StoreException;
+import com.google.common.base.Throwables;
+import java.util.UUID;
+import io.torchstore.wire.log.LogRecord;
+import org.apache.ratis.conf.Parameters;
+import org.apache.ratis.protocol.ClientId;
+import org.apache.ratis.protocol.Message;
+import org.apache.ratis.protocol.RaftClientAsynchronousProtocol;
+import org.apache.ratis.protocol.RaftClientReply;
+import org.apache.ratis.protocol.RaftClientRequest;
+import org.apache.ratis.protocol.RaftGroup;
+import org.apache.ratis.protocol.RaftGroupId;
+import org.apache.ratis.protocol.RaftPeer;
+import org.apache.ratis.protocol.RaftPeerId;
+import org.apache.ratis.protocol.SnapshotManagementRequest;
+import org.apache.ratis.protocol.TransferLeadershipRequest;
+import org.apache.ratis.protocol.exceptions.ResourceUnavailableException;
+import org.apache.ratis.server.DivisionInfo;
+import org.apache.ratis.server.RaftServer;
+import org.apache.ratis.server.storage.RaftStorage;
+import org.apache.ratis.thirdparty.com.google.protobuf.UnsafeByteOperations;
+import org.slf4j.Logger;
+/** Owns this member's Ratis server. A member's id there is its place among the addresses. */
+final class RatisMember implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(RatisMember.class);
+
+  /** Names Ratis's folder. Stores are told apart by their own ids. */
+  private static final RaftGroupId GROUP = RaftGroupId.valueOf(new UUID(0, 1));
+
+  private static final long SNAPSHOT_MILLIS = 600_000;
+  private static final long TRANSFER_MILLIS = 3000;
+
+  final RaftServer server;
+  final RaftServer.Division division;
+  private final ClientId client = ClientId.randomId();
+  private final AtomicLong calls = new AtomicLong();
+
+  RatisMember(LogSettings settings, CatalogMachine machine, Peers peers) throws IOException {
+    TornTail.trim(folderOf(settings).resolve("current"));
+    List<RaftPeer> all =
+        IntStream.range(0, settings.size())
+            .mapToObj(member -> RaftPeer.newBuilder().setId(idOf(member)).build())
+            .toList();
+    server =
+        RaftServer.newBuilder()
+            .setServerId(idOf(settings.self()))
+            .setGroup(RaftGroup.valueOf(GROUP, all))
+            .setProperties(RaftSettings.of(settings))
+            .setParameters(RatisNetwork.over(peers))
+            .setStateMachine(machine)
+            .setOption(RaftStorage.StartupOption.RECOVER)
+            .build();
+    try {
+      server.start();
+      division = server.getDivision(GROUP);
+    } catch (IOException | RuntimeException failure) {
+      server.close();
+      throw failure;
+    }
+  }
+
+  static Path folderOf(LogSettings settings) {
+    return settings.folder().resolve(GROUP.getUuid().toString());
+  }
+
+  private static RaftPeerId idOf(int member) {
+    return RaftPeerId.valueOf(Integer.toString(member));
+  }
+
+  DivisionInfo info() {
+    return division.getInfo();
+  }
+
+  /** Waits until the record is applied. After a refusal it may yet be. */
+  Outcome commit(LogRecord record) {
+    RaftClientRequest request =
+        RaftClientRequest.newBuilder()
+            .setClientId(client)
+            .setServerId(server.getId())
+            .setGroupId(GROUP)
+            .setCallId(calls.incrementAndGet())
+            .setType(RaftClientRequest.writeRequestType())
+            .setMessage(Message.valueOf(UnsafeByteOperations.unsafeWrap(record.toByteArray())))
+            .build();
+    RaftClientReply reply;
+    try {
+      // The server would only pass each request to another thread first.
+      reply = ((RaftClientAsynchronousProtocol) division).submitClientRequestAsync(request).join();
+    } catch (IOException | CompletionException failure) {
+      throw refusal(Throwables.getRootCause(failure));
+    }
+    if (reply.getMessage() instanceof CatalogMachine.Applied(Outcome outcome)) {
+      return outcome;
+    }
+    throw refusal(reply.getException());
+  }
+
+  private static StoreException refusal(Throwable cause) {
+    return new StoreException(
+        ErrorCode.UNAVAILABLE,
+        cause instanceof ResourceUnavailableException
+            ? "the controller is overloaded: too many changes are waiting for its log"
+            : "the catalog's log took no entry: " + cause,
+        StoreException.UNTIL_DEADLINE);
+  }
+
+  void snapshot() {
+    try {
+      server.snapshotManagement(
+          SnapshotManagementRequest.newCreate(
+              client, server.getId(), GROUP, calls.incrementAndGet(), SNAPSHOT_MILLIS, 1));
+    } catch (IOException failure) {
+      if (info().isAlive()) {
+        LOG.warn("Could not save the catalog, so its log goes on growing: {}", failure.toString());
+      }
+    }
+  }
+
+  boolean handOverTo(int member) {
+    var request =
+        new TransferLeadershipRequest(
+            client, server.getId(), GROUP, calls.incrementAndGet(), idOf(member), TRANSFER_MILLIS);
+    try {
+      return server.transferLeadership(request).isSuccess();
+    } catch (IOException failure) {
+      return false;
+    }
+  }
+
+  @Override
+  public void close() throws IOException {
+    server.close();
+  }
+}

@@ -1,0 +1,91 @@
+package io.torchstore.controller.rpc;
+import io.torchstore.controller.raft.Reign;
+import io.torchstore.controller.raft.CatalogLog;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+import java.time.Duration;
+import io.torchstore.wire.internal.FollowRequest;
+import io.torchstore.wire.log.LogRecord;
+import io.torchstore.controller.catalog.Records;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.VolumeRef;
+import io.torchstore.controller.catalog.VolumeSpec;
+import io.torchstore.controller.watch.Watchers;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.copies.Copies;
+/** Keeps the catalog's idea of which volumes are there in step with who follows this leader. */
+public final class Presence {
+  /** How long volumes have to find a new leader. */
+  private static final Duration GRACE = Duration.ofSeconds(5);
+
+  private final CatalogLog log;
+  private final Watchers watchers;
+  private final Copies copies;
+
+  public Presence(CatalogLog log, Watchers watchers, Copies copies) {
+    this.log = log;
+    this.watchers = watchers;
+    this.copies = copies;
+  }
+
+  /**
+   * Registers the volume, and gives its follower all that it has missed. The lock keeps the end of
+   * its old stream from marking it away after this one has begun.
+   */
+  synchronized void arrive(FollowRequest request, Watchers.Follower follower, Consumer<Catalog> catchUp) {
+    VolumeRef volume = request.getVolume().getRef();
+    boolean known =
+        log.read(catalog -> {
+          catalog.checkStoreId(request.getStoreId());
+          return catalog.isPresent(volume.getId(), volume.getIncarnation());
+        });
+    // The catalog knows what a present volume holds, and that may be a million pieces.
+    log.submit(LogRecord.newBuilder().setRegister(known ? request.toBuilder().clearPieces().build() : request));
+    log.read(catalog -> {
+      if (!catalog.isPresent(volume.getId(), volume.getIncarnation())) {
+        throw CatalogLog.deposed();
+      }
+      catchUp.accept(catalog);
+      copies.dropAll(volume.getId());
+      watchers.follow(volume.getId(), follower);
+      return true;
+    });
+  }
+
+  synchronized void depart(VolumeRef volume, Watchers.Follower follower, Reign reign) {
+    if (watchers.unfollow(volume.getId(), follower)) {
+      markAway(volume, reign);
+    }
+  }
+
+  /** Finds the volumes that went while no member was watching. None can follow a lone one yet. */
+  public void callRoll(Reign reign) {
+    if (log.isLone()) {
+      markAbsentees(reign);
+    } else {
+      CompletableFuture.delayedExecutor(GRACE.toMillis(), MILLISECONDS, Thread::startVirtualThread)
+          .execute(() -> markAbsentees(reign));
+    }
+  }
+
+  private synchronized void markAbsentees(Reign reign) {
+    for (VolumeSpec volume : log.read(Catalog::volumes)) {
+      if (!watchers.isFollowing(volume.id())) {
+        markAway(Records.info(volume).getRef(), reign);
+      }
+    }
+  }
+
+  private void markAway(VolumeRef volume, Reign reign) {
+    copies.dropAll(volume.getId());
+    try {
+      if (!reign.hasEnded()) {
+        log.submit(LogRecord.newBuilder().setAway(volume));
+      }
+    } catch (StoreException overloadedOrStopping) {
+      CompletableFuture.delayedExecutor(GRACE.toMillis(), MILLISECONDS, Thread::startVirtualThread)
+          .execute(() -> markAbsentees(reign));
+    }
+  }
+}

@@ -1,0 +1,132 @@
+package io.torchstore.controller.rpc;
+import io.torchstore.controller.raft.Reign;
+import io.torchstore.protocol.access.Bearer;
+import io.grpc.CallOptions;
+import io.torchstore.controller.raft.CatalogLog;
+import io.grpc.Channel;
+import io.grpc.stub.ClientCalls;
+import io.torchstore.wire.ControllerGrpc;
+import io.torchstore.protocol.Controllers;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.wire.ErrorCode;
+import io.grpc.Metadata;
+import io.grpc.MethodDescriptor;
+import io.torchstore.protocol.Rpc;
+import io.grpc.ServerCall;
+import io.grpc.ServerCallHandler;
+import io.grpc.stub.ServerCallStreamObserver;
+import io.grpc.ServerInterceptor;
+import io.grpc.StatusRuntimeException;
+import io.torchstore.protocol.StoreException;
+import io.grpc.stub.StreamObserver;
+import static java.util.Objects.requireNonNull;
+import io.grpc.ForwardingServerCall.SimpleForwardingServerCall;
+import io.grpc.Status;
+import io.grpc.stub.MetadataUtils;
+import io.grpc.stub.ServerCalls;
+import io.grpc.ClientInterceptors;
+/**
+ * Lets any member of a group take a call: it runs on the leader, with its caller's token. A call
+ * ends when the leader changes, since what it waits for is the leader's to tell.
+ */
+public record Routing(CatalogLog log) implements ServerInterceptor {
+  @Override
+  public <Q, R> ServerCall.Listener<Q> interceptCall(
+      ServerCall<Q, R> call, Metadata headers, ServerCallHandler<Q, R> next) {
+    MethodDescriptor<Q, R> method = call.getMethodDescriptor();
+    if (log.isLone() || method.getFullMethodName().equals(ControllerGrpc.getPingMethod().getFullMethodName())) {
+      return next.startCall(call, headers);
+    }
+    var shared = new SharedCall<>(call);
+    Reign reign;
+    try {
+      reign = log.reign();
+      if (!reign.isOwn() && headers.containsKey(Controllers.LEADER_ONLY)) {
+        throw CatalogLog.deposed();
+      }
+    } catch (StoreException noLeaderHere) {
+      shared.sendElsewhere(noLeaderHere);
+      return new ServerCall.Listener<>() {};
+    }
+    ControllerEndpoint.onCallEnd(reign.whenEnded(() -> shared.sendElsewhere(CatalogLog.deposed())));
+    return reign.toLeader().map(leader -> forwarding(leader, method, shared)).orElse(next).startCall(shared, headers);
+  }
+
+  /** Every method has one request. The deadline and a cancellation pass by gRPC's context. */
+  private static <Q, R> ServerCallHandler<Q, R> forwarding(
+      Channel leader, MethodDescriptor<Q, R> method, SharedCall<Q, R> call) {
+    var options = CallOptions.DEFAULT.withOption(Credentials.ON_BEHALF_OF, Bearer.CURRENT.get().token());
+    return ServerCalls.asyncServerStreamingCall((request, reply) -> {
+      // With a handler set, a reply to a caller that has gone does not throw.
+      ((ServerCallStreamObserver<R>) reply).setOnCancelHandler(() -> {});
+      ClientCalls.asyncServerStreamingCall(
+          Controllers.onlyIfLeader(leader).newCall(method, options), request, new Passing<>(reply, call));
+    });
+  }
+
+  private record Passing<R>(StreamObserver<R> reply, SharedCall<?, R> call) implements StreamObserver<R> {
+    @Override
+    public void onNext(R message) {
+      reply.onNext(message);
+    }
+
+    @Override
+    public void onError(Throwable thrown) {
+      var failure = (StatusRuntimeException) thrown;
+      if (Rpc.failureOf(failure).isPresent()) {
+        reply.onError(Rpc.toStatus(Rpc.fromStatus(failure)));
+      } else if (failure.getStatus().getCode() == Status.Code.DEADLINE_EXCEEDED) {
+        reply.onError(Status.DEADLINE_EXCEEDED.asException());
+      } else {
+        call.sendElsewhere(
+            new StoreException(
+                ErrorCode.UNAVAILABLE,
+                "the controllers' leader does not answer (%s)".formatted(failure.getMessage()),
+                StoreException.UNTIL_DEADLINE));
+      }
+    }
+
+    @Override
+    public void onCompleted() {
+      reply.onCompleted();
+    }
+  }
+
+  /** A call that one thread may close while another is answering it. */
+  private static final class SharedCall<Q, R> extends SimpleForwardingServerCall<Q, R> {
+    private boolean closed;
+
+    SharedCall(ServerCall<Q, R> call) {
+      super(call);
+    }
+
+    void sendElsewhere(StoreException cause) {
+      StatusRuntimeException refusal = Rpc.toStatus(cause);
+      Metadata trailers = requireNonNull(refusal.getTrailers());
+      trailers.put(Controllers.TRY_ANOTHER, "1");
+      close(refusal.getStatus(), trailers);
+    }
+
+    @Override
+    public synchronized void sendHeaders(Metadata headers) {
+      if (!closed) {
+        super.sendHeaders(headers);
+      }
+    }
+
+    @Override
+    public synchronized void sendMessage(R message) {
+      if (!closed) {
+        super.sendMessage(message);
+      }
+    }
+
+    @Override
+    public synchronized void close(Status status, Metadata trailers) {
+      if (!closed) {
+        closed = true;
+        super.close(status, trailers);
+      }
+    }
+  }
+}

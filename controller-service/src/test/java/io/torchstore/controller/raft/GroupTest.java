@@ -1,0 +1,155 @@
+package io.torchstore.controller.raft;
+import org.junit.jupiter.api.AfterEach;
+import java.util.ArrayList;
+import org.junit.jupiter.api.BeforeEach;
+import io.torchstore.protocol.layout.BlobId;
+import java.util.function.BooleanSupplier;
+import io.torchstore.wire.ControllerStatus;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.util.List;
+import java.util.concurrent.locks.LockSupport;
+import java.util.Map;
+import java.nio.file.Path;
+import io.torchstore.protocol.StoreException;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import java.util.TreeMap;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.wire.ControllerStatus.State;
+import java.net.ServerSocket;
+import org.springframework.util.FileSystemUtils;
+@Timeout(120)
+class GroupTest {
+  @TempDir Path folder;
+  private final List<String> addresses = new ArrayList<>();
+  private final Map<Integer, Member> members = new TreeMap<>();
+
+  @BeforeEach
+  void startThree() throws Exception {
+    for (int each = 0; each < 3; each++) {
+      // Below the ports that the kernel hands out, so that no connection takes a stopped member's.
+      for (int port = 12_000 + addresses.size() * 1000; addresses.size() == each; port++) {
+        try (var _ = new ServerSocket(port, 1, InetAddress.getLoopbackAddress())) {
+          addresses.add("127.0.0.1:" + port);
+        } catch (IOException _) {
+          // It is taken.
+        }
+      }
+      start(each);
+    }
+    members.values().forEach(member -> member.parts.log.joined().join());
+  }
+
+  @AfterEach
+  void stopAll() throws Exception {
+    for (Member member : members.values()) {
+      member.close();
+    }
+  }
+
+  private Member start(int place) throws IOException {
+    members.put(place, new Member(new LogSettings(folder.resolve("m" + place), true, addresses, place)));
+    return members.get(place);
+  }
+
+  private void stop(int place) throws InterruptedException {
+    members.remove(place).close();
+  }
+
+  private void wipe(int place) throws IOException {
+    FileSystemUtils.deleteRecursively(folder.resolve("m" + place));
+  }
+
+  private static boolean leads(Member member) {
+    try {
+      return member.parts.log.reign().isOwn();
+    } catch (StoreException none) {
+      return false;
+    }
+  }
+
+  private int leader() {
+    while (true) {
+      for (var member : members.entrySet()) {
+        if (leads(member.getValue())) {
+          return member.getKey();
+        }
+      }
+      eventually(() -> true);
+    }
+  }
+
+  private static void eventually(BooleanSupplier condition) {
+    do {
+      LockSupport.parkNanos(20_000_000);
+      assertThat(Thread.interrupted()).as("out of time").isFalse();
+    } while (!condition.getAsBoolean());
+  }
+
+  @Test
+  void memberThatLostItsFolderIsSentASnapshotAndThenVotes() throws Exception {
+    int leader = leader();
+    int other = (leader + 1) % 3;
+    stop(other);
+    wipe(other);
+    BlobId blob = members.get(leader).add("large", 30);
+    Path segments = RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + leader), true)).resolve("current");
+    eventually(() -> Stream.of(segments.toFile().list()).noneMatch(name -> name.matches("log_(inprogress_)?0(-.*)?")));
+
+    start(other).parts.log.joined().join();
+    assertThat(members.get(other).mebibytesOf(blob)).isEqualTo(30);
+
+    stop(leader);
+    assertThat(members.get(leader()).mebibytesOf(blob)).isEqualTo(30);
+  }
+
+  @Test
+  void memberThatLostItsFolderDoesNotElectOneThatLacksWhatItAcknowledged() throws Exception {
+    int leader = leader();
+    int forgetful = (leader + 1) % 3;
+    int behind = (leader + 2) % 3;
+    stop(behind);
+    BlobId blob = members.get(leader).add("acknowledged by two", 1);
+    stop(leader);
+    stop(forgetful);
+    wipe(forgetful);
+
+    start(behind);
+    start(forgetful);
+    for (int election = 0; election < 2; election++) {
+      assertThatThrownBy(members.get(behind).parts.log::reign).hasMessageContaining("no leader");
+    }
+
+    start(leader);
+    members.get(forgetful).parts.log.joined().join();
+    eventually(() -> members.values().stream().allMatch(each -> each.mebibytesOf(blob) == 1));
+  }
+
+  @Test
+  void leaderThatIsCutOffAnswersNoRead() throws Exception {
+    int leader = leader();
+    CatalogLog log = members.get(leader).parts.log;
+    assertThat(log.readLatest(Catalog::storeId)).isNotEmpty();
+    stop((leader + 1) % 3);
+    assertThat(log.members()).extracting(ControllerStatus::getState).containsExactlyInAnyOrder(State.LEADER, State.FOLLOWER, State.AWAY);
+    stop((leader + 2) % 3);
+
+    assertThatThrownBy(() -> log.readLatest(Catalog::storeId))
+        .isInstanceOfSatisfying(StoreException.class, refusal -> assertThat(refusal.patience()).isPositive());
+  }
+
+  @Test
+  void leaderHandsOverWhileItStillRuns() {
+    int before = leader();
+
+    members.get(before).parts.log.handOver();
+
+    eventually(() -> !leads(members.get(before)));
+    assertThat(leader()).isNotEqualTo(before);
+  }
+}

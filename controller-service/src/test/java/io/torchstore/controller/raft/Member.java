@@ -1,0 +1,56 @@
+package io.torchstore.controller.raft;
+import io.torchstore.wire.BlobChunk;
+import io.torchstore.protocol.layout.BlobId;
+import com.google.protobuf.ByteString;
+import io.torchstore.controller.ControllerParts;
+import io.torchstore.controller.ControllerSettings;
+import io.torchstore.protocol.access.Credentials;
+import java.util.concurrent.Executors;
+import com.google.common.net.HostAndPort;
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import io.torchstore.wire.log.LogRecord;
+import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import io.grpc.Server;
+import io.grpc.netty.NettyServerBuilder;
+import io.torchstore.controller.catalog.Settings;
+/** A controller in this JVM, on a loopback port. */
+final class Member implements AutoCloseable {
+  final ControllerParts parts;
+  private final Server server;
+
+  Member(LogSettings settings) throws IOException {
+    var rules = new Settings(2, 600_000, 1, 600_000, 600_000, true);
+    parts = new ControllerParts(new ControllerSettings(settings, rules), Credentials.NONE, new SimpleMeterRegistry());
+    int port = settings.isLone() ? 0 : HostAndPort.fromString(settings.members().get(settings.self())).getPort();
+    server =
+        NettyServerBuilder.forAddress(new InetSocketAddress(InetAddress.getLoopbackAddress(), port))
+            .executor(Executors.newVirtualThreadPerTaskExecutor())
+            .addService(parts.forClients)
+            .addService(parts.log.endpoint())
+            .build()
+            .start();
+  }
+
+  /** Logs as many MiB of a blob that names this, which then stays in the catalog for a while. */
+  BlobId add(String name, int mebibytes) {
+    var id = BlobId.of(ByteString.copyFromUtf8(name));
+    ByteString data = ByteString.copyFrom(new byte[1 << 20]);
+    for (long each = 0; each < mebibytes; each++) {
+      var chunk = BlobChunk.newBuilder().setHash(id.hash()).setSizeBytes(100 << 20).setOffset(each << 20).setData(data);
+      parts.log.submit(LogRecord.newBuilder().setAddChunk(chunk));
+    }
+    return id;
+  }
+
+  long mebibytesOf(BlobId id) {
+    return parts.log.read(catalog -> catalog.blobBytesHeld(id)) >> 20;
+  }
+
+  @Override
+  public void close() throws InterruptedException {
+    server.shutdownNow().awaitTermination();
+    parts.close();
+  }
+}
