@@ -102,6 +102,7 @@
       <id>lint</id>
       <modules>
         <module>integration-tests</module>
+        <module>benchmarks/java</module>
       </modules>
       <properties>
         <errorprone>-Xplugin:ErrorProne -XepExcludedPaths:.*/generated-sources/.*</errorprone>

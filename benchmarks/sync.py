@@ -9,6 +9,7 @@ from statistics import median
 
 import torch
 
+import scale
 from contenders import Prepared, Resharded, contenders
 from files import CACHE_IMPORT, DISK_IMPORT, IMPORT_TARGET, LIMIT_OF, START, measure_files
 from isolation import enter_private_network
@@ -20,6 +21,7 @@ from workloads import WORKLOADS, Workload
 WARM_UP_ROUNDS = 4
 RESHARD_TARGET = 1.5
 FILES = "files"
+SCALE = "scale"
 
 
 def row(*cells: object) -> None:
@@ -105,8 +107,8 @@ def main() -> None:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{', '.join(WORKLOADS)}, or {FILES} for import and export; "
-        "by default all that this machine can run",
+        help=f"{', '.join(WORKLOADS)}, {FILES} for import and export, "
+        f"or {SCALE} for the controller; by default all that this machine can run",
     )
     parser.add_argument("--rounds", type=int, default=11, help="timed rounds (default 11)")
     parser.add_argument(
@@ -118,13 +120,13 @@ def main() -> None:
         for name, each in WORKLOADS.items()
         if (each.device == "cpu" or torch.cuda.device_count())
         and (each.transport != "ucx" or shutil.which("ucx_perftest"))
-    ] + [FILES]
+    ] + [FILES, SCALE]
     if unknown := set(options.workloads) - set(runnable):
         parser.error(f"this machine can run {', '.join(runnable)}, and not {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     names = options.workloads or runnable
-    chosen = [WORKLOADS[name] for name in names if name != FILES]
+    chosen = [WORKLOADS[name] for name in names if name in WORKLOADS]
     with_ray = not options.no_baselines and any(
         (each.device, each.transport) == ("cpu", "shm") for each in chosen
     )
@@ -138,6 +140,8 @@ def main() -> None:
         report(workload, options.rounds, not options.no_baselines, with_ray)
     if FILES in names:
         report_files(WORKLOADS["dense-1b"], options.rounds)
+    if SCALE in names:
+        scale.report(options.rounds)
 
 
 if __name__ == "__main__":

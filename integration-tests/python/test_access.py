@@ -30,10 +30,11 @@ TOKENS = {role: f"{role}!{secrets.token_hex(8)}" for role in ROLES}
 WRONG = "wrong" + secrets.token_hex(8)
 
 METHODS = {
-    "read": "Describe GetStatus GetBlobs Locate Inspect Wait ListVersions ListKeys Meet "
+    "read": "Describe GetStatus GetBlobs Locate Inspect Wait ListVersions ListKeys Meet Ping "
     "Lease Fetch Confirm Release Renew Attach Read Transfer Report",
     "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write",
-    "admin": "Drain Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted AwaitBytes",
+    "admin": "Drain Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted AwaitBytes "
+    "ReportLost Deliver Poll Mark",
 }
 CHANGING_ROUTES = {
     "/v1/leases": "read",

@@ -80,7 +80,7 @@ def test_junk_on_the_unix_socket_closes_that_connection_alone(store):
     [
         ("--memory=-1", "not a size"),
         ("--volumes=0", "from 1 to 256"),
-        ("--replication=2", "must be 1"),
+        ("--replication=0", "from 1 to 8"),
     ],
 )
 def test_a_bad_option_is_named(option, cause):

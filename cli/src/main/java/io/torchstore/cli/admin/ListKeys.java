@@ -47,7 +47,7 @@ public final class ListKeys extends ClientCommand {
           key.key(),
           key.version(),
           Objects.toString(key.step(), "-"),
-          Sizes.format(key.sizeBytes()),
+          key.lost() ? "lost" : Sizes.format(key.sizeBytes()),
           key.pinned() ? "yes" : "no");
     }
     print(new Report(keys), table.toString());

@@ -80,7 +80,7 @@ public final class Show extends ClientCommand {
           each.version(),
           Objects.toString(each.step(), "-"),
           Objects.toString(each.run(), "-"),
-          Sizes.format(each.sizeBytes()),
+          each.lost() ? "lost" : Sizes.format(each.sizeBytes()),
           each.pinned() ? "yes" : "no",
           Ascii.truncate(String.valueOf(each.metadata()), METADATA_SHOWN, "..."));
     }

@@ -75,6 +75,7 @@ class CatalogSimulationTest {
       }
     }
     KEYS.forEach(store::delete);
+    incarnations.forEach((volume, last) -> store.register(volume, last, PAGES));
 
     assertThat(store.published).as("seed %d made progress", seed).hasSizeGreaterThan(100);
     assertThat(store.freed.stream().sorted().toList())
@@ -214,7 +215,7 @@ class CatalogSimulationTest {
 
   /** One that comes back has restarted half of the time. */
   private void loseOrRegain(String volume) {
-    if (store.catalog.isAway(volume)) {
+    if (store.catalog.isAway(volume) || !store.catalog.hasVolume(volume)) {
       store.register(volume, incarnations.merge(volume, random.nextLong(2), Long::sum), PAGES);
     } else if (random.nextInt(4) == 0) {
       store.away(volume, incarnations.get(volume));
@@ -253,7 +254,7 @@ class CatalogSimulationTest {
           .newest(key)
           .ifPresent(version -> assertThat(version.number()).isEqualTo(newest.get(key)));
     }
-    POOLS.forEach(pool -> assertThat(store.catalog.freeBytes(pool)).isNotNegative());
+    POOLS.stream().filter(pool -> store.catalog.hasVolume(pool.volume())).forEach(pool -> assertThat(store.catalog.freeBytes(pool)).isNotNegative());
     var held =
         KEYS.stream()
             .mapToInt(key -> store.catalog.versions(key).size())

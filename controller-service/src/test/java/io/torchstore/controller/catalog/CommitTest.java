@@ -1,5 +1,6 @@
 package io.torchstore.controller.catalog;
 
+import static io.torchstore.wire.ErrorCode.INVALID_INPUT;
 import static io.torchstore.controller.catalog.Store.KEY;
 import static io.torchstore.controller.catalog.Store.OPEN_TIMEOUT_MILLIS;
 import static io.torchstore.controller.catalog.Store.POOL;
@@ -153,6 +154,6 @@ class CommitTest {
     store.register(POOL.volume(), 1, 16);
 
     assertThat(store.freePages()).isEqualTo(15);
-    assertRefused(UNAVAILABLE, () -> store.register(POOL.volume(), 2, 16), "another volume");
+    assertRefused(INVALID_INPUT, () -> store.register(POOL.volume(), 2, 16), "another volume");
   }
 }

@@ -70,6 +70,7 @@ class ReplicationTest {
     assertThat(store.moves).hasSize(1);
     assertThat(store.catalog.census().piecesShort()).isEqualTo(1);
     store.pass(1);
+    store.pass(store.catalog.nextDeadlineMillis() - store.nowMillis);
     finishMove();
 
     assertThat(holders(piece)).containsExactly("v0", "v2");

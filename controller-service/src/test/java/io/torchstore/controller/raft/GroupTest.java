@@ -23,12 +23,13 @@ import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.wire.ControllerStatus.State;
 import java.net.ServerSocket;
 import org.springframework.util.FileSystemUtils;
-@Timeout(120)
+@Timeout(value = 60, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
 class GroupTest {
   @TempDir Path folder;
   private final List<String> addresses = new ArrayList<>();
   private final Map<Integer, Member> members = new TreeMap<>();
 
+  @Timeout(60)
   @BeforeEach
   void startThree() throws Exception {
     for (int each = 0; each < 3; each++) {
@@ -40,9 +41,11 @@ class GroupTest {
           // It is taken.
         }
       }
+    }
+    for (int each = 0; each < 3; each++) {
       start(each);
     }
-    members.values().forEach(member -> member.parts.log.joined().join());
+    eventually(() -> members.values().stream().allMatch(each -> each.parts.log.joined().isDone()));
   }
 
   @AfterEach
@@ -101,7 +104,7 @@ class GroupTest {
     Path segments = RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + leader), true)).resolve("current");
     eventually(() -> Stream.of(segments.toFile().list()).noneMatch(name -> name.matches("log_(inprogress_)?0(-.*)?")));
 
-    start(other).parts.log.joined().join();
+    start(other).parts.log.joined().get();
     assertThat(members.get(other).mebibytesOf(blob)).isEqualTo(30);
 
     stop(leader);
@@ -126,7 +129,7 @@ class GroupTest {
     }
 
     start(leader);
-    members.get(forgetful).parts.log.joined().join();
+    members.get(forgetful).parts.log.joined().get();
     eventually(() -> members.values().stream().allMatch(each -> each.mebibytesOf(blob) == 1));
   }
 

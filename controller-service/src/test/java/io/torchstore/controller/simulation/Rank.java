@@ -97,7 +97,7 @@ final class Rank extends Network.Host {
   private void hear(Outcome outcome) {
     switch (outcome) {
       case Outcome.Opened answer -> {
-        Model.require(opened == null || opened.equals(answer), "a put was opened twice");
+        Model.require(opened == null || opened.piece().id() == answer.piece().id(), "a put was opened twice");
         if (opened == null) {
           opened = answer;
           writeAndSeal();

@@ -1,4 +1,5 @@
 package io.torchstore.controller.simulation;
+import java.util.TreeSet;
 import java.util.ArrayDeque;
 import io.torchstore.controller.catalog.Command;
 import java.util.function.Consumer;
@@ -40,6 +41,7 @@ final class Volume extends Network.Host {
   private final Network network;
   private final Leader leader;
   private final Map<Long, Model.Bytes> reserved = new TreeMap<>();
+  private final Set<Long> withoutVerdict = new TreeSet<>();
   private final Set<Long> leasesUsed = new HashSet<>();
   private final Map<Long, Deque<Adoption>> adoptions = new TreeMap<>();
   private Deque<Consumer<Volume>> stream;
@@ -74,6 +76,9 @@ final class Volume extends Network.Host {
       stream.remove().accept(this);
     }
     adoptions.values().forEach(turns -> advance(turns.getFirst()));
+    if (!network.faulty || network.oneIn(4)) {
+ withoutVerdict.forEach(this::askIfGone);
+}
     if (hasDisk && network.oneIn(4)) {
       disk.putAll(sealed);
     }
@@ -153,6 +158,7 @@ final class Volume extends Network.Host {
   void seal(String put, Piece piece, Consumer<Outcome> tell) {
     if (reserved.containsKey(piece.id())) {
       keep(piece, reserved.remove(piece.id()));
+ withoutVerdict.add(piece.id());
     }
     var report = new Command.Seal(put, piece.id(), sealed.containsKey(piece.id()), List.of());
     long then = incarnation;
@@ -162,7 +168,20 @@ final class Volume extends Network.Host {
       network.send(this, () -> {
         if (running && incarnation == then) {
           if (!keep) { free(piece.id()); }
+withoutVerdict.remove(piece.id());
           tell.accept(outcome);
+        }
+      });
+    });
+  }
+
+  private void askIfGone(long piece) {
+    network.send(leader, () -> {
+      boolean gone = leader.catalog.isFreed(piece);
+      network.send(this, () -> {
+        withoutVerdict.remove(piece);
+        if (gone) {
+          free(piece);
         }
       });
     });
@@ -207,6 +226,7 @@ final class Volume extends Network.Host {
     reserved.clear();
     sealed.clear();
     adoptions.clear();
+ withoutVerdict.clear();
     if (losesDisk) {
       disk.clear();
     }

@@ -1,4 +1,5 @@
 package io.torchstore.controller.simulation;
+import java.util.HashSet;
 import java.util.ArrayList;
 import io.torchstore.controller.catalog.Command;
 import java.util.concurrent.ConcurrentHashMap;
@@ -31,6 +32,7 @@ final class World {
   private final Reader reader = new Reader(this);
   private final List<Rank> ranks = new ArrayList<>();
   private final List<Runnable> deletes = new ArrayList<>();
+  private final Set<Volume> known = new HashSet<>();
   private int lastId;
 
   World(long seed, Bug bug) {
@@ -205,7 +207,9 @@ final class World {
   /** A volume that stays away for long enough counts as lost, though it may be alive. */
   private void noteForgottenVolumes() {
     for (Volume volume : volumes) {
-      if (!volume.hasDisk && !leader.catalog.hasVolume(volume.id)) {
+      if (leader.catalog.hasVolume(volume.id)) {
+        known.add(volume);
+      } else if (known.remove(volume) && !volume.hasDisk) {
         model.struck(volume.id, Set.of());
       }
     }

@@ -1,0 +1,137 @@
+"""How the controller bears the loss of its leader, many writers, many keys and many syncs."""
+
+import contextlib
+import http.client
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from services import DIST, Service, group
+from torchstore import sync
+
+_SOURCES = Path(__file__).parent / "java/src/main/java/io/torchstore/benchmarks"
+_ENDS = {"is killed": signal.SIGKILL, "freezes": signal.SIGSTOP, "is stopped": signal.SIGTERM}
+_MIB = 1 << 20
+
+
+class Figure(NamedTuple):
+    what: str
+    value: float
+    unit: str
+    most: float | None = None
+
+
+def _jdk(tool: str, *arguments: str, **environment: str) -> str:
+    home = subprocess.check_output([DIST / "bin/find-java", "javac"], text=True).strip()
+    command = [f"{home}/bin/{tool}", *arguments]
+    return subprocess.check_output(command, text=True, env=os.environ | environment)
+
+
+def _java(
+    program: str, options: list[str], *arguments: int, **environment: str
+) -> list[list[float]]:
+    quiet = "--enable-native-access=ALL-UNNAMED", "--sun-misc-unsafe-memory-access=allow"
+    source = "-cp", f"{DIST}/lib/*", f"{_SOURCES}/{program}.java"
+    printed = _jdk("java", *quiet, *options, *source, *map(str, arguments), **environment)
+    return [[float(word) for word in line.split()] for line in printed.splitlines()]
+
+
+def _leader(members: list[Service]) -> Service:
+    with contextlib.closing(http.client.HTTPConnection(members[0].http)) as connection:
+        connection.request("GET", "/v1/store")
+        states = [each["state"] for each in json.load(connection.getresponse())["controllers"]]
+    return members[states.index("LEADER")]
+
+
+def _put_seconds(tensor: torch.Tensor) -> float:
+    began = time.perf_counter()
+    sync.put("k", tensor)
+    return time.perf_counter() - began
+
+
+def _longest_put_around(members: list[Service], end: signal.Signals) -> float:
+    """The writer is connected to the leader itself."""
+    leader, tensor = _leader(members), torch.rand(_MIB // 4)
+    sync.connect(",".join(each.address for each in sorted(members, key=lambda m: m is not leader)))
+    _put_seconds(tensor)
+    leader.process.send_signal(end)
+    until, longest = time.monotonic() + 2, 0.0
+    while time.monotonic() < until:
+        longest = max(longest, _put_seconds(tensor))
+    leader.process.send_signal(signal.SIGCONT)
+    if end != signal.SIGSTOP:
+        leader.close()
+        leader.start()
+        leader.await_ready()
+    return longest
+
+
+def of_a_group(rounds: int, writers: int = 1024) -> Iterator[Figure]:
+    with group() as members:
+        address = ",".join(each.address for each in members)
+        (cold,), *steady = _java("ManyWriters", [], writers, 1 + rounds, TORCHSTORE_ADDRESS=address)
+        yield Figure(f"{writers:,} writers commit a version", median(s for (s,) in steady), "s", 2)
+        yield Figure("The same, with every process cold", cold, "s")
+        for how, end in _ENDS.items():
+            longest = max(_longest_put_around(members, end) for _ in range(rounds))
+            yield Figure(f"The longest put when the leader {how}", longest, "s", 5)
+        sync.shutdown()
+
+
+def of_many_keys(few: int = 100_000, many: int = 1_000_000) -> Iterator[Figure]:
+    options = ["-Xmx1g", "-XX:+UseSerialGC", "-Xmn48m", "-XX:TieredStopAtLevel=1"]
+    small, (keys, heap, lookup, page, snapshot) = _java("ManyKeys", options, few, many)
+    yield Figure(f"Heap of {keys:,.0f} keys", heap / _MIB, "MiB", 1024)
+    yield Figure("A lookup among them", lookup * 1e6, "µs")
+    yield Figure(f"The same, against {few:,} keys", lookup / small[2], "x", 2)
+    yield Figure("A page of 1,000 of them", page * 1e6, "µs")
+    yield Figure(f"The same, against {few:,} keys", page / small[3], "x", 2)
+    yield Figure("Making their snapshot", snapshot, "s")
+
+
+def _footprint(store: int) -> dict[tuple[str, str], float]:
+    live_bytes = int(_jdk("jcmd", str(store), "GC.class_histogram").split()[-1])
+    sizes = {("the store's live heap", "MiB"): live_bytes / _MIB}
+    for name, process in (("store", psutil.Process(store)), ("client", psutil.Process())):
+        sizes[f"the {name}'s mappings", ""] = len(process.memory_maps(grouped=False))
+        sizes[f"the {name}'s descriptors", ""] = process.num_fds()
+    return sizes
+
+
+def of_many_syncs(syncs: int = 10_000) -> Iterator[Figure]:
+    with contextlib.closing(Service("serve", "--port=0")) as store:
+        sync.connect(store.await_ready().address)
+        source, target = ({"w": torch.zeros(_MIB // 4)} for _ in range(2))
+        publisher, subscriber = sync.publisher("k", source), sync.subscriber("k", target)
+        footprints = []
+        for count in (syncs // 10, syncs):
+            for _ in range(count):
+                source["w"] += 1
+                publisher.publish()
+                subscriber.update()
+            footprints.append(_footprint(store.process.pid))
+        sync.shutdown()
+    if not torch.equal(source["w"], target["w"]):
+        raise RuntimeError("the reader's bytes differ")
+    for (what, unit), before in footprints[0].items():
+        growth = footprints[1][what, unit] - before
+        yield Figure(
+            f"Growth of {what} from {before:,.0f}, over {syncs:,} syncs", growth, unit, before / 10
+        )
+
+
+def report(rounds: int) -> None:
+    print(f"\nscale: {len(os.sched_getaffinity(0))} cores\n\n| | Figure | Target |\n|---|---:|---|")
+    for figures in (of_a_group(rounds), of_many_keys(), of_many_syncs()):
+        for what, value, unit, most in figures:
+            target = "" if most is None else f"{most:,.4g}, {'met' if value <= most else 'MISSED'}"
+            print(f"| {what} | {value:,.3g} {unit} | {target} |", flush=True)

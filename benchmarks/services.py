@@ -1,0 +1,63 @@
+"""The `torchstore` services as child processes of a benchmark."""
+
+import contextlib
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+DIST = Path(__file__).parents[1] / "cli/target/torchstore"
+
+
+class Service:
+    def __init__(self, *arguments: str) -> None:
+        self._command = [str(DIST / "bin/torchstore"), *arguments, "--owned", "--http-port=0"]
+        self.start()
+
+    def start(self) -> None:
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(
+            self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+        )
+
+    def await_ready(self) -> "Service":
+        assert self.process.stdout
+        _, self.address, self.http = (
+            w.split("=")[-1] for w in self.process.stdout.readline().split()
+        )
+        return self
+
+    def close(self) -> None:
+        self.process.terminate()
+        self.process.communicate()
+
+
+def _free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def group() -> Iterator[list[Service]]:
+    """Three controllers that sync their logs to disk, with one volume."""
+    addresses = [_free_address() for _ in range(3)]
+    peers = ",".join(addresses)
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+
+        def start(*arguments: str) -> Service:
+            return stack.enter_context(contextlib.closing(Service(*arguments)))
+
+        members = [
+            start(
+                "controller",
+                f"--peers={peers}",
+                f"--member={place}",
+                f"--port={address.split(':')[1]}",
+                f"--data-dir={folder}/{place}",
+            )
+            for place, address in enumerate(addresses)
+        ]
+        for service in [*members, start("volume", f"--controller={peers}", "--memory=1Gi")]:
+            service.await_ready()
+        yield members
