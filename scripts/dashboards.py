@@ -272,6 +272,32 @@ def capacity() -> list[list[Json]]:
                 total(rate("leases_abandoned_total"), "volume"),
             ),
         ],
+        [
+            graph(
+                "Disk",
+                "Summed over the volumes. A crash would lose what is unwritten.",
+                "bytes",
+                {
+                    kind: total(series(f"disk_{kind}_bytes"))
+                    for kind in ("limit", "used", "unwritten")
+                },
+            ),
+            graph(
+                "Disk traffic",
+                "Steady loading means that what is read does not fit in memory.",
+                "Bps",
+                {kind: total(rate(f"disk_{kind}_bytes_total")) for kind in ("written", "loaded")},
+            ),
+            graph(
+                "Disk faults",
+                "Since each volume's start. Its log has the causes.",
+                "short",
+                {
+                    kind.replace("_", " "): total(series(f"disk_{kind}_total"))
+                    for kind in ("damaged_files", "failed_writes")
+                },
+            ),
+        ],
     ]
 
 

@@ -118,6 +118,7 @@ BAD_CALLS = {
     "Ranks or a ProcessGroup": lambda: sync.put("k", 1, writers=2),
     "rank must be from 0 to 1": lambda: ts.Ranks("run", 2, 2),
     '"bad".*meta': lambda: sync.put_batch({"k": 1, "bad": torch.empty(1, device="meta")}),
+    "cannot be durable": lambda: sync.put_state_dict({}, "k", direct_rdma=True, durable=True),
     "strict": lambda: sync.get_state_dict("k", {}, strict="yes"),
     "state dict: name an entry": lambda: sync.get("k", torch.zeros(2)),
     "out of bounds": lambda: sync.get("k/w", None, TensorSlice((3, 0), (), (4, 4), (2, 4), ())),
@@ -129,11 +130,6 @@ BAD_CALLS = {
 def test_a_bad_argument_is_refused(unchanged, cause):
     with pytest.raises(ts.InvalidInput, match=cause):
         BAD_CALLS[cause]()
-
-
-def test_features_that_this_release_lacks_are_refused(unchanged):
-    with pytest.raises(ts.Unsupported, match="durable"):
-        sync.put("k", 1, durable=True)
 
 
 def test_a_full_store_says_what_holds_the_space_and_evicts_nothing(small_store):

@@ -10,7 +10,7 @@ import torch
 
 from torchstore import _limits
 from torchstore._call import Call, Job, explaining
-from torchstore._errors import InvalidInput, StoreReplaced, Unsupported, quoted
+from torchstore._errors import InvalidInput, StoreReplaced, quoted
 from torchstore._limits import Seconds
 from torchstore._net import directory
 from torchstore._net.connection import Connection
@@ -47,12 +47,6 @@ def _job(
     )
 
 
-def _refuse_missing_features(what: str, **asked: object) -> None:
-    for feature, value in asked.items():
-        if value:
-            raise Unsupported(f"cannot {what}: this release has no {feature}=True")
-
-
 def _key_list(what: str, keys: object) -> list[str]:
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         raise InvalidInput(f"cannot {what}: keys must be a list of strings, not {quoted(keys)}")
@@ -74,12 +68,11 @@ def put(
 ) -> Job[int]:
     """Stores a tensor, this rank's shard of one, or an object. Returns the version's number."""
     what, call = f"put {quoted(key)}", Call(timeout)
-    _refuse_missing_features(what, durable=durable)
     work = put_all(
         store_name,
         dict.fromkeys(_key_list(what, [key]), value),
         writers,
-        Labels(step, metadata, ttl),
+        Labels(step, metadata, ttl, durable),
     )
     return Job(what, call, lambda call: work(call)[key])
 
@@ -97,10 +90,11 @@ def put_batch(
 ) -> Job[dict[str, int]]:
     """Puts each key, once all values have been checked. Returns each one's version number."""
     what, call = "put the batch", Call(timeout)
-    _refuse_missing_features(what, durable=durable)
     if not isinstance(entries, Mapping):
         raise InvalidInput(f"cannot {what}: entries must be a dict, not {type(entries).__name__}")
-    return Job(what, call, put_all(store_name, entries, writers, Labels(step, metadata, ttl)))
+    return Job(
+        what, call, put_all(store_name, entries, writers, Labels(step, metadata, ttl, durable))
+    )
 
 
 def put_state_dict(
@@ -125,14 +119,13 @@ def put_state_dict(
     tensors of the key's last offer again.
     """
     what, call = f"put {quoted(key)}", Call(timeout)
-    _refuse_missing_features(what, durable=durable)
     _key_list(what, [key])
     value = _Value(state_dict, writers, transfer_dtype, keep_dtype)
     if direct_rdma and state_dict is None:
         with explaining(what):
             value = _offered_again(store_name, key, value)
     casting = functools.cache(lambda: Casting.checked(value.transfer_dtype, value.keep_dtype))
-    labels, entries = Labels(step, metadata, ttl), {key: value.state_dict}
+    labels, entries = Labels(step, metadata, ttl, durable), {key: value.state_dict}
     put_ = put_all(store_name, entries, value.writers, labels, True, casting, bool(direct_rdma))
 
     def work(call: Call) -> int:
@@ -385,14 +378,16 @@ def publisher(
     keep_dtype: Iterable[str] | None = None,
     writers: Group | None = None,
     ttl: Seconds | None = None,
+    durable: bool = False,
     timeout: Seconds | None = None,
 ) -> Job[Publishing]:
     """Plans once how to put this state dict, for many calls of `publish`."""
 
     def work(call: Call) -> Publishing:
         casting = Casting.checked(transfer_dtype, keep_dtype)
+        labels = Labels(ttl=ttl, durable=durable)
         return Publishing(
-            store_name, key, state_dict, writers, casting, ttl, bool(direct_rdma), call
+            store_name, key, state_dict, writers, casting, labels, bool(direct_rdma), call
         )
 
     return Job(f"prepare to publish {quoted(key)}", Call(timeout), work)

@@ -105,18 +105,25 @@ class Link:
         *,
         background: bool = False,
         patience: float = math.inf,
+        waits: bool = False,
     ) -> R:
+        """With `waits`, a volume that says it is at work, as on its disk, gets `patience` anew."""
         if self.is_gone:
             raise self._gone()
         if self.offer:
             return self.offer.ask(method, request, reply, call, patience)
         peer = self._volume()
-        if patience >= call.remaining():
-            return peer.ask(method, request, reply, call, background=background)
-        try:
-            return peer.ask(method, request, reply, call.within(patience), background=background)
-        except DeadlineExceeded:
-            raise self.silent(patience) from None
+        while patience < call.remaining():
+            spell = call.within(patience)
+            try:
+                return peer.ask(method, request, reply, spell, background=background)
+            except DeadlineExceeded:
+                raise self.silent(patience) from None
+            except Unavailable:
+                # Any other cause ends the call well before its time does.
+                if not waits or spell.remaining() > 1:
+                    raise
+        return peer.ask(method, request, reply, call, background=background)
 
     def _volume(self) -> Peer:
         # A client of hundreds of volumes talks to few.

@@ -172,7 +172,9 @@ class Sources:
             inline=self._goes_inline,
         )
         try:
-            reply = link.ask("Lease", request, volume.LeaseReply, call, patience=patience)
+            reply = link.ask(
+                "Lease", request, volume.LeaseReply, call, patience=patience, waits=not has_others
+            )
         except BaseException as error:
             lease.release()
             if not isinstance(error, HOLDER_FAILED):

@@ -59,9 +59,15 @@ class Labels(NamedTuple):
     step: Any = None
     metadata: Any = None
     ttl: Any = None
+    durable: Any = False
 
     def checked_step(self) -> int | None:
         return None if self.step is None else _limits.integer("step", self.step, -_limits.INT64_MAX)
+
+    def is_durable(self, direct: bool) -> bool:
+        if self.durable and direct:
+            raise InvalidInput("direct_rdma=True stores nothing, so it cannot be durable")
+        return bool(self.durable)
 
     def metadata_json(self) -> str:
         if not isinstance(self.metadata, dict | None):

@@ -133,7 +133,7 @@ class PieceWriter:
         return lease.link.ask("Reserve", self._reservation(lease, opened), volume.Grant, self._call)
 
     def fill_and_seal(
-        self, opened: controller.OpenReply, put_id: str, samples: Sequence[Sample]
+        self, opened: controller.OpenReply, put_id: str, samples: Sequence[Sample], durable: bool
     ) -> None:
         call, piece = self._call, opened.piece
         tensors, objects_offset = self._outgoing.plan(piece.skipped)
@@ -144,7 +144,9 @@ class PieceWriter:
         link = lease.link
         if grant:
             plans[0] = Plan([])
-        seal = volume.SealRequest(lease=lease.ref, piece=piece.id, put_id=put_id, samples=samples)
+        seal = volume.SealRequest(
+            lease=lease.ref, piece=piece.id, put_id=put_id, samples=samples, durable=durable
+        )
         try:
             if not piece.size_bytes or self._choice.goes_inline(
                 piece.size_bytes, bool(piece.holders[0].gpu)

@@ -24,7 +24,7 @@ class Publishing:
         state_dict: object,
         writers: object,
         casting: Casting,
-        ttl: Any,
+        labels: Labels,
         direct: bool,
         call: Call,
     ) -> None:
@@ -33,10 +33,11 @@ class Publishing:
         self._state_dict = state_dict
         self._writers = writers
         self._casting = casting
-        self._ttl = ttl
+        self._labels = labels
         self._direct = direct
         self._lock = threading.Lock()
-        Labels(ttl=ttl).ttl_millis()
+        labels.ttl_millis()
+        labels.is_durable(direct)
         self._prepare()
         connection = directory.connection(store_name)
         connection.local_links(call)
@@ -55,7 +56,9 @@ class Publishing:
         self, step: Any, metadata: Any, ttl: Any, timeout: _limits.Seconds | None
     ) -> Job[int]:
         call = Call(timeout)
-        labels = Labels(step, metadata, self._ttl if ttl is None else ttl)
+        labels = Labels(
+            step, metadata, self._labels.ttl if ttl is None else ttl, self._labels.durable
+        )
         put = Put(self._store_name, self._key, self._writers, labels, self._direct)
 
         def work(call: Call) -> int:

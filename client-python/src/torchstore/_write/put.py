@@ -88,7 +88,9 @@ class Put:
         values = {name: source.tree.entries[name] for name in source.outgoing.object_names}
         self._objects = objects.pack(values) if values else None
         self._request = wire.OpenRequest(
-            metadata=self._labels.metadata_json(), ttl_millis=self._labels.ttl_millis()
+            metadata=self._labels.metadata_json(),
+            ttl_millis=self._labels.ttl_millis(),
+            durable=self._labels.is_durable(self._direct),
         )
         self._step = self._labels.checked_step()
 
@@ -108,7 +110,7 @@ class Put:
         start, request = self._source.head_start, self._request
         opened = writer.open_and_copy(request, start) if start else writer.open(request, call)
         self._turn.pass_on()
-        writer.fill_and_seal(opened, self._id, self._samples(call))
+        writer.fill_and_seal(opened, self._id, self._samples(call), request.durable)
         return opened.version
 
     def _offer(self, writer: PieceWriter, connection: Connection, call: Call) -> int:

@@ -43,7 +43,7 @@ final class Serve implements Callable<Integer> {
                 new Identity(Integer.toString(index), service.folder.resolve("volume-" + index)))
             .toList();
     service.addController(controller.keepVersions);
-    service.addVolumes(volume.settings(identities, listening, options.owned), List.of());
+    service.addVolumes(volume.settings(identities, listening, options), List.of());
     return options.run(service);
   }
 }

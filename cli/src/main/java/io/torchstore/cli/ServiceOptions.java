@@ -5,6 +5,7 @@ import java.io.IOException;
 import java.io.OutputStream;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
@@ -28,6 +29,12 @@ final class ServiceOptions {
       converter = Values.Port.class,
       description = "For REST, health and metrics; 0 picks a free one. Default: ${DEFAULT-VALUE}.")
   private int httpPort;
+
+  @Option(
+      names = "--data-dir",
+      paramLabel = "DIR",
+      description = "Keeps data there, and finds it again at the next start. Default: none.")
+  @Nullable Path dataFolder;
 
   @Mixin AccessOptions access = new AccessOptions();
 

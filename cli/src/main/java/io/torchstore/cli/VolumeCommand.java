@@ -6,6 +6,7 @@ import com.google.common.base.Ascii;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeSettings.Identity;
+import io.torchstore.volume.disk.DataFolder;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -43,7 +44,8 @@ final class VolumeCommand implements Callable<Integer> {
       paramLabel = "ID",
       converter = Values.Id.class,
       description =
-          "Takes the place of an earlier volume of that id. Default: the node and a random suffix.")
+          "Takes the place of an earlier volume of that id. Default: the one in --data-dir, or the"
+              + " node and a random suffix.")
   private @Nullable String id;
 
   @Option(
@@ -75,12 +77,19 @@ final class VolumeCommand implements Callable<Integer> {
     String suffix = HexFormat.of().toHexDigits(ThreadLocalRandom.current().nextInt());
     var identity =
         new Identity(
-            id != null ? id : Ascii.truncate(volume.node, NODE_CHARS_IN_ID, "") + "-" + suffix,
+            id != null ? id : defaultId(suffix),
             socketFolder == null
                 ? service.folder.resolve("volume-0")
                 : made(socketFolder).resolve("volume-" + suffix));
-    service.addVolumes(volume.settings(List.of(identity), listening, options.owned), controllers);
+    service.addVolumes(volume.settings(List.of(identity), listening, options), controllers);
     return options.run(service);
+  }
+
+  private String defaultId(String suffix) {
+    return volume
+        .disk(options)
+        .flatMap(disk -> DataFolder.volumeOf(disk.folderOf(0)))
+        .orElse(Ascii.truncate(volume.node, NODE_CHARS_IN_ID, "") + "-" + suffix);
   }
 
   private String awaitRoute(List<String> controllers) {

@@ -3,11 +3,13 @@ package io.torchstore.cli;
 import com.sun.management.OperatingSystemMXBean;
 import io.torchstore.cli.access.Tls;
 import io.torchstore.client.Transport;
+import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.remote.Carriers;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.VolumeSettings;
 import io.torchstore.volume.fanout.Peers;
 import java.lang.management.ManagementFactory;
+import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
@@ -33,6 +35,14 @@ final class VolumeOptions {
   private long gpuMemoryBytes;
 
   @Option(
+      names = "--disk",
+      paramLabel = "SIZE",
+      converter = Values.Size.class,
+      description =
+          "The most that each volume keeps in --data-dir. Default: 80%% of the room there.")
+  private @Nullable Long diskBytes;
+
+  @Option(
       names = "--node",
       paramLabel = "NAME",
       converter = Values.Name.class,
@@ -54,18 +64,31 @@ final class VolumeOptions {
   private int dataPort;
 
   VolumeSettings settings(
-      List<VolumeSettings.Identity> volumes, Service.Listening listening, boolean owned) {
+      List<VolumeSettings.Identity> volumes, Service.Listening listening, ServiceOptions options) {
     return new VolumeSettings(
         volumes,
         memoryBytes != null
             ? memoryBytes
-            : owned ? hostBytes() / 2 / volumes.size() : DEFAULT_MEMORY_BYTES,
+            : options.owned ? hostBytes() / 2 / volumes.size() : DEFAULT_MEMORY_BYTES,
         gpuMemoryBytes,
+        disk(options),
         node,
         new VolumeSettings.Network(listening.host(), listening.advertisedHost(), dataPort),
         new TcpTransport.Guard(
             listening.access().tokens(), listening.access().tls().map(Tls::context)),
         new VolumeSettings.Pulls(listening.access().credentials(), forced(), Peers.SILENCE));
+  }
+
+  Optional<VolumeSettings.Disk> disk(ServiceOptions options) {
+    if (options.dataFolder == null && diskBytes != null) {
+      throw StoreException.invalid("--disk needs --data-dir");
+    }
+    // As from a variable that is not set. It would mean the current folder.
+    if (Path.of("").equals(options.dataFolder)) {
+      throw StoreException.invalid("--data-dir is empty");
+    }
+    return Optional.ofNullable(options.dataFolder)
+        .map(folder -> new VolumeSettings.Disk(folder, Optional.ofNullable(diskBytes)));
   }
 
   private static Optional<String> forced() {

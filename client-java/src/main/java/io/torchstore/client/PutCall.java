@@ -124,6 +124,7 @@ final class PutCall {
               .setLayout(outgoing.layout.id().hash())
               .setMetadata(options.metadata)
               .setTtlMillis(options.ttlMillis)
+              .setDurable(options.durable)
               .setPlacement(hints(holdings.mainDevice()))
               .setWaitMillis(call.waitMillis());
       mustReport = true;
@@ -196,6 +197,7 @@ final class PutCall {
               .setLease(lease.ref)
               .setPiece(piece.getId())
               .setPutId(put.getId())
+              .setDurable(options.durable)
               .addAllSamples(samples);
       if (piece.getSizeBytes() == 0
           || connection.goesInline(piece.getSizeBytes(), !reserve.getGpu().isEmpty())) {

@@ -24,6 +24,7 @@ public final class PutOptions {
     @Nullable Long step;
     String metadata = "";
     long ttlMillis;
+    boolean durable;
     Casting casting = Casting.NONE;
     long stream;
     @Nullable Duration timeout;
@@ -41,6 +42,7 @@ public final class PutOptions {
     next.step = settings.step;
     next.metadata = settings.metadata;
     next.ttlMillis = settings.ttlMillis;
+    next.durable = settings.durable;
     next.casting = settings.casting;
     next.stream = settings.stream;
     next.timeout = settings.timeout;
@@ -83,6 +85,11 @@ public final class PutOptions {
     boolean never =
         Checks.positive("the ttl", ttl).compareTo(Duration.ofMillis(Limits.TTL_MILLIS)) > 0;
     return with(next -> next.ttlMillis = never ? 0 : Math.max(1, ttl.toMillis()));
+  }
+
+  /** Returns only once the bytes are on disk. The store needs a volume with {@code --data-dir}. */
+  public PutOptions withDurable(boolean durable) {
+    return with(next -> next.durable = durable);
   }
 
   /**

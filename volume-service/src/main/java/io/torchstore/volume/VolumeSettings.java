@@ -18,12 +18,29 @@ public record VolumeSettings(
     List<Identity> volumes,
     long memoryBytes,
     long gpuMemoryBytes,
+    Optional<Disk> disk,
     String node,
     Network network,
     TcpTransport.Guard guard,
     Pulls pulls) {
   /** Local clients find a volume at its socket. */
   public record Identity(String id, Path socket) {}
+
+  /**
+   * Where the volumes keep their pieces.
+   *
+   * @param limitBytes each volume's cap, or else they share four fifths of what there is room for
+   */
+  public record Disk(Path dataFolder, Optional<Long> limitBytes) {
+    /** The first volume's folder does not depend on how many others there are. */
+    public Path folderOf(int index) {
+      return dataFolder.resolve(index == 0 ? "volume" : "volume-" + index);
+    }
+
+    long limit(long roomBytes, int volumes) {
+      return limitBytes.orElse(roomBytes / 5 * 4 / volumes);
+    }
+  }
 
   /**
    * Where the volumes listen, and where others find them.

@@ -10,6 +10,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Gpu;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.disk.DataFolder;
 import io.torchstore.volume.fanout.Peers;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.local.Relay;
@@ -20,6 +21,7 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Executors;
@@ -75,13 +77,19 @@ public final class Volumes implements AutoCloseable {
     var registered = new ArrayList<CompletableFuture<?>>();
     for (VolumeSettings.Identity each : settings.volumes()) {
       var arenas = new Arenas(settings.memoryBytes(), gpus, settings.gpuMemoryBytes());
-      var volume = new Volume(each.id(), arenas, each.socket(), shared);
+      Optional<DataFolder> folder =
+          settings.disk().map(disk -> DataFolder.open(disk.folderOf(volumes.size()), each.id()));
+      var volume = new Volume(each.id(), arenas, folder, this::diskLimit, each.socket(), shared);
       volumes.add(volume);
       endpoint.add(volume);
       registered.add(volume.register(address, settings.node(), refusal::complete));
     }
     timer.scheduleWithFixedDelay(this::tidy, LAPSE_CHECK_SECONDS, LAPSE_CHECK_SECONDS, SECONDS);
     return CompletableFuture.allOf(registered.toArray(CompletableFuture<?>[]::new));
+  }
+
+  private long diskLimit(long roomBytes) {
+    return settings.disk().orElseThrow().limit(roomBytes, settings.volumes().size());
   }
 
   /** Completes if the controller refuses a volume for good. */

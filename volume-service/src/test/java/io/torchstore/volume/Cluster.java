@@ -37,6 +37,7 @@ final class Cluster implements AutoCloseable {
   final Path folder;
   final Client client;
   Optional<String> forcedTransport = Optional.empty();
+  Optional<Long> diskBytes = Optional.empty();
   Duration silence = Peers.SILENCE;
 
   private final Deque<AutoCloseable> toClose = new ArrayDeque<>();

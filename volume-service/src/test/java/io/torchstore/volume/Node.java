@@ -13,6 +13,7 @@ import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executors;
 
@@ -38,6 +39,8 @@ final class Node implements AutoCloseable {
             List.of(new VolumeSettings.Identity(id, cluster.folder.resolve("socket-" + number))),
             memoryBytes,
             0,
+            cluster.diskBytes.map(
+                limit -> new VolumeSettings.Disk(cluster.folder.resolve(id), Optional.of(limit))),
             "node-" + id,
             new VolumeSettings.Network(back, front.getHostAddress(), data.forward(front, back)),
             TcpTransport.Guard.NONE,
@@ -65,6 +68,11 @@ final class Node implements AutoCloseable {
             .stream()
             .mapToDouble(Counter::count)
             .sum();
+  }
+
+  long onDisk(String what) {
+    return (long)
+        meters.get("torchstore.disk." + what).meter().measure().iterator().next().getValue();
   }
 
   @Override

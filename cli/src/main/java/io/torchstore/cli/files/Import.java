@@ -15,6 +15,7 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 
 /** {@code torchstore import}. */
@@ -36,6 +37,9 @@ public final class Import extends ClientCommand {
   @Parameters(index = "1", paramLabel = "KEY", description = "The key to put.")
   private String key = "";
 
+  @Option(names = "--durable", description = "Returns only once the weights are on disk.")
+  private boolean durable;
+
   @Override
   protected void run() throws IOException {
     if (path.toString().isEmpty()) {
@@ -49,6 +53,7 @@ public final class Import extends ClientCommand {
       var how =
           PutOptions.DEFAULT
               .withMetadataJson(extras.toJson())
+              .withDurable(durable)
               .withTimeout(options.transferTimeout());
       long version;
       try (var progress = new Progress("import", sizeBytes)) {

@@ -4,6 +4,7 @@ import com.google.common.collect.Interner;
 import com.google.common.collect.Interners;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.LeaseId;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
@@ -13,22 +14,38 @@ import io.torchstore.wire.FetchRequest;
 import io.torchstore.wire.internal.Adopted;
 import io.torchstore.wire.internal.Adoption;
 import java.util.List;
+import java.util.Optional;
 import java.util.UUID;
 
-/** Takes over the pieces of a volume that is being drained: pulls each as a copy, and keeps it. */
+/**
+ * Takes on other volumes' pieces, as replicas or for a drain: pulls each as a copy, and keeps it.
+ */
 public final class Adoptions {
   private static final int WAIT_MILLIS = 5000;
 
+  /** Each waits up to a second for the disk to make room. */
+  private static final int TRIES = 60;
+
+  private final String volume;
   private final Ledger ledger;
   private final Copies copies;
+  private final Optional<DiskTier> disk;
   private final FanOut fanOut;
   private final ControllerLink controller;
   private final String client = UUID.randomUUID().toString();
   private final Interner<String> turns = Interners.newWeakInterner();
 
-  public Adoptions(Ledger ledger, Copies copies, FanOut fanOut, ControllerLink controller) {
+  public Adoptions(
+      String volume,
+      Ledger ledger,
+      Copies copies,
+      Optional<DiskTier> disk,
+      FanOut fanOut,
+      ControllerLink controller) {
+    this.volume = volume;
     this.ledger = ledger;
     this.copies = copies;
+    this.disk = disk;
     this.fanOut = fanOut;
     this.controller = controller;
   }
@@ -44,9 +61,13 @@ public final class Adoptions {
       var outcome = Adopted.newBuilder().setOrder(order);
       var lease = new LeaseId(client, false, order.getMove());
       try {
-        List<Piece> pulled = pull(lease, order);
-        if (pulled.isEmpty() || !copies.keep(pulled.getFirst())) {
+        if (order.getDurable() && disk.isEmpty()) {
+          throw DiskTier.lacking(volume);
+        }
+        if (!ledger.isOnDisk(order.getPiece()) && !take(lease, order)) {
           outcome.setFailure("its memory is held by readers or wanted by writers");
+        } else if (order.getDurable()) {
+          awaitWritten(order.getPiece());
         }
       } catch (StoreException failure) {
         outcome.setFailure(failure.getMessage());
@@ -56,6 +77,29 @@ public final class Adoptions {
       if (!controller.reportAdopted(outcome)) {
         ledger.condemn(order.getPiece());
       }
+    }
+  }
+
+  private boolean take(LeaseId lease, Adoption order) {
+    for (int tries = 1; ; tries++) {
+      List<Piece> pulled = pull(lease, order);
+      if (!pulled.isEmpty() && copies.keep(pulled.getFirst())) {
+        return true;
+      }
+      ledger.release(lease);
+      if (tries == TRIES || disk.isEmpty() || !disk.get().awaitRoom(order.getSizeBytes())) {
+        return false;
+      }
+    }
+  }
+
+  private void awaitWritten(long piece) {
+    boolean hasEnded = false;
+    while (!hasEnded) {
+      hasEnded = disk.orElseThrow().awaitWritten(piece);
+    }
+    if (!ledger.isOnDisk(piece)) {
+      throw new StoreException(ErrorCode.VERSION_EVICTED, "it was freed before it was written");
     }
   }
 

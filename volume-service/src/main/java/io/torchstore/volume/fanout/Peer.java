@@ -14,6 +14,7 @@ import io.torchstore.wire.internal.PeerGrpc;
 import io.torchstore.wire.internal.ReadyBytes;
 import java.lang.foreign.MemorySegment;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
@@ -53,12 +54,16 @@ final class Peer {
         carriers.get(carrier.get()).name(), DIRECTION_IN, System.nanoTime() - startNanos);
   }
 
-  ReadyBytes awaitBytes(LeaseRef lease, long piece, long heldBytes) {
+  /** Empty while the peer is reading the piece from its disk. */
+  Optional<ReadyBytes> awaitBytes(LeaseRef lease, long piece, long heldBytes) {
     var request =
         AwaitBytesRequest.newBuilder().setLease(lease).setPiece(piece).setHeldBytes(heldBytes);
     try {
-      return link.ask(PeerGrpc.getAwaitBytesMethod(), request.build(), peers.silence);
+      return Optional.of(link.ask(PeerGrpc.getAwaitBytesMethod(), request.build(), peers.silence));
     } catch (StoreException refusal) {
+      if (refusal.patience().equals(StoreException.UNTIL_DEADLINE)) {
+        return Optional.empty();
+      }
       throw noted(refusal);
     }
   }

@@ -93,8 +93,10 @@ final class Pull {
       long startNanos = System.nanoTime();
       long askedNanos = startNanos;
       while (doneBytes < copy.sizeBytes()) {
-        ReadyBytes ready = peer.awaitBytes(lease, copy.id(), doneBytes);
-        if (ready.getReadyBytes() > doneBytes) {
+        ReadyBytes ready = peer.awaitBytes(lease, copy.id(), doneBytes).orElse(null);
+        if (ready == null) {
+          askedNanos = System.nanoTime();
+        } else if (ready.getReadyBytes() > doneBytes) {
           var piece = new Leased(peer.link, lease, ready.getGrant(), peers.silence);
           readUpTo(Math.min(ready.getReadyBytes(), copy.sizeBytes()), peer, piece);
           askedNanos = System.nanoTime();

@@ -50,7 +50,7 @@ public final class Copies {
       // What is here is held first, so that the call's own new copies do not evict it.
       holdForFetch(id, wanted);
       for (Wanted each : wanted) {
-        if (each.worthPulling && shelf.get(each.piece) == null && makeWayForCopy(each.sizeBytes)) {
+        if (each.worthPulling && !ledger.has(each.piece) && makeWayForCopy(each.sizeBytes)) {
           shelf.addCopy(each.piece, each.sizeBytes).ifPresent(pull);
         }
       }
@@ -77,10 +77,17 @@ public final class Copies {
 
   private boolean makeWayForCopy(long sizeBytes) {
     long missing = shelf.missingBytes(Arenas.HOST, sizeBytes);
-    if (ledger.hasWaitingWriter() || (missing > 0 && missing > bytesOf(Copy::isIdle))) {
+    if (ledger.hasWaitingWriter()
+        || (missing > 0 && missing > bytesOf(Copy::isIdle) + shelf.spillableBytes(Arenas.HOST))) {
+      shelf.backing.hurry(Arenas.HOST, missing);
       return false;
     }
-    return evict(Eviction.COPY, missing, Copy::isIdle) <= 0;
+    return evictIdle(missing) <= 0;
+  }
+
+  /** Frees host memory that nobody uses, copies first. Returns what is still missing. */
+  long evictIdle(long missingBytes) {
+    return shelf.spill(Arenas.HOST, evict(Eviction.COPY, missingBytes, Copy::isIdle));
   }
 
   /** Leases what arrived, or throws why some did not. Empty while pulls are under way. */
@@ -177,15 +184,18 @@ public final class Copies {
     }
   }
 
-  /** Evicts copies for a writer. Returns what it will still lack once their readers are done. */
+  /**
+   * Evicts copies, and pieces that are on disk, for a writer. Returns what it will still lack once
+   * the copies' readers are done.
+   */
   public long makeWay(String gpu, long sizeBytes) {
     synchronized (ledger) {
       long missing = shelf.missingBytes(gpu, sizeBytes);
       if (!gpu.equals(Arenas.HOST)) {
-        return missing;
+        return shelf.spill(gpu, missing);
       }
       missing -= bytesOf(copy -> copy.isEvicted() && copy.openEndedHolds == 0);
-      missing = evict(Eviction.PUT, missing, Copy::isIdle);
+      missing = shelf.spill(gpu, evict(Eviction.PUT, missing, Copy::isIdle));
       missing = evict(Eviction.PUT, missing, copy -> !copy.isLeased());
       missing = evict(Eviction.PUT, missing, copy -> copy.openEndedHolds == 0);
       ledger.notifyAll();

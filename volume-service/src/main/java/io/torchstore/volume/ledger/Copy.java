@@ -51,6 +51,7 @@ public final class Copy extends Piece {
     return holds > (pulling ? 1 : 0);
   }
 
+  @Override
   boolean isIdle() {
     return holds == 0 && waiters == 0;
   }

@@ -16,6 +16,7 @@ import java.util.Optional;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 import java.util.function.Function;
+import java.util.stream.Stream;
 
 /**
  * Owns the leases of a volume's clients, and the lock on its shelf. A piece's pages are reused only
@@ -26,7 +27,7 @@ public final class Ledger {
 
   final Shelf shelf;
   long abandonedLeases;
-  private final Ticker clock;
+  final Ticker clock;
   private final Map<String, Session> sessions = new HashMap<>();
   private long lastOrder;
   private int waitingWriters;
@@ -87,20 +88,29 @@ public final class Ledger {
     Limits.check("the size of a piece", sizeBytes, Limits.PIECE_BYTES);
     Optional<Piece> spare =
         spareOf(id).filter(held -> held.sizeBytes() == sizeBytes && held.gpu().equals(gpu));
-    if (spare.isPresent() && shelf.get(pieceId) == null) {
+    if (spare.isPresent() && !has(pieceId)) {
       return Optional.of(grantToWriter(id, shelf.rename(spare.get(), pieceId)));
     }
     waitingWriters++;
     try {
-      await(() -> shelf.get(pieceId) != null || shelf.missingBytes(gpu, sizeBytes) <= 0, wait);
+      await(() -> has(pieceId) || shelf.spill(gpu, shelf.missingBytes(gpu, sizeBytes)) <= 0, wait);
     } finally {
       waitingWriters--;
     }
     touch(id.clientId(), id.local());
-    if (shelf.get(pieceId) != null) {
+    if (has(pieceId)) {
       return Optional.of(leased(id, pieceId, true));
     }
     return shelf.add(pieceId, gpu, sizeBytes).map(added -> grantToWriter(id, added));
+  }
+
+  /** In any state, in memory or on disk. */
+  boolean has(long pieceId) {
+    return shelf.get(pieceId) != null || isOnDisk(pieceId);
+  }
+
+  public synchronized boolean isOnDisk(long pieceId) {
+    return shelf.backing.filed().contains(pieceId);
   }
 
   /** Takes pages that nobody is waiting for, which a later {@link #reserve} makes a piece's. */
@@ -140,22 +150,42 @@ public final class Ledger {
 
   /** Why a piece that the controller admitted does not fit. */
   public synchronized StoreException full(String volume, String gpu, long sizeBytes) {
-    return shelf.full(volume, gpu, sizeBytes);
+    return shelf
+        .backing
+        .shortage(gpu, shelf.missingBytes(gpu, sizeBytes))
+        .orElseGet(() -> shelf.full(volume, gpu, sizeBytes));
   }
 
   public synchronized boolean isSealed(long pieceId) {
     Piece piece = shelf.get(pieceId);
-    return piece != null && piece.sealed && !piece.condemned;
+    return isOnDisk(pieceId) || (piece != null && piece.sealed && !piece.condemned);
+  }
+
+  /** Whether it is sealed, and no copy. */
+  public synchronized boolean keeps(long pieceId) {
+    Piece piece = shelf.get(pieceId);
+    return isSealed(pieceId) && (piece == null || !piece.yields());
   }
 
   /** Makes a reserved piece immutable and ends its lease. Returns whether the volume holds it. */
   public synchronized boolean seal(LeaseId id, long pieceId) {
     Lease lease = leasesOf(id).get(id.number());
     if (lease != null) {
-      leased(id, pieceId, true).sealed = true;
+      if (!lease.pieces().isEmpty()) {
+        Piece piece = leased(id, pieceId, true);
+        piece.sealed = true;
+        if (!piece.condemned) {
+          shelf.backing.add(piece);
+        }
+      }
       release(id);
     }
     return isSealed(pieceId);
+  }
+
+  /** Keeps a client that has sealed a piece a writer, so that it is reported if it falls silent. */
+  synchronized void awaitSealAgain(LeaseId id) {
+    grant(id, new Lease(Purpose.WRITE, List.of()));
   }
 
   /** Holds all the pieces or none. One that is condemned but still held can be joined. */
@@ -238,11 +268,7 @@ public final class Ledger {
   }
 
   public synchronized void condemn(long pieceId) {
-    Piece piece = shelf.get(pieceId);
-    if (piece != null) {
-      piece.condemned = true;
-      shelf.freeIfUnwanted(piece);
-    }
+    shelf.condemn(pieceId);
   }
 
   /**
@@ -252,9 +278,12 @@ public final class Ledger {
     await(() -> lastOrder >= order, wait);
   }
 
-  /** Without the copies. */
+  /** All that it {@link #keeps}. */
   public synchronized List<Long> pieceIds() {
-    return shelf.all().stream().filter(piece -> !piece.yields()).map(Piece::id).toList();
+    return Stream.concat(shelf.all().stream().map(Piece::id), shelf.backing.filed().stream())
+        .distinct()
+        .filter(this::keeps)
+        .toList();
   }
 
   /** Replaces an earlier lease of that id. */

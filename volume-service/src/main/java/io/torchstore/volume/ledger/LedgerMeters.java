@@ -12,12 +12,14 @@ import io.torchstore.volume.ledger.Session.Purpose;
 import java.util.function.LongSupplier;
 
 /**
- * Shows one volume's memory and leases at each scrape, which reads them under the ledger's lock.
+ * Shows one volume's memory, disk and leases at each scrape, which reads them under the ledger's
+ * lock.
  */
 public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implements MeterBinder {
   @Override
   public void bindTo(MeterRegistry meters) {
     arenas.poolNames().forEach(gpu -> bindPool(meters, gpu));
+    bindDisk(meters, ledger.shelf.disk);
     for (Purpose purpose : Purpose.values()) {
       gauge("torchstore.leases", "Leases that are held", () -> ledger.leaseCount(purpose))
           .tag("purpose", Series.label(purpose))
@@ -59,6 +61,25 @@ public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implemen
             "What fan-out copies take",
             () -> onHost ? ledger.shelf.copyBytes() : 0)
         .tags(tags)
+        .register(meters);
+  }
+
+  private void bindDisk(MeterRegistry meters, DiskCounts disk) {
+    gauge("torchstore.disk.limit.bytes", "What pieces may take", () -> disk.limitBytes)
+        .register(meters);
+    gauge("torchstore.disk.used.bytes", "What they take", () -> disk.usedBytes).register(meters);
+    gauge("torchstore.disk.unwritten.bytes", "What is yet to be written", () -> disk.unwrittenBytes)
+        .register(meters);
+    counter("torchstore.disk.written.bytes", "Written and flushed", () -> disk.writtenBytes)
+        .register(meters);
+    counter("torchstore.disk.loaded.bytes", "Read back and verified", () -> disk.loadedBytes)
+        .register(meters);
+    counter("torchstore.disk.damaged.files", "Removed as damaged", () -> disk.damagedFiles)
+        .register(meters);
+    counter(
+            "torchstore.disk.failed.writes",
+            "Pieces whose first write failed",
+            () -> disk.failedWrites)
         .register(meters);
   }
 

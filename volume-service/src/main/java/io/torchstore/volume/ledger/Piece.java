@@ -60,6 +60,10 @@ public sealed class Piece permits Copy {
     return false;
   }
 
+  boolean isIdle() {
+    return holds == 0;
+  }
+
   boolean isReadable() {
     return sealed;
   }

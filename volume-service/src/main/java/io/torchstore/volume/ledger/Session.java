@@ -11,7 +11,7 @@ public final class Session {
     READ,
     /** A view, a stream or a prefetch, which lasts as long as the client's program likes. */
     OPEN_ENDED_READ,
-    /** A Fetch that waits for copies, and may read nothing yet. */
+    /** A call that waits for copies or for the disk, and may read nothing yet. */
     FETCH
   }
 

@@ -11,6 +11,7 @@ import io.torchstore.volume.arena.Arenas;
 import io.torchstore.wire.ErrorCode;
 import java.util.Collection;
 import java.util.HashMap;
+import java.util.Iterator;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
@@ -30,11 +31,17 @@ final class Shelf {
   }
 
   final Multiset<Eviction> evictions = EnumMultiset.create(Eviction.class);
+  final DiskCounts disk = new DiskCounts();
+  Backing backing = Backing.NONE;
 
   private final Arenas arenas;
   private final Runnable pagesFreed;
   private final Map<Long, Piece> pieces = new HashMap<>();
   private final LinkedHashSet<Copy> copiesByUse = new LinkedHashSet<>();
+
+  /** The sealed pieces that are on disk too. */
+  private final LinkedHashSet<Piece> filedByUse = new LinkedHashSet<>();
+
   private long lastSpareId;
 
   Shelf(Arenas arenas, Runnable pagesFreed) {
@@ -94,6 +101,8 @@ final class Shelf {
   void markUsed(Piece piece) {
     if (piece instanceof Copy copy && copy.yields() && !copy.isEvicted()) {
       copiesByUse.addLast(copy);
+    } else if (piece.sealed && backing.filed().contains(piece.id())) {
+      filedByUse.addLast(piece);
     }
   }
 
@@ -104,17 +113,61 @@ final class Shelf {
       copy.kept = true;
       copiesByUse.remove(copy);
     }
+    backing.add(piece);
+  }
+
+  /** Its file goes at once, and its pages with its last hold. */
+  void condemn(long id) {
+    backing.remove(id);
+    Piece piece = pieces.get(id);
+    if (piece != null) {
+      piece.condemned = true;
+      filedByUse.remove(piece);
+      freeIfUnwanted(piece);
+    }
+  }
+
+  long spillableBytes(String gpu) {
+    return filedByUse.stream()
+        .filter(piece -> piece.isIdle() && piece.gpu().equals(gpu))
+        .mapToLong(Piece::footprint)
+        .sum();
+  }
+
+  /** Frees the pages of idle pieces that are on disk. Returns what is still missing. */
+  long spill(String gpu, long missingBytes) {
+    long missing = missingBytes;
+    for (Iterator<Piece> byUse = filedByUse.iterator(); missing > 0 && byUse.hasNext(); ) {
+      Piece piece = byUse.next();
+      if (piece.isIdle() && piece.gpu().equals(gpu)) {
+        byUse.remove();
+        free(piece);
+        missing -= piece.footprint();
+      }
+    }
+    backing.hurry(gpu, missing);
+    return missing;
   }
 
   void freeIfUnwanted(Piece piece) {
     if (!piece.isUnwanted()) {
+      if (piece.isIdle() && filedByUse.contains(piece)) {
+        // Whoever waits for room may now evict it.
+        pagesFreed.run();
+      }
       return;
     }
     if (piece instanceof Copy copy && !copy.isEvicted()) {
       evictions.add(Eviction.OBSOLETE, copy.yields() ? 1 : 0);
       copy.evict();
     }
-    if (piece.holds == 0 && pieces.remove(piece.id(), piece)) {
+    if (piece.holds == 0) {
+      free(piece);
+    }
+  }
+
+  void free(Piece piece) {
+    if (pieces.remove(piece.id(), piece)) {
       copiesByUse.remove(piece);
       arenas.pool(piece.gpu()).free(piece.extents());
       pagesFreed.run();

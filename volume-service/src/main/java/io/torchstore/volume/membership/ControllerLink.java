@@ -12,6 +12,7 @@ import io.torchstore.wire.internal.Adoption;
 import io.torchstore.wire.internal.CopyAdvice;
 import io.torchstore.wire.internal.CopyReport;
 import io.torchstore.wire.internal.GoneClient;
+import io.torchstore.wire.internal.LostPieces;
 import io.torchstore.wire.internal.MembershipGrpc;
 import io.torchstore.wire.internal.MembershipGrpc.MembershipBlockingStub;
 import io.torchstore.wire.internal.SealedPiece;
@@ -52,10 +53,11 @@ public final class ControllerLink implements AutoCloseable {
    */
   public void follow(
       VolumeInfo info,
+      String storeId,
       Consumer<Adoption> adopt,
-      Runnable registered,
+      Consumer<String> registered,
       Consumer<StoreException> refused) {
-    var following = new Following(controllers, ledger, info, adopt, registered);
+    var following = new Following(controllers, ledger, info, storeId, adopt, registered);
     Runnable untilRefused =
         () -> {
           try {
@@ -93,6 +95,21 @@ public final class ControllerLink implements AutoCloseable {
       }
     }
     return true;
+  }
+
+  /** Tries once, and then in the background until the controller answers or the piece is back. */
+  public void reportLost(long piece) {
+    LostPieces report = LostPieces.newBuilder().setVolume(self).addPieces(piece).build();
+    try {
+      call(COPIES_CALL, stub -> stub.reportLost(report));
+    } catch (StoreException unanswered) {
+      Thread.startVirtualThread(() -> {
+        LockSupport.parkNanos(RETRY.toNanos());
+        if (!lifetime.isCancelled() && !ledger.keeps(piece)) {
+          reportLost(piece);
+        }
+      });
+    }
   }
 
   /** Returns the last order that the controller gave for it. */

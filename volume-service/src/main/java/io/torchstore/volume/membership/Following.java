@@ -28,7 +28,7 @@ final class Following {
   private final Controllers controllers;
   private final Ledger ledger;
   private final Consumer<Adoption> adopt;
-  private final Runnable registered;
+  private final Consumer<String> registered;
   private final FollowRequest.Builder request = FollowRequest.newBuilder();
   private boolean saidWaiting;
   private boolean beingRefused;
@@ -39,13 +39,14 @@ final class Following {
       Controllers controllers,
       Ledger ledger,
       VolumeInfo self,
+      String storeId,
       Consumer<Adoption> adopt,
-      Runnable registered) {
+      Consumer<String> registered) {
     this.controllers = controllers;
     this.ledger = ledger;
     this.adopt = adopt;
     this.registered = registered;
-    request.setVolume(self);
+    request.setVolume(self).setStoreId(storeId);
   }
 
   /** Returns when the current context is cancelled. Throws if the volume is refused for good. */
@@ -78,7 +79,7 @@ final class Following {
         request.setStoreId(orders.getStoreId());
         saidWaiting = false;
         beingRefused = false;
-        registered.run();
+        registered.accept(orders.getStoreId());
       }
     }
   }

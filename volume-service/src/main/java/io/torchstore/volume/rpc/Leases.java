@@ -3,8 +3,10 @@ package io.torchstore.volume.rpc;
 import static io.torchstore.volume.rpc.Wire.id;
 
 import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.fanout.FanOut;
 import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
 import io.torchstore.wire.Caller;
@@ -16,15 +18,20 @@ import io.torchstore.wire.internal.AwaitBytesRequest;
 import io.torchstore.wire.internal.ReadyBytes;
 import java.time.Duration;
 import java.util.List;
+import java.util.Optional;
+import java.util.function.Supplier;
 
 /** Answers the calls that keep pieces in place for readers and for other volumes. */
-record Leases(Ledger ledger, Copies copies, FanOut fanOut, Transfers transfers) {
+record Leases(
+    Ledger ledger, Copies copies, Optional<DiskTier> disk, FanOut fanOut, Transfers transfers) {
   /** Well short of the silence after which a volume turns to another source. */
   private static final Duration BYTES_WAIT = Duration.ofSeconds(1);
 
   LeaseReply lease(LeaseRequest request) {
     LeaseRef lease = request.getLease();
-    List<Piece> pieces = ledger.lease(id(lease), request.getPiecesList(), request.getOpenEnded());
+    List<Long> ids = request.getPiecesList();
+    List<Piece> pieces =
+        withPieces(lease, ids, () -> ledger.lease(id(lease), ids, request.getOpenEnded()));
     if (!request.getInline()) {
       Wire.releaseIfAbandoned(ledger, lease);
       return granted(pieces);
@@ -43,6 +50,15 @@ record Leases(Ledger ledger, Copies copies, FanOut fanOut, Transfers transfers) 
     }
   }
 
+  private <T> T withPieces(LeaseRef lease, List<Long> ids, Supplier<T> take) {
+    try {
+      return disk.isPresent() ? disk.get().withPieces(id(lease), ids, take) : take.get();
+    } catch (StoreException refusal) {
+      Wire.releaseIfAbandoned(ledger, lease);
+      throw refusal;
+    }
+  }
+
   LeaseReply fetch(FetchRequest request) {
     try {
       return granted(fanOut.fetch(id(request.getLease()), request));
@@ -58,8 +74,15 @@ record Leases(Ledger ledger, Copies copies, FanOut fanOut, Transfers transfers) 
   ReadyBytes awaitBytes(AwaitBytesRequest request) {
     try {
       Copies.Ready ready =
-          copies.awaitBytes(
-              id(request.getLease()), request.getPiece(), request.getHeldBytes(), BYTES_WAIT);
+          withPieces(
+              request.getLease(),
+              List.of(request.getPiece()),
+              () ->
+                  copies.awaitBytes(
+                      id(request.getLease()),
+                      request.getPiece(),
+                      request.getHeldBytes(),
+                      BYTES_WAIT));
       return ReadyBytes.newBuilder()
           .setGrant(Wire.grant(ready.piece()))
           .setReadyBytes(ready.readyBytes())

@@ -11,24 +11,29 @@ import io.torchstore.transport.shm.ShmTransport;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.transport.ucx.UcxTransport;
 import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.disk.DataFolder;
 import io.torchstore.volume.fanout.Adoptions;
 import io.torchstore.volume.fanout.FanOut;
 import io.torchstore.volume.fanout.Peers;
 import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.LedgerMeters;
 import io.torchstore.volume.local.LocalSocket;
 import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.membership.ControllerLink;
 import io.torchstore.volume.membership.Controllers;
+import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import java.net.InetAddress;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Consumer;
+import java.util.function.LongUnaryOperator;
 
 /** One volume: puts together its ledger, its transports and what answers its calls. */
 public final class Volume implements AutoCloseable {
@@ -53,11 +58,18 @@ public final class Volume implements AutoCloseable {
   private final Ledger ledger;
   private final Copies copies;
   private final ControllerLink controller;
+  private final Optional<DiskTier> disk;
   private final FanOut fanOut;
   private final UcxTransport ucx;
   private final LocalSocket socket;
 
-  public Volume(String id, Arenas arenas, Path socketPath, Shared shared) {
+  public Volume(
+      String id,
+      Arenas arenas,
+      Optional<DataFolder> folder,
+      LongUnaryOperator diskLimit,
+      Path socketPath,
+      Shared shared) {
     this.self =
         VolumeRef.newBuilder()
             .setId(id)
@@ -69,14 +81,16 @@ public final class Volume implements AutoCloseable {
     new LedgerMeters(id, ledger, arenas).bindTo(shared.meters);
     copies = new Copies(ledger);
     controller = new ControllerLink(shared.controllers, self, ledger);
+    disk =
+        folder.map(its -> new DiskTier(id, ledger, arenas, its, diskLimit, controller::reportLost));
     fanOut = new FanOut(copies, arenas, controller, shared.peers);
     ucx = new UcxTransport(shared.host, shared.guard.tls().isEmpty());
     var shm = new ShmTransport();
     List<Transport> transports =
         List.of(new CudaIpcTransport(), shm, ucx, shared.dataPort, new GrpcTransport());
     transfers = new Transfers(ledger, arenas, transports, shared.traffic);
-    writes = new Writes(id, ledger, copies, arenas, controller, transfers);
-    leases = new Leases(ledger, copies, fanOut, transfers);
+    writes = new Writes(id, ledger, copies, disk, arenas, controller, transfers);
+    leases = new Leases(ledger, copies, disk, fanOut, transfers);
     socket =
         new LocalSocket(
             socketPath,
@@ -103,18 +117,38 @@ public final class Volume implements AutoCloseable {
             .setHasRdma(UcxTransport.hasRdma())
             .setSocketPath(socketPath.toString());
     for (String gpu : arenas.poolNames()) {
-      info.addPoolsBuilder().setGpu(gpu).setCapacityBytes(arenas.pool(gpu).capacityBytes());
+      info.addPoolsBuilder()
+          .setGpu(gpu)
+          .setCapacityBytes(arenas.pool(gpu).capacityBytes())
+          .setDiskBytes(
+              disk.filter(_ -> gpu.equals(Arenas.HOST)).map(DiskTier::hostBytes).orElse(0L));
     }
+    Optional<DataFolder> folder = disk.map(DiskTier::folder);
     var registered = new CompletableFuture<Boolean>();
     controller.follow(
         info.build(),
-        new Adoptions(ledger, copies, fanOut, controller)::begin,
-        () -> {
+        folder.map(DataFolder::storeId).orElse(""),
+        new Adoptions(self.getId(), ledger, copies, disk, fanOut, controller)::begin,
+        storeId -> {
+          folder.ifPresent(its -> its.join(storeId));
           fanOut.reportAll();
           registered.complete(true);
         },
-        refused);
+        refusal ->
+            refused.accept(
+                folder
+                    .filter(_ -> refusal.code() == ErrorCode.STORE_REPLACED)
+                    .map(Volume::ofAnotherStore)
+                    .orElse(refusal)));
     return registered;
+  }
+
+  private static StoreException ofAnotherStore(DataFolder folder) {
+    return new StoreException(
+        ErrorCode.STORE_REPLACED,
+        ("%s holds the data of store %s, and the controller runs another. Check --controller and the"
+                + " controller's --data-dir. To join with no data, remove that folder.")
+            .formatted(folder.path(), folder.storeId()));
   }
 
   public void endLapsedSessions() {
@@ -127,5 +161,6 @@ public final class Volume implements AutoCloseable {
     socket.close();
     copies.evictAll();
     ucx.close();
+    disk.ifPresent(DiskTier::close);
   }
 }

@@ -6,6 +6,7 @@ import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
 import io.torchstore.volume.membership.ControllerLink;
@@ -24,6 +25,7 @@ record Writes(
     String volume,
     Ledger ledger,
     Copies copies,
+    Optional<DiskTier> disk,
     Arenas arenas,
     ControllerLink controller,
     Transfers transfers) {
@@ -63,6 +65,12 @@ record Writes(
   }
 
   void seal(SealRequest request) {
+    if (request.getDurable()) {
+      DiskTier tier = disk.orElseThrow(() -> DiskTier.lacking(volume));
+      if (ledger.seal(id(request.getLease()), request.getPiece())) {
+        tier.makeDurable(id(request.getLease()), request.getPiece());
+      }
+    }
     var report =
         SealedPiece.newBuilder()
             .setPutId(request.getPutId())

@@ -77,7 +77,8 @@ class LeaseTest {
     assertRefused(ErrorCode.VERSION_EVICTED, () -> ledger.lease(READ, List.of(1L, 2L), false));
 
     volume.orderFreed(1);
-    assertThat(ledger.pieceIds()).containsExactly(2L);
+    assertThat(volume.usedBytes()).isEqualTo(PAGE);
+    assertThat(ledger.pieceIds()).isEmpty();
   }
 
   @Test

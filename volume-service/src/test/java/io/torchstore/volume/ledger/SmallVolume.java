@@ -18,7 +18,7 @@ final class SmallVolume {
   static final long PAGE = Limits.PAGE_BYTES;
   static final long CAPACITY = 4 * PAGE;
 
-  private final Arenas arenas = new Arenas(CAPACITY, List.of(), 0);
+  final Arenas arenas = new Arenas(CAPACITY, List.of(), 0);
   private long nowNanos;
 
   final Ledger ledger =

@@ -1,0 +1,194 @@
+"""A volume with a disk, as a process of its own that is killed, filled and damaged."""
+
+import contextlib
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import torchstore as ts
+from harness import commands
+from harness.checks import MIB, assert_same, eventually
+from harness.monitoring import Scrape
+from harness.processes import Child
+from harness.server import Service
+from torchstore import sync
+
+
+def weights(seed, mebibytes=4):
+    generator = torch.Generator().manual_seed(seed)
+    return torch.randint(2**62, (int(mebibytes * MIB) // 8,), generator=generator)
+
+
+class Store:
+    """A controller, and one volume at a time on the same folder."""
+
+    def __init__(self, stack, folder):
+        self._stack, self.folder = stack, folder
+        self.controller = stack.enter_context(Service("controller", "--port=0")).await_ready()
+
+    def launch(self, *options, prefix=()):
+        where = f"--controller={self.controller.address}", f"--data-dir={self.folder}"
+        return self._stack.enter_context(Service("volume", *where, *options, prefix=prefix))
+
+    def start(self, memory, *options, prefix=()):
+        self.volume = self.launch(f"--memory={memory}", *options, prefix=prefix).await_ready()
+        ts.reset_client()
+
+    def files(self, kind="piece"):
+        return set(self.folder.glob(f"volume/pieces/*.{kind}"))
+
+    def put_durably(self, key, value):
+        """Returns its file."""
+        before = self.files()
+        sync.put(key, value, durable=True)
+        (file,) = self.files() - before
+        return file
+
+    def metric(self, name):
+        return Scrape(self.volume).sum(f"disk_{name}")
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    with contextlib.ExitStack() as stack:
+        store = Store(stack, tmp_path)
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", store.controller.address)
+        yield store
+        sync.shutdown()
+
+
+def flip_a_bit(file, offset):
+    data = bytearray(file.read_bytes())
+    data[offset] ^= 0x10
+    file.write_bytes(data)
+
+
+def put_for_ever():
+    value = weights(9, 96)
+    while True:
+        sync.put("large", value, durable=True)
+
+
+def kill_in_mid_write(store):
+    while True:
+        eventually(lambda: store.files("partial"))
+        with contextlib.suppress(ProcessLookupError), store.volume.suspended():
+            if store.files("partial"):
+                return store.volume.kill()
+
+
+def test_restarts_keep_what_is_durable_and_serve_nothing_damaged(store):
+    store.start("256Mi")
+    files = {key: store.put_durably(key, weights(0)) for key in ("good", "flipped", "cut")}
+    sync.put_batch({"object": {"step": 7}, "empty": torch.ones(0)}, durable=True)
+    sync.publisher("model", {"w": weights(1)}, durable=True).publish()
+    sync.put("large", weights(8, 96), durable=True)
+    with Child(put_for_ever):
+        kill_in_mid_write(store)
+    flip_a_bit(files["flipped"], 3 * MIB)
+    flip_a_bit(store.folder / "volume/label", 18)
+    files["cut"].write_bytes(files["cut"].read_bytes()[:-1])
+
+    store.start("256Mi")
+
+    assert not store.files("partial")
+    assert_same(sync.get("good"), weights(0))
+    assert_same(sync.get("model/w"), weights(1))
+    assert sync.get("object") == {"step": 7}
+    assert_same(sync.get("empty"), torch.ones(0))
+    large = sync.get("large")
+    assert torch.equal(large, weights(8, 96)) or torch.equal(large, weights(9, 96))
+    for key in ("flipped", "cut"):
+        destination = torch.zeros_like(weights(0))
+        with pytest.raises(ts.VersionLost):
+            sync.get(key, destination)
+        assert not destination.any()
+    eventually(lambda: not store.files() & {files["flipped"], files["cut"]})
+    assert store.metric("damaged_files_total") == 2
+
+    # A planned stop also keeps what was not durable.
+    sync.put("flipped", weights(2))
+    store.volume.process.send_signal(signal.SIGTERM)
+    store.volume.process.wait()
+    store.start("256Mi")
+    assert_same(sync.get("flipped"), weights(2))
+
+
+def test_volume_holds_four_times_its_memory_and_its_folder_alone(store, monkeypatch):
+    store.start("16Mi", "--disk=64Mi")
+    second = store.launch()
+    for seed in range(16):
+        sync.put(f"k{seed}", weights(seed))
+    with pytest.raises(ts.StoreFull):
+        sync.put("one-more", weights(0))
+
+    for transport in ("shm", "tcp"):
+        monkeypatch.setenv("TORCHSTORE_TRANSPORT", transport)
+        for seed in range(16):
+            assert_same(sync.get(f"k{seed}"), weights(seed))
+    assert store.metric("loaded_bytes_total") >= 96 * MIB
+    assert store.metric("used_bytes") == store.metric("limit_bytes") == 64 * MIB
+    assert Scrape(store.volume).sum("arena_mapped_bytes") == 16 * MIB
+
+    sync.delete_batch(sync.keys())
+    eventually(lambda: not store.files())
+    assert second.process.wait() == 1
+    assert "another volume is using it" in second.log.read_text()
+
+
+def test_failing_write_refuses_a_durable_put_or_import_and_no_other(store, tmp_path):
+    store.start("32Mi")
+    model = tmp_path / "model.safetensors"
+    safetensors.torch.save_file({"w": weights(0)}, model)
+    commands.output("import", "--durable", model, "k")
+    assert len(store.files()) == 1
+    pid, most = store.volume.process.pid, resource.RLIM_INFINITY
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (MIB, most))
+
+    with pytest.raises(ts.PutAborted, match=r"cannot write 4\.0 MiB .*File too large"):
+        sync.put_state_dict({"w": weights(1)}, "k", durable=True)
+    assert "File too large" in commands.refusal(1, "import", "--durable", model, "other")
+    assert_same(sync.get("k/w"), weights(0))
+    sync.put("plain", weights(2))
+    eventually(lambda: store.metric("failed_writes_total") == 3)
+    assert_same(sync.get("plain"), weights(2))
+
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (most, most))
+    eventually(lambda: len(store.files()) == 2)
+    assert not store.files("partial")
+
+
+@pytest.mark.root
+def test_full_disk_refuses_a_durable_put_and_loses_no_earlier_one(store):
+    mount = 'mount -t tmpfs -o size=16m none "$0" && exec "$@"'
+    store.start("8Mi", "--disk=1Gi", prefix=["unshare", "--mount", "sh", "-c", mount, store.folder])
+    store.folder = Path(f"/proc/{store.volume.process.pid}/root{store.folder}")
+    for seed in range(3):
+        store.put_durably(f"k{seed}", weights(seed))
+    filler = store.folder / "filler"
+    assert subprocess.run(["cp", "/dev/zero", filler], capture_output=True).returncode
+
+    with pytest.raises(ts.StoreFull, match="No space left on device"):
+        sync.put("k0", weights(5, 2), durable=True)
+    sync.put("plain", weights(6, 2))
+
+    for seed in range(3):
+        assert_same(sync.get(f"k{seed}"), weights(seed))
+    assert_same(sync.get("plain"), weights(6, 2))
+    filler.unlink()
+    sync.delete("k1")
+    sync.put("k0", weights(5, 2), durable=True)
+    assert_same(sync.get("k0"), weights(5, 2))
+
+
+def test_store_with_no_disk_refuses_a_durable_put(small_store):
+    sync.put("k", 1)
+    for value in (2, weights(0)):
+        with pytest.raises(ts.InvalidInput, match="disk"):
+            sync.put("k", value, durable=True)
+    assert sync.get("k") == 1

@@ -1,0 +1,160 @@
+package io.torchstore.volume.ledger;
+
+import static io.torchstore.protocol.Sizes.format;
+
+import com.google.errorprone.annotations.FormatMethod;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.disk.DataFolder;
+import io.torchstore.wire.ErrorCode;
+import java.time.Duration;
+import java.util.List;
+import java.util.function.BooleanSupplier;
+import java.util.function.LongConsumer;
+import java.util.function.LongUnaryOperator;
+import java.util.function.Supplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Puts a folder behind a ledger, whose memory is from then on a cache of it. Owns the folder. */
+public final class DiskTier implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(DiskTier.class);
+
+  /** How long a call waits for the disk before it asks to be made again. */
+  private static final Duration SLICE = Duration.ofSeconds(1);
+
+  /** Within the 30 s that Kubernetes gives a pod to stop. */
+  private static final Duration LAST_WRITES = Duration.ofSeconds(20);
+
+  private final String volume;
+  private final Ledger ledger;
+  private final Arenas arenas;
+  private final DataFolder folder;
+  private final DiskThreads threads = new DiskThreads();
+  private final Filing filing;
+  private final Loads loads;
+
+  /**
+   * @param limit gives the most that pieces may take, from the most that the disk has room for
+   * @param reportLost is given each piece whose file turns out damaged, and may block briefly
+   */
+  public DiskTier(
+      String volume,
+      Ledger ledger,
+      Arenas arenas,
+      DataFolder folder,
+      LongUnaryOperator limit,
+      LongConsumer reportLost) {
+    this.volume = volume;
+    this.ledger = ledger;
+    this.arenas = arenas;
+    this.folder = folder;
+    filing = new Filing(volume, ledger, arenas, folder, threads);
+    loads = new Loads(volume, ledger, arenas, filing, threads.loads, reportLost);
+    DataFolder.Found found = folder.scan();
+    synchronized (ledger) {
+      DiskCounts counts = ledger.shelf.disk;
+      found.pieces().forEach(filing::index);
+      counts.damagedFiles = found.damaged();
+      counts.limitBytes = limit.applyAsLong(counts.usedBytes + folder.freeBytes());
+      ledger.shelf.backing = filing;
+      LOG.info(
+          "Volume {} has {} pieces in {}, which take {} of {}.",
+          volume,
+          found.pieces().size(),
+          folder.path(),
+          format(counts.usedBytes),
+          format(counts.limitBytes));
+    }
+  }
+
+  @FormatMethod
+  static StoreException notYet(String words, Object... arguments) {
+    return new StoreException(
+        ErrorCode.UNAVAILABLE, words.formatted(arguments), StoreException.UNTIL_DEADLINE);
+  }
+
+  /** The refusal of a volume that has none. */
+  public static StoreException lacking(String volume) {
+    return StoreException.invalid(
+        "it is to be durable, and volume %s has no disk. Start that with --data-dir."
+            .formatted(volume));
+  }
+
+  public DataFolder folder() {
+    return folder;
+  }
+
+  /** What is left for the host's pieces when the GPUs are full. Never 0, which means no disk. */
+  public long hostBytes() {
+    synchronized (ledger) {
+      long onGpus =
+          arenas.poolNames().stream()
+              .filter(pool -> !pool.equals(Arenas.HOST))
+              .mapToLong(gpu -> arenas.pool(gpu).capacityBytes())
+              .sum();
+      long pages = (ledger.shelf.disk.limitBytes - onGpus) / Limits.PAGE_BYTES;
+      return Math.max(1, pages) * Limits.PAGE_BYTES;
+    }
+  }
+
+  /** Runs {@code lease} once the pieces are in memory, and before any can leave it again. */
+  public <T> T withPieces(LeaseId id, List<Long> pieceIds, Supplier<T> lease) {
+    synchronized (ledger) {
+      loads.bringIn(id, pieceIds, SLICE);
+      return lease.get();
+    }
+  }
+
+  /**
+   * Waits a while for a sealed piece to be flushed, or freed. Returns false if it is neither yet,
+   * and throws if it cannot be written.
+   */
+  public boolean awaitWritten(long pieceId) {
+    synchronized (ledger) {
+      return filing.awaitWritten(pieceId, SLICE);
+    }
+  }
+
+  /** Like {@link #awaitWritten} for a put, which is to call again, or loses its piece. */
+  public void makeDurable(LeaseId id, long pieceId) {
+    try {
+      if (awaitWritten(pieceId)) {
+        return;
+      }
+    } catch (StoreException failure) {
+      ledger.condemn(pieceId);
+      throw failure;
+    }
+    ledger.awaitSealAgain(id);
+    throw notYet("volume %s is still writing it to its disk", volume);
+  }
+
+  /** Waits a while for the disk to free host memory. Returns whether it has, or still will. */
+  public boolean awaitRoom(long sizeBytes) {
+    synchronized (ledger) {
+      Shelf shelf = ledger.shelf;
+      if (shelf.missingBytes(Arenas.HOST, sizeBytes) <= 0 && !ledger.hasWaitingWriter()) {
+        return false;
+      }
+      BooleanSupplier hasRoom =
+          () ->
+              !ledger.hasWaitingWriter()
+                  && shelf.spill(Arenas.HOST, shelf.missingBytes(Arenas.HOST, sizeBytes)) <= 0;
+      ledger.await(hasRoom, SLICE);
+      return hasRoom.getAsBoolean() || filing.isFreeingRoom(Arenas.HOST);
+    }
+  }
+
+  /** Writes what is still only in memory, so that a planned restart loses nothing. */
+  @Override
+  public void close() {
+    try (folder;
+        threads) {
+      synchronized (ledger) {
+        filing.flush(LAST_WRITES);
+      }
+    }
+  }
+}
