@@ -4,6 +4,7 @@ import contextlib
 import resource
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,9 @@ import torchstore as ts
 from harness import commands
 from harness.checks import MIB, assert_same, eventually
 from harness.monitoring import Scrape
-from harness.processes import Child
-from harness.server import Service
+from harness.server import Server, Service
 from torchstore import sync
+from torchstore._read import sources
 
 
 def weights(seed, mebibytes=4):
@@ -25,14 +26,13 @@ def weights(seed, mebibytes=4):
 
 
 class Store:
-    """A controller, and one volume at a time on the same folder."""
+    """One volume at a time on the same folder."""
 
-    def __init__(self, stack, folder):
-        self._stack, self.folder = stack, folder
-        self.controller = stack.enter_context(Service("controller", "--port=0")).await_ready()
+    def __init__(self, stack, controller, folder):
+        self._stack, self._controller, self.folder = stack, controller, folder
 
     def launch(self, *options, prefix=()):
-        where = f"--controller={self.controller.address}", f"--data-dir={self.folder}"
+        where = f"--controller={self._controller.address}", f"--data-dir={self.folder}"
         return self._stack.enter_context(Service("volume", *where, *options, prefix=prefix))
 
     def start(self, memory, *options, prefix=()):
@@ -53,12 +53,19 @@ class Store:
         return Scrape(self.volume).sum(f"disk_{name}")
 
 
+@pytest.fixture(scope="module")
+def controller(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    with Service("controller", "--port=0", f"--data-dir={folder}") as service:
+        yield service.await_ready()
+
+
 @pytest.fixture
-def store(tmp_path, monkeypatch):
+def store(controller, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHSTORE_ADDRESS", controller.address)
     with contextlib.ExitStack() as stack:
-        store = Store(stack, tmp_path)
-        monkeypatch.setenv("TORCHSTORE_ADDRESS", store.controller.address)
-        yield store
+        yield Store(stack, controller, tmp_path)
+        sync.delete_batch(sync.keys())
         sync.shutdown()
 
 
@@ -68,18 +75,24 @@ def flip_a_bit(file, offset):
     file.write_bytes(data)
 
 
-def put_for_ever():
-    value = weights(9, 96)
-    while True:
-        sync.put("large", value, durable=True)
+def kill_in_mid_write(store, key, value):
+    def put_for_ever():
+        while True:
+            sync.put(key, value, durable=True)
 
+    def kill_if_writing():
+        with store.volume.suspended():
+            if is_writing := bool(store.files("partial")):
+                store.volume.process.kill()
+        return is_writing
 
-def kill_in_mid_write(store):
-    while True:
-        eventually(lambda: store.files("partial"))
-        with contextlib.suppress(ProcessLookupError), store.volume.suspended():
-            if store.files("partial"):
-                return store.volume.kill()
+    with ThreadPoolExecutor() as threads:
+        putting = threads.submit(put_for_ever)
+        try:
+            eventually(lambda: store.files("partial") and kill_if_writing())
+        finally:
+            store.volume.kill()
+        assert isinstance(putting.exception(), ts.Unavailable)
 
 
 def test_restarts_keep_what_is_durable_and_serve_nothing_damaged(store):
@@ -87,9 +100,8 @@ def test_restarts_keep_what_is_durable_and_serve_nothing_damaged(store):
     files = {key: store.put_durably(key, weights(0)) for key in ("good", "flipped", "cut")}
     sync.put_batch({"object": {"step": 7}, "empty": torch.ones(0)}, durable=True)
     sync.publisher("model", {"w": weights(1)}, durable=True).publish()
-    sync.put("large", weights(8, 96), durable=True)
-    with Child(put_for_ever):
-        kill_in_mid_write(store)
+    sync.put("large", weights(8, 32), durable=True)
+    kill_in_mid_write(store, "large", weights(9, 32))
     flip_a_bit(files["flipped"], 3 * MIB)
     flip_a_bit(store.folder / "volume/label", 18)
     files["cut"].write_bytes(files["cut"].read_bytes()[:-1])
@@ -102,7 +114,7 @@ def test_restarts_keep_what_is_durable_and_serve_nothing_damaged(store):
     assert sync.get("object") == {"step": 7}
     assert_same(sync.get("empty"), torch.ones(0))
     large = sync.get("large")
-    assert torch.equal(large, weights(8, 96)) or torch.equal(large, weights(9, 96))
+    assert torch.equal(large, weights(8, 32)) or torch.equal(large, weights(9, 32))
     for key in ("flipped", "cut"):
         destination = torch.zeros_like(weights(0))
         with pytest.raises(ts.VersionLost):
@@ -134,6 +146,21 @@ def test_volume_holds_four_times_its_memory_and_its_folder_alone(store, monkeypa
     assert store.metric("loaded_bytes_total") >= 96 * MIB
     assert store.metric("used_bytes") == store.metric("limit_bytes") == 64 * MIB
     assert Scrape(store.volume).sum("arena_mapped_bytes") == 16 * MIB
+
+    # A volume that says it is making room is not taken for a silent one.
+    monkeypatch.delenv("TORCHSTORE_TRANSPORT")
+    monkeypatch.setattr(sources, "PATIENCE_SECONDS", 1.5)
+
+    def refusals():
+        return Scrape(store.volume).sum("refusals_total", code="unavailable")
+
+    with ThreadPoolExecutor() as threads:
+        with contextlib.ExitStack() as views:
+            for seed in range(4):
+                views.enter_context(sync.view(f"k{seed}"))
+            before, read = refusals(), threads.submit(sync.get, "k4")
+            eventually(lambda: read.done() or refusals() > before + 4)
+        assert_same(read.result(), weights(4))
 
     sync.delete_batch(sync.keys())
     eventually(lambda: not store.files())
@@ -186,9 +213,28 @@ def test_full_disk_refuses_a_durable_put_and_loses_no_earlier_one(store):
     assert_same(sync.get("k0"), weights(5, 2))
 
 
+def test_flipped_bits_lose_nothing_that_has_a_good_replica(tmp_path, monkeypatch):
+    options = "--volumes=2", "--replication=2", f"--data-dir={tmp_path}", "--disk=64Mi"
+    with Server("8Mi", *options) as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        for seed in range(8):
+            sync.put(f"k{seed}", weights(seed), durable=seed < 7)
+        eventually(lambda: Scrape(server).sum("disk_used_bytes") == 64 * MIB)
+        for file in tmp_path.glob("volume/pieces/*.piece"):
+            flip_a_bit(file, MIB)
+
+        def reads_all_and_has_mended_some():
+            for seed in range(8):
+                assert_same(sync.get(f"k{seed}"), weights(seed))
+            now = Scrape(server)
+            return now.sum("disk_damaged_files_total") and now.sum("disk_used_bytes") == 64 * MIB
+
+        eventually(reads_all_and_has_mended_some)
+
+
 def test_store_with_no_disk_refuses_a_durable_put(small_store):
     sync.put("k", 1)
     for value in (2, weights(0)):
-        with pytest.raises(ts.InvalidInput, match="disk"):
+        with pytest.raises(ts.InvalidInput, match="--data-dir"):
             sync.put("k", value, durable=True)
     assert sync.get("k") == 1
