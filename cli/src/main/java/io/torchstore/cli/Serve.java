@@ -39,7 +39,7 @@ final class Serve implements Callable<Integer> {
                 new Identity(Integer.toString(index), service.folder.resolve("volume-" + index)))
             .toList();
     service.addController(controller.settings(options, service, List.of(), 0));
-    service.addVolumes(volume.settings(identities, listening, options.owned), List.of());
+    service.addVolumes(volume.settings(identities, listening, options), List.of());
     return options.run(service);
   }
 }

@@ -32,7 +32,7 @@ final class Following {
   private final Controllers controllers;
   private final Ledger ledger;
   private final Consumer<Adoption> adopt;
-  private final Runnable registered;
+  private final Consumer<String> registered;
   private final FollowRequest.Builder request = FollowRequest.newBuilder();
   private String address = "";
   private long attempts;
@@ -46,13 +46,14 @@ final class Following {
       Controllers controllers,
       Ledger ledger,
       VolumeInfo self,
+      String storeId,
       Consumer<Adoption> adopt,
-      Runnable registered) {
+      Consumer<String> registered) {
     this.controllers = controllers;
     this.ledger = ledger;
     this.adopt = adopt;
     this.registered = registered;
-    request.setVolume(self);
+    request.setVolume(self).setStoreId(storeId);
   }
 
   /** Returns when the current context is cancelled. Throws if the volume is refused for good. */
@@ -96,7 +97,7 @@ final class Following {
         saidWaiting = false;
         beingRefused = false;
         attempts = 0;
-        registered.run();
+        registered.accept(orders.getStoreId());
         // A piece that came after the list was made may have been freed by an order that was missed.
         if (missedSome && !new HashSet<>(request.getPiecesList()).containsAll(ledger.pieceIds())) {
           return;
