@@ -17,6 +17,7 @@ from harness.processes import CONTEXT, Child, around_volume_call, run
 from harness.server import Server, arena_bytes, suspended
 from torchstore import sync
 from torchstore._net import forks
+from torchstore._net.rpc import Peer
 
 
 def filled(value, device="cpu", mebibytes=8):
@@ -137,6 +138,41 @@ def fork_between_calls():
 
 def test_a_child_forked_between_calls_works(store):
     run(fork_between_calls)
+
+
+def fork_during_a_short_call(method):
+    entered, awaited = threading.Event(), threading.Event()
+    real_method, real_wait = Peer._method, forks._gate.changed.wait
+
+    def held_until_awaited(self, name, *arguments):
+        if name == method:
+            entered.set()
+            awaited.wait(20)
+        return real_method(self, name, *arguments)
+
+    def noted_wait(timeout):
+        awaited.set()
+        return real_wait(timeout)
+
+    def read():
+        assert sync.keys() == ["k"]
+        assert sync.get("k").min() == 1
+
+    forks._BRIEF_WAIT_SECONDS = 60
+    forks._gate.changed.wait = noted_wait
+    Peer._method = held_until_awaited
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(read)
+        assert entered.wait(60)
+        in_fork(read)
+        assert awaited.is_set()
+        reading.result()
+
+
+@pytest.mark.parametrize("method", ["ListKeys", "GetBlobs"], ids=["one reply", "a stream"])
+def test_a_fork_waits_for_a_short_call_and_then_both_processes_work(store, method):
+    sync.put("k", filled(1))
+    run(fork_during_a_short_call, method)
 
 
 def fork_during_a_wait():

@@ -93,7 +93,7 @@ class Peer:
         self._what = "store" if service == "Controller" else "volume"
         self._addresses = addresses
         self._credentials = credentials
-        with forks.calling(brief=False):
+        with forks.calling(brief=True):
             channels = [credentials.channel(each, list(_OPTIONS.items())) for each in addresses]
         self._channels = channels
         self._current = 0
@@ -153,14 +153,11 @@ class Peer:
 
     def collect(self, method: str, request: Message, reply: type[R], call: Call) -> list[R]:
         def attempt(timeout: float) -> list[R]:
-            return list(
-                self._method(method, reply, "unary_stream")(
-                    request, timeout, self._credentials.metadata()
-                )
-            )
+            with forks.calling(brief=True):
+                stream = self._method(method, reply, "unary_stream")
+                return list(stream(request, timeout, self._credentials.metadata()))
 
-        with forks.calling(brief=False):
-            return self._persist(attempt, call, background=False)
+        return self._persist(attempt, call, background=False)
 
     def _relayed(self, method: str, request: Message, timeout: float, call: Call) -> bytes | None:
         """The reply by way of a local volume, or None if gRPC must carry the call."""
