@@ -5,7 +5,6 @@ import http.client
 import re
 import socket
 import stat
-import subprocess
 
 import psutil
 import pytest
@@ -14,7 +13,7 @@ import torch
 from harness import commands
 from harness.checks import MIB, eventually
 from harness.rest import ask, get
-from harness.server import COMMAND, Server, Service
+from harness.server import Server, Service
 from torchstore import sync
 
 PROBES = ["/actuator/health/liveness", "/actuator/health/readiness"]
@@ -84,9 +83,7 @@ def test_junk_on_the_unix_socket_closes_that_connection_alone(store):
     ],
 )
 def test_a_bad_option_is_named(option, cause):
-    ended = subprocess.run([COMMAND, "serve", option], capture_output=True, text=True)
-    assert ended.returncode == 2
-    assert re.search(f"{option.split('=')[0]}.*{cause}", ended.stderr)
+    assert re.search(f"{option.split('=')[0]}.*{cause}", commands.refusal(2, "serve", option))
 
 
 def test_a_port_in_use_is_named_in_one_line(large_server):

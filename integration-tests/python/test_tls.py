@@ -4,7 +4,6 @@ import contextlib
 import os
 import socket
 import ssl
-import subprocess
 from types import SimpleNamespace
 
 import psutil
@@ -17,7 +16,7 @@ from harness.certificates import Authority
 from harness.checks import MIB, assert_same, eventually
 from harness.processes import run
 from harness.rest import ask
-from harness.server import COMMAND, Service
+from harness.server import Service
 from harness.ucx import needs_ucx
 from torchstore import sync
 
@@ -147,6 +146,4 @@ def test_a_key_that_is_not_the_certificates_is_named(tmp_path):
     one.issue(), other.issue()
     for key, cause in ((other.key, "matches none"), (one.ca, "unencrypted key")):
         options = [f"--tls-cert={one.certificate}", f"--tls-key={key}", "--port=0", "--http-port=0"]
-        ended = subprocess.run([COMMAND, "serve", *options], capture_output=True, text=True)
-        (line,) = ended.stderr.splitlines()
-        assert (ended.returncode, cause in line) == (1, True), line
+        assert cause in commands.refusal(1, "serve", *options)
