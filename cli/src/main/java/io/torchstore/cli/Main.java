@@ -13,7 +13,6 @@ import io.torchstore.cli.files.Export;
 import io.torchstore.cli.files.Import;
 import io.torchstore.cli.probe.Bench;
 import io.torchstore.cli.probe.Doctor;
-import io.torchstore.client.TorchStoreException;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.linux.ThisProcess;
 import org.slf4j.LoggerFactory;
@@ -99,10 +98,7 @@ public final class Main {
         })
         .setExecutionExceptionHandler((failure, _, _) -> {
           Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
-          String words =
-              cause instanceof StoreException || cause instanceof TorchStoreException
-                  ? "" + cause.getMessage()
-                  : "" + cause;
+          String words = cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause;
           if (LogFormat.isJson()) {
             LoggerFactory.getLogger(Main.class).error(words);
           } else {

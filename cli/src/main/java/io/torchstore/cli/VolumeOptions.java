@@ -2,7 +2,7 @@ package io.torchstore.cli;
 
 import com.sun.management.OperatingSystemMXBean;
 import io.torchstore.cli.access.Tls;
-import io.torchstore.client.Transport;
+import io.torchstore.transport.ForcedTransport;
 import io.torchstore.transport.remote.Carriers;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.VolumeSettings;
@@ -69,12 +69,8 @@ final class VolumeOptions {
   }
 
   private static Optional<String> forced() {
-    return Optional.ofNullable(System.getenv("TORCHSTORE_TRANSPORT"))
-        .map(String::strip)
-        .filter(name -> !name.isEmpty())
-        .map(name -> Transport.named(name).toString())
-        // A program that forces shm or cuda-ipc passes that on to the store that it starts.
-        .filter(Carriers.NAMES::contains);
+    // A program that forces shm or cuda-ipc passes that on to the store that it starts.
+    return ForcedTransport.ofEnvironment().filter(Carriers.NAMES::contains);
   }
 
   private static long hostBytes() {

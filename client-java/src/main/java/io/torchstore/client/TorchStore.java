@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
+import io.torchstore.transport.ForcedTransport;
 import java.lang.foreign.SegmentAllocator;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -104,6 +105,16 @@ public final class TorchStore implements AutoCloseable {
       return this;
     }
 
+    private @Nullable Transport forced() {
+      try {
+        return transport != null
+            ? transport
+            : ForcedTransport.ofEnvironment().map(Transport::named).orElse(null);
+      } catch (StoreException misspelt) {
+        throw TorchStoreException.invalid(misspelt.getMessage());
+      }
+    }
+
     /** Each name is a key space of its own. The default is Python's, "torchstore". */
     public Builder storeName(String storeName) {
       this.storeName = Checks.text("the store's name", storeName, Limits.STORE_NAME_BYTES);
@@ -118,8 +129,7 @@ public final class TorchStore implements AutoCloseable {
 
     /** Returns once the store has answered. */
     public TorchStore connect() {
-      String named = environment("TORCHSTORE_TRANSPORT");
-      Transport forced = transport != null || named.isEmpty() ? transport : Transport.named(named);
+      Transport forced = forced();
       var store =
           new TorchStore(new Connection(address, credentials(), storeName, forced), timeout);
       try {

@@ -1,6 +1,5 @@
 package io.torchstore.client;
 
-import java.util.Arrays;
 import java.util.Locale;
 
 /** A way that bytes move between a volume and tensors. */
@@ -16,20 +15,9 @@ public enum Transport {
   /** Inside gRPC messages: for small values, and the last resort. */
   GRPC;
 
-  /**
-   * The one that {@code TORCHSTORE_TRANSPORT} means by this name, in any case.
-   *
-   * @throws TorchStoreException if there is none
-   */
-  public static Transport named(String name) {
-    String spelled = name.toLowerCase(Locale.ROOT).replace('_', '-');
-    return Arrays.stream(values())
-        .filter(each -> each.toString().equals(spelled))
-        .findFirst()
-        .orElseThrow(() ->
-            TorchStoreException.invalid(
-                "TORCHSTORE_TRANSPORT is %s, not one of %s"
-                    .formatted(Checks.quoted(name), Arrays.toString(values()))));
+  /** The reverse of {@link #toString}. */
+  static Transport named(String name) {
+    return valueOf(name.toUpperCase(Locale.ROOT).replace('-', '_'));
   }
 
   boolean maps() {
