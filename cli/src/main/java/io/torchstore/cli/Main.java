@@ -15,6 +15,7 @@ import io.torchstore.cli.probe.Bench;
 import io.torchstore.cli.probe.Doctor;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.linux.ThisProcess;
+import java.util.List;
 import org.slf4j.LoggerFactory;
 import org.springframework.core.NestedExceptionUtils;
 import picocli.CommandLine;
@@ -25,24 +26,6 @@ import picocli.CommandLine.ScopeType;
 @Command(
     name = "torchstore",
     description = "A distributed tensor store for PyTorch weights.",
-    subcommands = {
-      Serve.class,
-      ControllerCommand.class,
-      VolumeCommand.class,
-      Status.class,
-      ListKeys.class,
-      Show.class,
-      Remove.class,
-      Pin.class,
-      Unpin.class,
-      Drain.class,
-      Import.class,
-      Export.class,
-      Doctor.class,
-      Bench.class,
-      Completion.class,
-      Rehearse.class
-    },
     mixinStandardHelpOptions = true,
     versionProvider = Main.Version.class,
     exitCodeListHeading = "%nExit codes:%n",
@@ -57,6 +40,25 @@ import picocli.CommandLine.ScopeType;
     },
     scope = ScopeType.INHERIT)
 public final class Main {
+  private static final List<Class<?>> COMMANDS =
+      List.of(
+          Serve.class,
+          ControllerCommand.class,
+          VolumeCommand.class,
+          Status.class,
+          ListKeys.class,
+          Show.class,
+          Remove.class,
+          Pin.class,
+          Unpin.class,
+          Drain.class,
+          Import.class,
+          Export.class,
+          Doctor.class,
+          Bench.class,
+          Completion.class,
+          Rehearse.class);
+
   static final class Version implements CommandLine.IVersionProvider {
     @Override
     public String[] getVersion() {
@@ -73,7 +75,7 @@ public final class Main {
           LoggerFactory.getLogger(Main.class).error("Cannot go on.", error);
           System.exit(CommandLine.ExitCode.SOFTWARE);
         });
-    CommandLine line = commandLine();
+    CommandLine line = commandLine(arguments);
     int status = line.execute(arguments);
     Object ran = line.getParseResult().asCommandLineList().getLast().getCommand();
     // The JVM writes its cache as it exits.
@@ -84,11 +86,27 @@ public final class Main {
   }
 
   static int execute(String... arguments) {
-    return commandLine().execute(arguments);
+    return commandLine(arguments).execute(arguments);
   }
 
-  private static CommandLine commandLine() {
-    return new CommandLine(new Main())
+  /** Reflecting over all the commands takes long, and only the help and completion need them. */
+  private static List<Class<?>> commandsFor(String... arguments) {
+    for (Class<?> command : COMMANDS) {
+      if (arguments.length > 0
+          && command != Completion.class
+          && command.getAnnotation(Command.class).name().equals(arguments[0])) {
+        return List.of(command);
+      }
+    }
+    return COMMANDS;
+  }
+
+  private static CommandLine commandLine(String... arguments) {
+    // The search for Groovy would open every jar.
+    System.setProperty("picocli.disable.closures", "true");
+    var line = new CommandLine(new Main());
+    commandsFor(arguments).forEach(line::addSubcommand);
+    return line
         // A key may start with "@".
         .setExpandAtFiles(false)
         .setParameterExceptionHandler((mistake, _) -> {
@@ -98,7 +116,8 @@ public final class Main {
         })
         .setExecutionExceptionHandler((failure, _, _) -> {
           Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
-          String words = cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause;
+          String words =
+              cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause;
           if (LogFormat.isJson()) {
             LoggerFactory.getLogger(Main.class).error(words);
           } else {
