@@ -93,12 +93,13 @@ def test_a_key_that_starts_with_an_at_sign_is_no_file_of_arguments(store, tmp_pa
     assert "arguments" in refusal(3, "export", f"@{tmp_path}/arguments", tmp_path / "out")
 
 
-def test_progress_shows_only_on_a_terminal_and_spring_stays_out(store, tmp_path):
+def test_progress_shows_only_on_a_terminal_and_spring_and_logback_stay_out(store, tmp_path):
     sync.put("k", torch.ones(1 << 20))
     log = tmp_path / "classes"
     piped = run("export", "k", tmp_path / "a", TORCHSTORE_JAVA_OPTIONS=f"-Xlog:class+load:{log}")
     assert (piped.returncode, piped.stderr) == (0, "")
     assert "org.springframework.context" not in log.read_text()
+    assert "ch.qos.logback.classic.LoggerContext" not in log.read_text()
     assert "io.torchstore.client.TorchStore source: shared objects file" in log.read_text()
 
     screen, terminal = pty.openpty()

@@ -24,8 +24,7 @@ public abstract class ClientCommand implements Callable<Integer> {
 
   @Override
   public final Integer call() {
-    // The client's warnings, such as that of a fallback.
-    System.setProperty("java.util.logging.SimpleFormatter.format", "torchstore: %5$s%n");
+    Libraries.configure();
     Failure failure;
     try {
       run();
