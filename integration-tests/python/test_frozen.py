@@ -65,12 +65,15 @@ def test_a_thawed_writer_damages_nothing_and_a_thawed_reader_gets_no_wrong_byte(
     with Server("32Mi", *options) as server, contextlib.ExitStack() as stack:
         monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
         sync.put("old", filled(READ))
-        writers, readers = (
-            {each: stack.enter_context(Child(role, each)) for each in TRANSPORTS}
-            for role in (write, read)
-        )
+        writers, readers = {}, {}
+        for each in TRANSPORTS:
+            for children, role in ((writers, write), (readers, read)):
+                child = children[each] = stack.enter_context(Child(role, each))
+                eventually(lambda pid=child.pid: psutil.Process(pid).status() == "stopped")
+            # The others are then to the volume as clients of another host.
+            if each == "shm":
+                server.socket().unlink()
         everyone = [*writers.values(), *readers.values()]
-        eventually(lambda: {psutil.Process(c.pid).status() for c in everyone} == {"stopped"})
         assert leases(server) == len(everyone)
         sync.delete("old")
 

@@ -1,15 +1,15 @@
 package io.torchstore.cli;
-import io.torchstore.protocol.Addresses;
-import java.util.List;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Option;
-import java.util.Set;
-import io.torchstore.protocol.StoreException;
 
+import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.StoreException;
 import java.io.IOException;
+import java.util.List;
+import java.util.Set;
 import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
 
 /** {@code torchstore controller}. */
 @Command(
@@ -61,7 +61,8 @@ final class ControllerCommand implements Callable<Integer> {
     List<String> group = group();
     Service service =
         ServiceOptions.newService(options.listening(controller.host, null, Host::name));
-    service.addController(controller.settings(options, service, group, member == null ? 0 : member));
+    service.addController(
+        controller.settings(options, service, group, member == null ? 0 : member));
     return options.run(service);
   }
 }

@@ -1,12 +1,12 @@
 package io.torchstore.cli;
-import io.torchstore.controller.raft.LogSettings;
+
 import io.torchstore.controller.ControllerSettings;
+import io.torchstore.controller.catalog.Settings;
+import io.torchstore.controller.raft.LogSettings;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
-import java.nio.file.Path;
-import io.torchstore.controller.catalog.Settings;
-
 import picocli.CommandLine.Option;
 
 /** What a command that runs a controller takes. */
@@ -44,7 +44,8 @@ final class ControllerOptions {
       names = "--lost-after",
       paramLabel = "TIME",
       converter = Values.Time.class,
-      description = "How long a volume with no disk is away before it counts as lost. Default: 10m.")
+      description =
+          "How long a volume with no disk is away before it counts as lost. Default: 10m.")
   private Duration lostAfter = Duration.ofMinutes(10);
 
   @Option(
@@ -55,11 +56,19 @@ final class ControllerOptions {
   private Duration openTimeout = Duration.ofMinutes(30);
 
   /** {@code peers} is empty for a lone controller. */
-  ControllerSettings settings(ServiceOptions options, Service service, List<String> peers, int member) {
+  ControllerSettings settings(
+      ServiceOptions options, Service service, List<String> peers, int member) {
     boolean kept = options.dataFolder != null;
-    Path folder = Objects.requireNonNullElse(options.dataFolder, service.folder).resolve("controller");
+    Path folder =
+        Objects.requireNonNullElse(options.dataFolder, service.folder).resolve("controller");
     return new ControllerSettings(
         new LogSettings(folder, kept, peers, member),
-        new Settings(keepVersions, openTimeout.toMillis(), replication, repairAfter.toMillis(), lostAfter.toMillis(), kept));
+        new Settings(
+            keepVersions,
+            openTimeout.toMillis(),
+            replication,
+            repairAfter.toMillis(),
+            lostAfter.toMillis(),
+            kept));
   }
 }

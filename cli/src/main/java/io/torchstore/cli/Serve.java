@@ -1,6 +1,6 @@
 package io.torchstore.cli;
-import io.torchstore.protocol.StoreException;
 
+import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeSettings.Identity;
 import java.io.IOException;
 import java.util.List;
@@ -11,9 +11,7 @@ import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** {@code torchstore serve}. */
-@Command(
-    name = "serve",
-    description = "Runs a whole store in one process.")
+@Command(name = "serve", description = "Runs a whole store in one process.")
 final class Serve implements Callable<Integer> {
   @Mixin private ServiceOptions options = new ServiceOptions(7700, 7701);
   @Mixin private ControllerOptions controller = new ControllerOptions();
@@ -29,7 +27,8 @@ final class Serve implements Callable<Integer> {
   @Override
   public Integer call() throws IOException {
     if (controller.replication > volumes) {
-      throw StoreException.invalid("--replication %d needs as many --volumes".formatted(controller.replication));
+      throw StoreException.invalid(
+          "--replication %d needs as many --volumes".formatted(controller.replication));
     }
     Service.Listening listening = options.listening(controller.host, volume.advertise, Host::name);
     Service service = ServiceOptions.newService(listening);

@@ -1,5 +1,4 @@
 package io.torchstore.cli;
-import io.torchstore.controller.raft.CatalogLog;
 
 import com.google.common.collect.Lists;
 import io.grpc.BindableService;
@@ -13,18 +12,18 @@ import io.torchstore.cli.access.AccessConfiguration;
 import io.torchstore.cli.access.GrpcAccess;
 import io.torchstore.controller.ControllerConfiguration;
 import io.torchstore.controller.ControllerSettings;
+import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.metrics.Refusals;
 import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeConfiguration;
 import io.torchstore.volume.VolumeSettings;
 import io.torchstore.volume.Volumes;
-import io.torchstore.protocol.Controllers;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.List;

@@ -1,5 +1,4 @@
 package io.torchstore.cli;
-import java.nio.file.Path;
 
 import io.torchstore.protocol.StoreException;
 import java.io.IOException;
@@ -65,6 +64,10 @@ final class ServiceOptions {
   /** {@code besideWildcard} is advertised when the host is no address that others can use. */
   Service.Listening listening(
       String host, @Nullable String advertise, Supplier<String> besideWildcard) {
+    // As from a variable that is not set. It would mean the current folder.
+    if (Path.of("").equals(dataFolder)) {
+      throw StoreException.invalid("--data-dir is empty");
+    }
     InetAddress address;
     try {
       address = InetAddress.getByName(host);

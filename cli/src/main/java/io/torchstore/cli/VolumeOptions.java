@@ -2,8 +2,8 @@ package io.torchstore.cli;
 
 import com.sun.management.OperatingSystemMXBean;
 import io.torchstore.cli.access.Tls;
-import io.torchstore.client.Transport;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.ForcedTransport;
 import io.torchstore.transport.remote.Carriers;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.VolumeSettings;
@@ -83,21 +83,13 @@ final class VolumeOptions {
     if (options.dataFolder == null && diskBytes != null) {
       throw StoreException.invalid("--disk needs --data-dir");
     }
-    // As from a variable that is not set. It would mean the current folder.
-    if (Path.of("").equals(options.dataFolder)) {
-      throw StoreException.invalid("--data-dir is empty");
-    }
     return Optional.ofNullable(options.dataFolder)
         .map(folder -> new VolumeSettings.Disk(folder, Optional.ofNullable(diskBytes)));
   }
 
   private static Optional<String> forced() {
-    return Optional.ofNullable(System.getenv("TORCHSTORE_TRANSPORT"))
-        .map(String::strip)
-        .filter(name -> !name.isEmpty())
-        .map(name -> Transport.named(name).toString())
-        // A program that forces shm or cuda-ipc passes that on to the store that it starts.
-        .filter(Carriers.NAMES::contains);
+    // A program that forces shm or cuda-ipc passes that on to the store that it starts.
+    return ForcedTransport.ofEnvironment().filter(Carriers.NAMES::contains);
   }
 
   private static long hostBytes() {

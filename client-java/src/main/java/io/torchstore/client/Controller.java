@@ -1,6 +1,4 @@
 package io.torchstore.client;
-import io.torchstore.protocol.Controllers;
-import java.util.function.Function;
 
 import static io.torchstore.wire.ControllerGrpc.getDeleteMethod;
 import static io.torchstore.wire.ControllerGrpc.getDescribeMethod;
@@ -23,11 +21,11 @@ import io.grpc.MethodDescriptor;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
 import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.wire.BlobChunk;
 import io.torchstore.wire.ClientReport;
 import io.torchstore.wire.DeleteRequest;
@@ -55,7 +53,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.UUID;
-import java.util.function.BiFunction;
+import java.util.function.Function;
 
 /** The calls on the catalog, within one key space, at any of the controller's addresses. */
 final class Controller implements AutoCloseable {
@@ -117,8 +115,7 @@ final class Controller implements AutoCloseable {
           try {
             var options = CallOptions.DEFAULT.withDeadlineAfter(timeout);
             return ImmutableList.copyOf(
-                ClientCalls.blockingServerStreamingCall(
-                    members, method, options, request));
+                ClientCalls.blockingServerStreamingCall(members, method, options, request));
           } catch (StatusRuntimeException failure) {
             throw Rpc.fromStatus(failure);
           } finally {

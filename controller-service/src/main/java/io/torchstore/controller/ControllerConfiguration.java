@@ -1,23 +1,11 @@
 package io.torchstore.controller;
-import io.grpc.BindableService;
-import io.torchstore.protocol.access.Credentials;
 
-import com.google.common.base.Ticker;
+import io.grpc.BindableService;
 import io.micrometer.core.instrument.MeterRegistry;
-import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.copies.Copies;
-import io.torchstore.controller.meters.CatalogMeters;
-import io.torchstore.controller.meters.Loads;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.rest.RestConfiguration;
-import io.torchstore.controller.rpc.ControllerEndpoint;
-import io.torchstore.controller.rpc.MembershipEndpoint;
 import io.torchstore.controller.rpc.Operations;
-import io.torchstore.controller.watch.Watchers;
-import io.torchstore.wire.log.LogRecord;
-import io.torchstore.wire.log.Start;
-import java.time.InstantSource;
-import java.util.UUID;
+import io.torchstore.protocol.access.Credentials;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Import;
@@ -30,7 +18,8 @@ import org.springframework.context.annotation.Import;
 @Import(RestConfiguration.class)
 public class ControllerConfiguration {
   @Bean
-  ControllerParts controller(ControllerSettings settings, Credentials credentials, MeterRegistry meters) {
+  ControllerParts controller(
+      ControllerSettings settings, Credentials credentials, MeterRegistry meters) {
     return new ControllerParts(settings, credentials, meters);
   }
 

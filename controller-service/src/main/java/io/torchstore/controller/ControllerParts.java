@@ -1,19 +1,21 @@
 package io.torchstore.controller;
-import io.torchstore.controller.rpc.Presence;
-import io.torchstore.controller.rpc.Routing;
-import io.torchstore.controller.raft.CatalogLog;
-import io.torchstore.controller.meters.CatalogMeters;
-import io.torchstore.controller.rpc.ControllerEndpoint;
-import io.torchstore.protocol.access.Credentials;
-import io.torchstore.controller.meters.Loads;
-import io.torchstore.controller.rpc.MembershipEndpoint;
-import io.micrometer.core.instrument.MeterRegistry;
-import io.torchstore.controller.rpc.Operations;
+
 import com.google.common.base.Ticker;
-import io.torchstore.controller.watch.Watchers;
 import io.grpc.BindableService;
 import io.grpc.ServerInterceptors;
+import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.meters.CatalogMeters;
+import io.torchstore.controller.meters.Loads;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.rpc.ControllerEndpoint;
+import io.torchstore.controller.rpc.MembershipEndpoint;
+import io.torchstore.controller.rpc.Operations;
+import io.torchstore.controller.rpc.Presence;
+import io.torchstore.controller.rpc.Routing;
+import io.torchstore.controller.watch.Watchers;
+import io.torchstore.protocol.access.Credentials;
+
 /** One controller, put together, with no server around it. */
 public final class ControllerParts implements AutoCloseable {
   public final CatalogLog log;
@@ -21,7 +23,8 @@ public final class ControllerParts implements AutoCloseable {
   public final BindableService forClients;
   public final BindableService forVolumes;
 
-  public ControllerParts(ControllerSettings settings, Credentials credentials, MeterRegistry meters) {
+  public ControllerParts(
+      ControllerSettings settings, Credentials credentials, MeterRegistry meters) {
     var copies = new Copies();
     var loads = new Loads(meters, Ticker.systemTicker());
     var watchers = new Watchers(copies, loads::published);

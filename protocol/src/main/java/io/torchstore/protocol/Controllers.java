@@ -1,32 +1,34 @@
 package io.torchstore.protocol;
-import java.util.concurrent.atomic.AtomicInteger;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.concurrent.TimeUnit.SECONDS;
+
 import io.grpc.CallOptions;
 import io.grpc.Channel;
 import io.grpc.ClientCall;
-import io.grpc.stub.ClientCalls;
-import io.torchstore.wire.ControllerGrpc;
-import io.torchstore.protocol.access.Credentials;
-import io.torchstore.wire.Done;
-import java.time.Duration;
-import java.util.HashSet;
-import java.util.stream.IntStream;
-import java.util.List;
-import java.util.concurrent.locks.LockSupport;
-import io.grpc.ManagedChannel;
-import io.grpc.ManagedChannelBuilder;
-import io.grpc.Metadata;
-import io.grpc.MethodDescriptor;
-import java.util.Set;
-import io.grpc.StatusRuntimeException;
-import static java.util.concurrent.TimeUnit.SECONDS;
-import static java.util.Objects.requireNonNull;
 import io.grpc.ClientInterceptors;
 import io.grpc.Context;
 import io.grpc.ForwardingClientCall.SimpleForwardingClientCall;
 import io.grpc.ForwardingClientCallListener.SimpleForwardingClientCallListener;
+import io.grpc.ManagedChannel;
+import io.grpc.ManagedChannelBuilder;
+import io.grpc.Metadata;
+import io.grpc.MethodDescriptor;
 import io.grpc.Status;
+import io.grpc.StatusRuntimeException;
+import io.grpc.stub.ClientCalls;
 import io.grpc.stub.MetadataUtils;
-import java.util.function.UnaryOperator;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.wire.ControllerGrpc;
+import io.torchstore.wire.Done;
+import java.time.Duration;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.IntStream;
+
 /**
  * A channel to a store's controller, by one of its addresses at a time. It turns to the next when a
  * member cannot be reached, falls silent or has no leader. The caller makes the call again.
@@ -54,28 +56,36 @@ public final class Controllers extends Channel implements AutoCloseable {
   private final AtomicInteger current = new AtomicInteger();
 
   public Controllers(List<ManagedChannel> channels) {
-    links = IntStream.range(0, channels.size()).mapToObj(place -> new Link(place, channels.get(place))).toList();
+    links =
+        IntStream.range(0, channels.size())
+            .mapToObj(place -> new Link(place, channels.get(place)))
+            .toList();
   }
 
   /** For a client, which may leave its calls open while it is paused. */
   public static Controllers at(List<String> addresses, Credentials credentials) {
-    return new Controllers(addresses.stream().map(each -> credentials.channelTo(each).build()).toList());
+    return new Controllers(
+        addresses.stream().map(each -> credentials.channelTo(each).build()).toList());
   }
 
   /** For a service. */
   public static Controllers lastingAt(List<String> addresses, Credentials credentials) {
-    return new Controllers(addresses.stream().map(each -> lasting(credentials.channelTo(each)).build()).toList());
+    return new Controllers(
+        addresses.stream().map(each -> lasting(credentials.channelTo(each)).build()).toList());
   }
 
   /** Makes the channel drop a connection that has gone dead. */
   public static ManagedChannelBuilder<?> lasting(ManagedChannelBuilder<?> channel) {
-    return channel.keepAliveTime(KEEPALIVE_SECONDS, SECONDS).keepAliveTimeout(KEEPALIVE_ANSWER_SECONDS, SECONDS);
+    return channel
+        .keepAliveTime(KEEPALIVE_SECONDS, SECONDS)
+        .keepAliveTimeout(KEEPALIVE_ANSWER_SECONDS, SECONDS);
   }
 
   public static Channel onlyIfLeader(Channel channel) {
     var headers = new Metadata();
     headers.put(LEADER_ONLY, "1");
-    return ClientInterceptors.intercept(channel, MetadataUtils.newAttachHeadersInterceptor(headers));
+    return ClientInterceptors.intercept(
+        channel, MetadataUtils.newAttachHeadersInterceptor(headers));
   }
 
   public int size() {
@@ -86,7 +96,8 @@ public final class Controllers extends Channel implements AutoCloseable {
   public <Q, R> R ask(MethodDescriptor<Q, R> method, Q request, Duration timeout) {
     Context caller = Context.ROOT.attach();
     try {
-      return ClientCalls.blockingUnaryCall(this, method, CallOptions.DEFAULT.withDeadlineAfter(timeout), request);
+      return ClientCalls.blockingUnaryCall(
+          this, method, CallOptions.DEFAULT.withDeadlineAfter(timeout), request);
     } catch (StatusRuntimeException failure) {
       throw Rpc.fromStatus(failure);
     } finally {
@@ -156,7 +167,9 @@ public final class Controllers extends Channel implements AutoCloseable {
         waiting.remove(call);
       }
       call.close();
-      boolean lost = outcome.getStatus().getCode() == Status.Code.UNAVAILABLE && Rpc.failureOf(outcome).isEmpty();
+      boolean lost =
+          outcome.getStatus().getCode() == Status.Code.UNAVAILABLE
+              && Rpc.failureOf(outcome).isEmpty();
       if (lost || requireNonNull(outcome.getTrailers()).containsKey(TRY_ANOTHER)) {
         // gRPC would otherwise wait up to two minutes before it next tries to connect.
         channel.resetConnectBackoff();
@@ -187,7 +200,10 @@ public final class Controllers extends Channel implements AutoCloseable {
 
     private boolean isSilent() {
       try {
-        var _ = ControllerGrpc.newBlockingStub(channel).withDeadlineAfter(PING_ANSWER).ping(Done.getDefaultInstance());
+        var _ =
+            ControllerGrpc.newBlockingStub(channel)
+                .withDeadlineAfter(PING_ANSWER)
+                .ping(Done.getDefaultInstance());
         return false;
       } catch (StatusRuntimeException failure) {
         return failure.getStatus().getCode() == Status.Code.DEADLINE_EXCEEDED;

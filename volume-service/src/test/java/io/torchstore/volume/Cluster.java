@@ -1,33 +1,21 @@
 package io.torchstore.volume;
-import io.torchstore.controller.ControllerParts;
-import io.torchstore.controller.raft.LogSettings;
-import io.torchstore.controller.ControllerSettings;
-import io.torchstore.protocol.access.Credentials;
-import io.torchstore.controller.catalog.Settings;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import com.google.common.base.Ticker;
 import io.grpc.Server;
 import io.grpc.netty.NettyServerBuilder;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
-import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.copies.Copies;
-import io.torchstore.controller.meters.Loads;
-import io.torchstore.controller.raft.CatalogLog;
-import io.torchstore.controller.rpc.ControllerEndpoint;
-import io.torchstore.controller.rpc.MembershipEndpoint;
-import io.torchstore.controller.rpc.Operations;
-import io.torchstore.controller.watch.Watchers;
+import io.torchstore.controller.ControllerParts;
+import io.torchstore.controller.ControllerSettings;
+import io.torchstore.controller.catalog.Settings;
+import io.torchstore.controller.raft.LogSettings;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.volume.fanout.Peers;
-import io.torchstore.wire.log.LogRecord;
-import io.torchstore.wire.log.Start;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.time.InstantSource;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Optional;
@@ -52,7 +40,10 @@ final class Cluster implements AutoCloseable {
 
   Cluster(Path folder) throws IOException {
     this.folder = folder;
-    var settings = new ControllerSettings(LogSettings.lone(folder.resolve("log"), true), new Settings(2, 600_000, 1, 600_000, 600_000, true));
+    var settings =
+        new ControllerSettings(
+            LogSettings.lone(folder.resolve("log"), true),
+            new Settings(2, 600_000, 1, 600_000, 600_000, true));
     controller = new ControllerParts(settings, Credentials.NONE, new SimpleMeterRegistry());
     toClose.push(controller);
     listen();
@@ -65,7 +56,8 @@ final class Cluster implements AutoCloseable {
     server =
         NettyServerBuilder.forAddress(new InetSocketAddress(InetAddress.getLoopbackAddress(), port))
             .executor(Executors.newVirtualThreadPerTaskExecutor())
-.addService(controller.forClients).addService(controller.forVolumes)
+            .addService(controller.forClients)
+            .addService(controller.forVolumes)
             .build()
             .start();
     port = server.getPort();

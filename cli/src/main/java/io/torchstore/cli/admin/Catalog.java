@@ -1,7 +1,4 @@
 package io.torchstore.cli.admin;
-import io.torchstore.protocol.Controllers;
-import java.time.Duration;
-import java.util.concurrent.locks.LockSupport;
 
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
@@ -9,9 +6,9 @@ import io.torchstore.cli.client.ClientOptions;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Failure;
 import io.torchstore.protocol.Addresses;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DescribeRequest;
 import io.torchstore.wire.ErrorCode;
@@ -20,8 +17,10 @@ import io.torchstore.wire.ListVersionsRequest;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.StoreStatus;
 import io.torchstore.wire.VersionInfo;
+import java.time.Duration;
 import java.util.List;
 import java.util.UUID;
+import java.util.concurrent.locks.LockSupport;
 
 /** A command's calls on the controller, at whichever of its addresses answers. */
 final class Catalog implements AutoCloseable {
@@ -57,7 +56,9 @@ final class Catalog implements AutoCloseable {
         boolean lost = refusal.code() == ErrorCode.UNAVAILABLE && refusal.patience().isZero();
         unanswered = lost ? unanswered + 1 : 0;
         if (lost && (over || unanswered == members.size())) {
-          throw failure(Exit.UNAVAILABLE, "no store answers at %s (%s)".formatted(options.address(), refusal.getMessage()));
+          throw failure(
+              Exit.UNAVAILABLE,
+              "no store answers at %s (%s)".formatted(options.address(), refusal.getMessage()));
         }
         if (refusal.code() != ErrorCode.UNAVAILABLE || over) {
           throw failure(Exit.of(refusal.code()), refusal.getMessage());

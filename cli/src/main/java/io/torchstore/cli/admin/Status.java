@@ -37,8 +37,13 @@ public final class Status extends ClientCommand {
     }
     return table
         .row("Volumes", "%d up of %d".formatted(store.volumesUp(), store.volumes()))
-        .row("Space", Sizes.format(store.usedBytes()) + " used of " + Sizes.format(store.capacityBytes()))
-        .row("Replication", "%d (pieces short of it: %d, lost: %d)".formatted(store.replication(), store.piecesShort(), store.piecesLost()))
+        .row(
+            "Space",
+            Sizes.format(store.usedBytes()) + " used of " + Sizes.format(store.capacityBytes()))
+        .row(
+            "Replication",
+            "%d (pieces short of it: %d, lost: %d)"
+                .formatted(store.replication(), store.piecesShort(), store.piecesLost()))
         .row("Keys", store.keys())
         .row("Store names", String.join(", ", store.storeNames()))
         .row("Being written", store.openVersions())

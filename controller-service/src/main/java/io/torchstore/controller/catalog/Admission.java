@@ -1,7 +1,4 @@
 package io.torchstore.controller.catalog;
-import java.util.Collections;
-import java.util.LinkedHashSet;
-import java.util.TreeSet;
 
 import static io.torchstore.protocol.Sizes.format;
 import static java.util.stream.Collectors.joining;
@@ -14,9 +11,12 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.Comparator;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Optional;
+import java.util.TreeSet;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 

@@ -1,13 +1,14 @@
 package io.torchstore.controller.catalog;
-import java.time.Duration;
-import io.torchstore.wire.ErrorCode;
-import java.util.List;
-import java.util.Objects;
-import io.torchstore.controller.placement.Pool;
-import io.torchstore.protocol.StoreException;
+
 import static java.util.Objects.requireNonNull;
 
 import io.torchstore.controller.catalog.Home.Stage;
+import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
+import java.time.Duration;
+import java.util.List;
+import java.util.Objects;
 
 /** Decides what follows when a volume comes, goes, stays away, is drained or loses a piece. */
 record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
@@ -85,12 +86,11 @@ record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
     for (long id : lose.pieces()) {
       pieces
           .find(id)
-          .ifPresent(
-              piece ->
-                  pieces
-                      .homeOn(lose.volume(), piece)
-                      .filter(home -> home.is(Stage.HELD))
-                      .ifPresent(home -> pieces.leave(piece, home)));
+          .ifPresent(piece ->
+              pieces
+                  .homeOn(lose.volume(), piece)
+                  .filter(home -> home.is(Stage.HELD))
+                  .ifPresent(home -> pieces.leave(piece, home)));
     }
     puts.dropLost("volume %s lost a piece of it".formatted(lose.volume()));
     moves.lookAgain();
@@ -107,7 +107,9 @@ record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
     puts.replicateAll(nowMillis);
   }
 
-  /** Acts on the volumes that are away: their pieces are rebuilt, and at last they are forgotten. */
+  /**
+   * Acts on the volumes that are away: their pieces are rebuilt, and at last they are forgotten.
+   */
   void advance(Settings settings, long nowMillis) {
     for (String id : List.copyOf(volumes.awaySinceMillis.keySet())) {
       if (absentAtMillis(id, settings) <= nowMillis) {

@@ -1,12 +1,12 @@
 package io.torchstore.controller.catalog;
-import java.util.ArrayList;
-import com.google.common.primitives.Longs;
 
+import com.google.common.primitives.Longs;
 import com.google.protobuf.ByteString;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.ErrorCode;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;

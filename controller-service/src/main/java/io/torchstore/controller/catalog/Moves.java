@@ -1,4 +1,9 @@
 package io.torchstore.controller.catalog;
+
+import static io.torchstore.protocol.Sizes.format;
+
+import io.torchstore.controller.catalog.Home.Stage;
+import io.torchstore.controller.placement.Pool;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
@@ -6,14 +11,9 @@ import java.util.Map;
 import java.util.NavigableSet;
 import java.util.Objects;
 import java.util.Optional;
-import io.torchstore.controller.placement.Pool;
+import java.util.TreeMap;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
-import java.util.TreeMap;
-
-import static io.torchstore.protocol.Sizes.format;
-
-import io.torchstore.controller.catalog.Home.Stage;
 
 /**
  * Brings each piece to as many volumes as it should have, and off those that are leaving: for a
@@ -55,7 +55,9 @@ final class Moves {
     this.changes = changes;
   }
 
-  /** Returns whether the move was under way. A report of one that was called off changes nothing. */
+  /**
+   * Returns whether the move was under way. A report of one that was called off changes nothing.
+   */
   boolean finish(Command.Adopted report, long nowMillis) {
     Piece piece = pieces.find(report.piece()).orElse(null);
     for (Home home : piece == null ? List.<Home>of() : pieces.homes(piece)) {

@@ -1,5 +1,4 @@
 package io.torchstore.controller.catalog;
-import java.util.LinkedHashMap;
 
 import static java.util.Objects.requireNonNull;
 
@@ -11,8 +10,8 @@ import io.torchstore.protocol.layout.Layout;
 import io.torchstore.protocol.layout.Schema;
 import java.util.ArrayList;
 import java.util.BitSet;
-import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.NavigableMap;
@@ -34,7 +33,13 @@ final class OpenVersion {
 
   /** {@code setbacks} counts the failed attempts to make a replica. */
   record Slot(
-      Put put, String clientId, String metadata, long ttlMillis, Piece piece, Progress progress, int setbacks) {
+      Put put,
+      String clientId,
+      String metadata,
+      long ttlMillis,
+      Piece piece,
+      Progress progress,
+      int setbacks) {
     boolean isInFlight() {
       return progress == Progress.WRITING || progress == Progress.REPLICATING;
     }
@@ -136,7 +141,13 @@ final class OpenVersion {
     slots.put(
         rank,
         new Slot(
-            slot.put(), slot.clientId(), slot.metadata(), slot.ttlMillis(), slot.piece(), next, setbacks));
+            slot.put(),
+            slot.clientId(),
+            slot.metadata(),
+            slot.ttlMillis(),
+            slot.piece(),
+            next,
+            setbacks));
     sealed += next == Progress.SEALED ? 1 : 0;
   }
 

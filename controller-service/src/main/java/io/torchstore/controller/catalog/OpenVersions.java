@@ -1,8 +1,8 @@
 package io.torchstore.controller.catalog;
-import java.util.Comparator;
 
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;

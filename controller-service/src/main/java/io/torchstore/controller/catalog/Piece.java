@@ -13,7 +13,13 @@ import java.util.function.Predicate;
  * it may have left since. That of an offered piece names its writer, and is no volume's.
  */
 public record Piece(
-    long id, Layout layout, BitSet skipped, Layout.Size size, Pool pool, boolean durable, Optional<Offer> offer) {
+    long id,
+    Layout layout,
+    BitSet skipped,
+    Layout.Size size,
+    Pool pool,
+    boolean durable,
+    Optional<Offer> offer) {
   long footprint() {
     return Limits.footprint(size.pieceBytes());
   }

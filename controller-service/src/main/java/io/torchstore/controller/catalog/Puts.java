@@ -1,10 +1,8 @@
 package io.torchstore.controller.catalog;
-import com.google.common.base.CharMatcher;
-import java.util.TreeMap;
 
 import static java.util.Objects.requireNonNull;
-import static java.util.stream.Collectors.toSet;
 
+import com.google.common.base.CharMatcher;
 import io.torchstore.controller.catalog.DroppedVersions.Dropped;
 import io.torchstore.controller.catalog.OpenVersion.Progress;
 import io.torchstore.controller.catalog.OpenVersion.Slot;
@@ -12,11 +10,10 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.wire.ErrorCode;
 import java.util.BitSet;
-import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.Set;
+import java.util.TreeMap;
 import java.util.function.Predicate;
 
 /**
@@ -46,7 +43,14 @@ final class Puts {
   /** Those of them that wait for replicas, by piece. */
   private final Map<Long, InFlight> replicating = new TreeMap<>();
 
-  Puts(Blobs blobs, Volumes volumes, Pieces pieces, Versions versions, Moves moves, Receipts receipts, Changes changes) {
+  Puts(
+      Blobs blobs,
+      Volumes volumes,
+      Pieces pieces,
+      Versions versions,
+      Moves moves,
+      Receipts receipts,
+      Changes changes) {
     this.pieces = pieces;
     this.versions = versions;
     this.moves = moves;
@@ -102,14 +106,24 @@ final class Puts {
     Admission.Room room =
         command.offer().isPresent()
             ? admission.roomFor(command.offer().get(), command.hints())
-            : admission.roomFor(version, rank, size.pieceBytes(), command.hints(), command.durable());
+            : admission.roomFor(
+                version, rank, size.pieceBytes(), command.hints(), command.durable());
 
     Piece piece = pieces.place(layout, skipped, size, room.pools(), command);
     if (version.number > lastNumber) {
       lastNumber = version.number;
       open.add(version);
     }
-    open.join(version, new Slot(put, command.clientId(), command.metadata(), command.ttlMillis(), piece, Progress.WRITING, 0));
+    open.join(
+        version,
+        new Slot(
+            put,
+            command.clientId(),
+            command.metadata(),
+            command.ttlMillis(),
+            piece,
+            Progress.WRITING,
+            0));
     open.touch(version, nowMillis);
     inFlight.put(put.id(), new InFlight(version, rank));
     room.evict().forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
@@ -181,7 +195,10 @@ final class Puts {
   }
 
   private Outcome failToReplicate(InFlight writing, String cause) {
-    return fail(writing, "the piece of rank %d lacks a replica: %s".formatted(writing.rank, CharMatcher.is('.').trimTrailingFrom(cause)));
+    return fail(
+        writing,
+        "the piece of rank %d lacks a replica: %s"
+            .formatted(writing.rank, CharMatcher.is('.').trimTrailingFrom(cause)));
   }
 
   /** Follows a change in what could make a replica. */

@@ -1,7 +1,7 @@
 package io.torchstore.controller.catalog;
-import java.util.function.BiConsumer;
 
 import java.util.LinkedHashMap;
+import java.util.function.BiConsumer;
 import org.jspecify.annotations.Nullable;
 
 /** A map that keeps only its latest additions. Lookups do not change what it keeps. */

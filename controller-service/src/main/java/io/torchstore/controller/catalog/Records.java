@@ -1,10 +1,7 @@
 package io.torchstore.controller.catalog;
+
 import com.google.common.collect.Interner;
 import com.google.common.collect.Interners;
-import io.torchstore.wire.internal.LostPieces;
-import io.torchstore.wire.PoolInfo;
-import io.torchstore.wire.VolumeRef;
-
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.Limits;
@@ -18,10 +15,13 @@ import io.torchstore.wire.Member;
 import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.PlacementHints;
+import io.torchstore.wire.PoolInfo;
 import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.Sample;
 import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
+import io.torchstore.wire.internal.LostPieces;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import io.torchstore.wire.log.LogRecord;
@@ -47,7 +47,9 @@ public final class Records {
     return switch (record.getCommandCase()) {
       case START -> start(record.getStart());
       case TICK -> new Command.Tick();
-      case REGISTER -> new Command.Register(volume(record.getRegister().getVolume()), record.getRegister().getPiecesList());
+      case REGISTER ->
+          new Command.Register(
+              volume(record.getRegister().getVolume()), record.getRegister().getPiecesList());
       case LOST -> lose(record.getLost());
       case AWAY ->
           new Command.Away(id(record.getAway().getId()), record.getAway().getIncarnation());
@@ -143,7 +145,10 @@ public final class Records {
     volume
         .memoryBytes()
         .forEach((gpu, bytes) ->
-            info.addPoolsBuilder().setGpu(gpu).setCapacityBytes(bytes).setDiskBytes(gpu.isEmpty() ? volume.diskBytes() : 0));
+            info.addPoolsBuilder()
+                .setGpu(gpu)
+                .setCapacityBytes(bytes)
+                .setDiskBytes(gpu.isEmpty() ? volume.diskBytes() : 0));
     return info;
   }
 

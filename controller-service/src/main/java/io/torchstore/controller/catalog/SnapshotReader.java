@@ -1,20 +1,13 @@
 package io.torchstore.controller.catalog;
-import java.util.ArrayList;
-import java.util.BitSet;
-import io.torchstore.protocol.layout.BlobId;
-import io.torchstore.protocol.layout.Box;
-import com.google.protobuf.ByteString;
-import java.util.function.Consumer;
-import java.time.Duration;
+
 import com.google.common.collect.Interner;
 import com.google.common.collect.Interners;
-import io.torchstore.protocol.layout.Layout;
-import java.util.List;
-import java.util.Optional;
-import java.util.OptionalLong;
+import com.google.protobuf.ByteString;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
-
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.protocol.layout.Box;
+import io.torchstore.protocol.layout.Layout;
 import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
@@ -24,6 +17,13 @@ import io.torchstore.wire.log.SnapshotProto.Receipt;
 import io.torchstore.wire.log.SnapshotProto.StoredPiece;
 import io.torchstore.wire.log.SnapshotProto.Summary;
 import io.torchstore.wire.log.SnapshotProto.Unfinished;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.BitSet;
+import java.util.List;
+import java.util.Optional;
+import java.util.OptionalLong;
+import java.util.function.Consumer;
 
 /** Fills an empty catalog from the parts of snapshot.proto. It announces no change. */
 public final class SnapshotReader implements Consumer<Part> {
@@ -55,7 +55,8 @@ public final class SnapshotReader implements Consumer<Part> {
     catalog.pieces.lastId = summary.getLastPiece();
     summary
         .getRemovalsMap()
-        .forEach((cause, count) -> catalog.versions.removals.put(Census.Removal.valueOf(cause), count));
+        .forEach(
+            (cause, count) -> catalog.versions.removals.put(Census.Removal.valueOf(cause), count));
     Volumes volumes = catalog.volumes;
     for (Summary.Volume volume : summary.getVolumesList()) {
       VolumeSpec spec = Records.volume(volume.getInfo());

@@ -1,15 +1,10 @@
 package io.torchstore.controller.catalog;
-import java.util.BitSet;
-import io.torchstore.protocol.layout.BlobId;
-import com.google.protobuf.ByteString;
-import java.util.Comparator;
-import java.util.function.Consumer;
-import io.torchstore.wire.Key;
-import java.util.List;
-import java.util.Optional;
-import io.torchstore.protocol.StoreException;
 
+import com.google.protobuf.ByteString;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.Done;
+import io.torchstore.wire.Key;
 import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
@@ -20,6 +15,11 @@ import io.torchstore.wire.log.SnapshotProto.Receipt;
 import io.torchstore.wire.log.SnapshotProto.StoredPiece;
 import io.torchstore.wire.log.SnapshotProto.Summary;
 import io.torchstore.wire.log.SnapshotProto.Unfinished;
+import java.util.BitSet;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Optional;
+import java.util.function.Consumer;
 
 /** Words a catalog as the parts of snapshot.proto. Equal catalogs give equal parts. */
 public final class SnapshotWriter {
@@ -60,17 +60,15 @@ public final class SnapshotWriter {
             .setLastTended(moves.lastTended)
             .setUnseen(moves.unseen);
     catalog.versions.removals.forEach((cause, count) -> summary.putRemovals(cause.name(), count));
-    volumes.specs.forEach(
-        (id, spec) -> {
-          var volume =
-              summary
-                  .addVolumesBuilder()
-                  .setInfo(Records.info(spec))
-                  .setAbsent(volumes.absent.contains(id))
-                  .setDraining(volumes.draining.contains(id));
-          Optional.ofNullable(volumes.awaySinceMillis.get(id))
-              .ifPresent(volume::setAwaySinceMillis);
-        });
+    volumes.specs.forEach((id, spec) -> {
+      var volume =
+          summary
+              .addVolumesBuilder()
+              .setInfo(Records.info(spec))
+              .setAbsent(volumes.absent.contains(id))
+              .setDraining(volumes.draining.contains(id));
+      Optional.ofNullable(volumes.awaySinceMillis.get(id)).ifPresent(volume::setAwaySinceMillis);
+    });
     volumes.retired.forEach(
         (id, incarnation) -> summary.addRetiredBuilder().setId(id).setIncarnation(incarnation));
     out.accept(Part.newBuilder().setSummary(summary).build());
@@ -127,13 +125,12 @@ public final class SnapshotWriter {
             .setDurable(piece.durable());
     piece
         .offer()
-        .ifPresent(
-            offer ->
-                stored
-                    .getOfferBuilder()
-                    .setWriter(Records.info(offer.writer()).setOffer(offer.handle()))
-                    .setGuardedHandle(offer.guardedHandle())
-                    .setClientId(offer.clientId()));
+        .ifPresent(offer ->
+            stored
+                .getOfferBuilder()
+                .setWriter(Records.info(offer.writer()).setOffer(offer.handle()))
+                .setGuardedHandle(offer.guardedHandle())
+                .setClientId(offer.clientId()));
     for (Home home : catalog.pieces.homes(piece)) {
       stored.addHomes(
           StoredPiece.Home.newBuilder()
@@ -165,17 +162,16 @@ public final class SnapshotWriter {
           .setProgress(Unfinished.Slot.Progress.valueOf(slot.progress().name()))
           .setSetbacks(slot.setbacks());
     }
-    version.checksums.forEach(
-        (sampled, checksum) ->
-            stored
-                .addChecksumsBuilder()
-                .setEntry(sampled.entry())
-                .setBox(
-                    LayoutProto.Box.newBuilder()
-                        .addAllOffsets(sampled.box().offsets())
-                        .addAllSizes(sampled.box().sizes()))
-                .setRank(checksum.rank())
-                .setValue(checksum.value()));
+    version.checksums.forEach((sampled, checksum) ->
+        stored
+            .addChecksumsBuilder()
+            .setEntry(sampled.entry())
+            .setBox(
+                LayoutProto.Box.newBuilder()
+                    .addAllOffsets(sampled.box().offsets())
+                    .addAllSizes(sampled.box().sizes()))
+            .setRank(checksum.rank())
+            .setValue(checksum.value()));
     out.accept(Part.newBuilder().setOpen(stored).build());
   }
 
@@ -196,25 +192,23 @@ public final class SnapshotWriter {
     Done done = Done.getDefaultInstance();
     catalog.receipts.requests.forEach(
         (id, _) -> receipt(id, Receipt.newBuilder().setRequestDone(done)));
-    catalog.receipts.puts.forEach(
-        (id, outcome) -> {
-          var receipt = Receipt.newBuilder().setPutDone(done);
-          if (outcome instanceof Outcome.Refused(StoreException reason)) {
-            receipt
-                .getPutRefusedBuilder()
-                .setMessage(reason.getMessage())
-                .getFailureBuilder()
-                .setCode(reason.code())
-                .setPatienceMillis(reason.patience().toMillis());
-          }
-          receipt(id, receipt);
-        });
-    catalog.receipts.offers.forEach(
-        (id, opened) -> {
-          var receipt = Receipt.newBuilder();
-          receipt.getOfferedBuilder().setVersion(opened.version()).setPiece(piece(opened.piece()));
-          receipt(id, receipt);
-        });
+    catalog.receipts.puts.forEach((id, outcome) -> {
+      var receipt = Receipt.newBuilder().setPutDone(done);
+      if (outcome instanceof Outcome.Refused(StoreException reason)) {
+        receipt
+            .getPutRefusedBuilder()
+            .setMessage(reason.getMessage())
+            .getFailureBuilder()
+            .setCode(reason.code())
+            .setPatienceMillis(reason.patience().toMillis());
+      }
+      receipt(id, receipt);
+    });
+    catalog.receipts.offers.forEach((id, opened) -> {
+      var receipt = Receipt.newBuilder();
+      receipt.getOfferedBuilder().setVersion(opened.version()).setPiece(piece(opened.piece()));
+      receipt(id, receipt);
+    });
   }
 
   private void receipt(String id, Receipt.Builder receipt) {
@@ -223,7 +217,10 @@ public final class SnapshotWriter {
 
   private static PutSeries.Builder series(Series series) {
     var stored =
-        PutSeries.newBuilder().setKey(key(series.key())).setRun(series.run()).setSize(series.size());
+        PutSeries.newBuilder()
+            .setKey(key(series.key()))
+            .setRun(series.run())
+            .setSize(series.size());
     series.step().ifPresent(stored::setStep);
     return stored;
   }

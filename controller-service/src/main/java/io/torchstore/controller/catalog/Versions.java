@@ -240,8 +240,6 @@ final class Versions {
     return names;
   }
 
-
-
   /** The first key spaces that have a key. */
   List<String> spaces(int limit) {
     return Stream.iterate(
@@ -255,7 +253,14 @@ final class Versions {
 
   Census census(int openVersions, int volumesPresent, int volumesAway) {
     return new Census(
-        keys.size(), count, openVersions, volumesPresent, volumesAway, pieces.shortCount(), pieces.lostCount(), Map.copyOf(removals));
+        keys.size(),
+        count,
+        openVersions,
+        volumesPresent,
+        volumesAway,
+        pieces.shortCount(),
+        pieces.lostCount(),
+        Map.copyOf(removals));
   }
 
   private History history(Version version) {

@@ -7,7 +7,6 @@ import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ThreadLocalRandom;
 
@@ -55,8 +54,8 @@ public final class Copies {
 
   /**
    * Where a listed volume is to pull from, best first. The places form a binary tree whose root is
-   * the first origin, so no holder sends a piece more than twice. After the parent come earlier places
-   * and complete copies, neither of which can be waiting for this volume.
+   * the first origin, so no holder sends a piece more than twice. After the parent come earlier
+   * places and complete copies, neither of which can be waiting for this volume.
    */
   public synchronized List<String> sources(long piece, String volume, List<String> origins) {
     Map<String, Boolean> complete = of(piece);

@@ -37,7 +37,8 @@ public record CatalogMeters(CatalogLog log) implements MeterBinder {
   }
 
   private Gauge.Builder<?> pieces(String state, ToIntFunction<Census> count) {
-    return gauge("torchstore.pieces.at.risk", "Pieces that lack a replica, or all", count).tag("state", state);
+    return gauge("torchstore.pieces.at.risk", "Pieces that lack a replica, or all", count)
+        .tag("state", state);
   }
 
   private Gauge.Builder<?> volumes(String state, ToIntFunction<Census> count) {

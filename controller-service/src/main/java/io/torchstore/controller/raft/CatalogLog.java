@@ -1,41 +1,44 @@
 package io.torchstore.controller.raft;
-import java.util.ArrayDeque;
-import java.util.ArrayList;
-import java.util.concurrent.Callable;
-import io.torchstore.controller.catalog.Changes;
-import java.util.Comparator;
-import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
-import io.torchstore.wire.ControllerStatus;
-import io.torchstore.protocol.access.Credentials;
-import java.util.Deque;
-import io.torchstore.wire.Done;
-import java.time.Duration;
-import io.torchstore.wire.ErrorCode;
-import java.util.concurrent.ExecutionException;
-import java.util.function.Function;
-import java.io.IOException;
-import java.time.InstantSource;
-import java.util.List;
-import io.torchstore.wire.log.LogRecord;
-import org.slf4j.LoggerFactory;
-import java.util.Map;
+
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import com.google.common.base.Throwables;
 import com.google.common.collect.Maps;
+import io.grpc.BindableService;
 import io.micrometer.core.instrument.MeterRegistry;
+import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Settings;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.wire.ControllerStatus;
+import io.torchstore.wire.ControllerStatus.State;
+import io.torchstore.wire.Done;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.log.LogRecord;
 import io.torchstore.wire.log.Standing;
 import io.torchstore.wire.log.Start;
-import io.torchstore.protocol.StoreException;
-import com.google.common.base.Throwables;
+import java.io.IOException;
+import java.time.Duration;
+import java.time.InstantSource;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.Deque;
+import java.util.List;
+import java.util.Map;
 import java.util.TreeMap;
 import java.util.UUID;
-import static java.util.concurrent.TimeUnit.MILLISECONDS;
-import io.grpc.BindableService;
-import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.wire.ControllerStatus.State;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.function.Consumer;
+import java.util.function.Function;
 import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
 /** The catalog behind this member of a Ratis group: the only way to change it or to read it. */
 public final class CatalogLog implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(CatalogLog.class);
@@ -80,14 +83,16 @@ public final class CatalogLog implements AutoCloseable {
     quorum = new Quorum(member.info(), peers);
     Start start = Records.start(UUID.randomUUID().toString(), rules);
     leadership =
-        new Leadership(settings, member, peers, () -> commit(LogRecord.newBuilder().setStart(start)));
+        new Leadership(
+            settings, member, peers, () -> commit(LogRecord.newBuilder().setStart(start)));
     Alarm alarm = owning(new Alarm(clock, this::tickIfLeading));
     machine.onNextDeadline = alarm::setFor;
     machine.onSnapshotDue = () -> Thread.startVirtualThread(member::snapshot);
     leadership.whenLeading(_ -> alarm.setFor(read(Catalog::nextDeadlineMillis)));
     inBackground("leadership", this::watchLeader);
     inBackground("joining", this::join);
-    if (settings.isLone() && CompletableFuture.anyOf(joined, failure()).join() instanceof StoreException failure) {
+    if (settings.isLone()
+        && CompletableFuture.anyOf(joined, failure()).join() instanceof StoreException failure) {
       close();
       throw failure;
     }
@@ -100,13 +105,15 @@ public final class CatalogLog implements AutoCloseable {
 
   private void inBackground(String name, Callable<?> work) {
     Thread thread =
-        Thread.ofVirtual().name(name).start(() -> {
-          try {
-            work.call();
-          } catch (Exception failure) {
-            machine.broken.complete(failure);
-          }
-        });
+        Thread.ofVirtual()
+            .name(name)
+            .start(() -> {
+              try {
+                work.call();
+              } catch (Exception failure) {
+                machine.broken.complete(failure);
+              }
+            });
     toClose.push(thread::interrupt);
   }
 
@@ -130,7 +137,9 @@ public final class CatalogLog implements AutoCloseable {
     Throwable cause = Throwables.getRootCause(failure);
     return StoreException.invalid(
         "cannot keep the catalog in %s: %s"
-            .formatted(settings.folder(), cause.getClass() == IOException.class ? cause.getMessage() : cause));
+            .formatted(
+                settings.folder(),
+                cause.getClass() == IOException.class ? cause.getMessage() : cause));
   }
 
   /** Completes when this member has a vote and knows the leader. */
@@ -140,8 +149,8 @@ public final class CatalogLog implements AutoCloseable {
 
   /** Completes if this member cannot go on, as when its disk is full. */
   public CompletableFuture<StoreException> failure() {
-    return machine.broken.thenCompose(
-        cause -> closed ? new CompletableFuture<>() : CompletableFuture.completedFuture(unusable(cause)));
+    return machine.broken.thenCompose(cause ->
+        closed ? new CompletableFuture<>() : CompletableFuture.completedFuture(unusable(cause)));
   }
 
   /** What the other members call. */
@@ -155,8 +164,11 @@ public final class CatalogLog implements AutoCloseable {
 
   /** Waits for the end of an election, and then refuses. */
   public Reign reign() {
-    return leadership.await(ELECTION).orElseThrow(() ->
-        patiently("the controllers have no leader. More than half of them must run and reach each other."));
+    return leadership
+        .await(ELECTION)
+        .orElseThrow(() ->
+            patiently(
+                "the controllers have no leader. More than half of them must run and reach each other."));
   }
 
   /** Tells of each reign of this member's own, from the current one on. */
@@ -226,7 +238,8 @@ public final class CatalogLog implements AutoCloseable {
     var members = new ArrayList<ControllerStatus>();
     for (int each = 0; !settings.isLone() && each < settings.size(); each++) {
       Standing standing = standings.get(each);
-      State other = standing == null ? State.AWAY : standing.getVotes() ? State.FOLLOWER : State.JOINING;
+      State other =
+          standing == null ? State.AWAY : standing.getVotes() ? State.FOLLOWER : State.JOINING;
       members.add(
           ControllerStatus.newBuilder()
               .setAddress(settings.members().get(each))
@@ -239,7 +252,8 @@ public final class CatalogLog implements AutoCloseable {
   private Map<Integer, Standing> pollOthers() {
     var standings = new TreeMap<Integer, Standing>();
     Maps.toMap(peers.others(), peers::poll)
-        .forEach((other, poll) -> poll.join().ifPresent(standing -> standings.put(other, standing)));
+        .forEach(
+            (other, poll) -> poll.join().ifPresent(standing -> standings.put(other, standing)));
     return standings;
   }
 
@@ -252,7 +266,8 @@ public final class CatalogLog implements AutoCloseable {
         .filter(other -> other.getValue().getVotes())
         .max(Comparator.comparingLong(other -> other.getValue().getAppliedIndex()))
         .filter(heir -> member.handOverTo(heir.getKey()))
-        .ifPresent(heir -> LOG.info("Handed the lead to {}.", settings.members().get(heir.getKey())));
+        .ifPresent(
+            heir -> LOG.info("Handed the lead to {}.", settings.members().get(heir.getKey())));
   }
 
   public long nowMillis() {

@@ -1,15 +1,17 @@
 package io.torchstore.controller.raft;
+
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Changes;
-import java.util.Collection;
-import java.util.concurrent.CompletableFuture;
-import java.nio.file.Files;
-import java.util.function.Function;
-import java.io.IOException;
 import io.torchstore.controller.catalog.Outcome;
-import java.nio.file.Path;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.wire.log.LogRecord;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Collection;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Semaphore;
+import java.util.function.Function;
 import java.util.function.LongConsumer;
 import org.apache.ratis.proto.RaftProtos.LogEntryProto;
 import org.apache.ratis.proto.RaftProtos.RoleInfoProto;
@@ -27,7 +29,7 @@ import org.apache.ratis.statemachine.impl.SimpleStateMachineStorage;
 import org.apache.ratis.statemachine.impl.SingleFileSnapshotInfo;
 import org.apache.ratis.thirdparty.com.google.protobuf.ByteString;
 import org.apache.ratis.util.LifeCycle;
-import java.util.concurrent.Semaphore;
+
 /**
  * Feeds committed log entries to the catalog, and saves and restores it. Owns the catalog, and the
  * lock that readers share with it.

@@ -1,15 +1,20 @@
 package io.torchstore.controller.raft;
-import java.nio.channels.FileChannel;
-import java.nio.file.Files;
+
+import static java.util.Objects.requireNonNull;
+
+import io.torchstore.controller.catalog.Records;
+import java.io.BufferedOutputStream;
 import java.io.IOException;
 import java.io.OutputStream;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
 import java.nio.file.Path;
-import io.torchstore.controller.catalog.Records;
-import static java.util.Objects.requireNonNull;
-import java.io.BufferedOutputStream;
 import java.nio.file.StandardCopyOption;
 import org.apache.ratis.util.function.CheckedConsumer;
-/** What all of a member's own files share: the version check, and a write that is all or nothing. */
+
+/**
+ * What all of a member's own files share: the version check, and a write that is all or nothing.
+ */
 final class Formats {
   private Formats() {}
 

@@ -1,10 +1,12 @@
 package io.torchstore.controller.raft;
-import java.time.Duration;
-import java.io.IOException;
-import org.slf4j.LoggerFactory;
-import java.util.Optional;
+
 import io.torchstore.wire.log.Standing;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.Optional;
 import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
 /**
  * Takes a member from an empty folder to a vote. It may have voted and acknowledged entries before
  * it lost that folder, and Raft is safe only if it keeps those promises.

@@ -1,17 +1,20 @@
 package io.torchstore.controller.raft;
-import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
-import java.util.concurrent.CopyOnWriteArrayList;
-import java.time.Duration;
-import java.util.concurrent.Future;
-import java.util.List;
-import org.slf4j.LoggerFactory;
-import java.util.Optional;
-import io.torchstore.protocol.StoreException;
+
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import io.torchstore.protocol.StoreException;
+import java.time.Duration;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.Future;
+import java.util.function.Consumer;
 import org.apache.ratis.protocol.RaftPeerId;
 import org.apache.ratis.server.DivisionInfo;
 import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
 /**
  * Owns the current reign. This member's own begins only when it has applied an entry of its term,
  * and with that every change that an earlier leader answered.

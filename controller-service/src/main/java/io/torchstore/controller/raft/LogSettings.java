@@ -1,6 +1,8 @@
 package io.torchstore.controller.raft;
-import java.util.List;
+
 import java.nio.file.Path;
+import java.util.List;
+
 /**
  * Where a member keeps the catalog's log, and who else does.
  *

@@ -1,17 +1,18 @@
 package io.torchstore.controller.raft;
-import java.nio.channels.FileChannel;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.nio.file.Path;
-import io.torchstore.controller.catalog.Records;
+
 import static java.nio.charset.StandardCharsets.UTF_8;
-import com.google.common.primitives.Longs;
-import java.io.Reader;
-import java.nio.channels.OverlappingFileLockException;
-import java.util.Properties;
-import org.apache.ratis.util.AtomicFileOutputStream;
 import static java.nio.file.StandardOpenOption.CREATE;
 import static java.nio.file.StandardOpenOption.WRITE;
+
+import com.google.common.primitives.Longs;
+import io.torchstore.controller.catalog.Records;
+import java.io.IOException;
+import java.io.Reader;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Properties;
+
 /**
  * Owns a member's folder, and what it records there besides Ratis's files: which store and group it
  * is of, and whether it may vote. docs/formats.md describes the file.
@@ -31,7 +32,7 @@ final class MemberFile implements AutoCloseable {
   MemberFile(LogSettings settings, Path ratisFolder) throws IOException {
     file = settings.folder().resolve("member.properties");
     members = settings.size();
-    Files.createDirectories(settings.folder());
+    Files.createDirectories(settings.folder(), PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
     lock = FileChannel.open(settings.folder().resolve("lock"), CREATE, WRITE);
     try {
       if (lock.tryLock() == null) {

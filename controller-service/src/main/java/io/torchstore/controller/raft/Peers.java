@@ -1,35 +1,37 @@
 package io.torchstore.controller.raft;
-import java.util.function.BiConsumer;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
-import io.torchstore.protocol.Controllers;
-import io.torchstore.protocol.access.Credentials;
-import java.time.Duration;
-import io.torchstore.wire.log.Envelope;
-import java.io.IOException;
-import io.torchstore.protocol.Limits;
-import org.slf4j.LoggerFactory;
-import io.grpc.ManagedChannel;
-import java.util.Map;
-import java.util.Optional;
-import io.torchstore.wire.log.RaftAnswer;
-import io.torchstore.wire.log.RaftGrpc;
-import io.torchstore.wire.log.RaftPart;
-import io.torchstore.protocol.Rpc;
-import java.util.Set;
-import io.torchstore.wire.log.Standing;
-import io.grpc.StatusRuntimeException;
-import io.torchstore.protocol.StoreException;
-import io.grpc.stub.StreamObserver;
-import java.util.TreeMap;
+
 import static java.util.Objects.requireNonNull;
+
 import com.google.protobuf.UnsafeByteOperations;
 import io.grpc.Context;
-import io.grpc.Status;
+import io.grpc.ManagedChannel;
+import io.grpc.StatusRuntimeException;
+import io.grpc.stub.StreamObserver;
+import io.torchstore.protocol.Controllers;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.wire.log.Envelope;
+import io.torchstore.wire.log.RaftAnswer;
+import io.torchstore.wire.log.RaftGrpc;
 import io.torchstore.wire.log.RaftGrpc.RaftStub;
+import io.torchstore.wire.log.RaftPart;
+import io.torchstore.wire.log.Standing;
+import java.io.IOException;
 import java.io.InterruptedIOException;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.TreeMap;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
+import java.util.function.BiConsumer;
 import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
 /** Owns this member's channels to the others, and says once when one stops or starts answering. */
 final class Peers implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Peers.class);
@@ -65,15 +67,19 @@ final class Peers implements AutoCloseable {
       throw new IOException("a member that has no vote does not stand");
     }
     CompletableFuture<RaftAnswer> answer =
-        call(to, DELIVERY, (stub, reply) -> {
-          StreamObserver<RaftPart> parts = stub.deliver(reply);
-          var part = RaftPart.newBuilder().setEnvelope(envelope(to)).setKind(kind);
-          for (int offset = 0; offset < request.length; offset += Limits.CHUNK_BYTES) {
-            int size = Math.min(Limits.CHUNK_BYTES, request.length - offset);
-            parts.onNext(part.setData(UnsafeByteOperations.unsafeWrap(request, offset, size)).build());
-          }
-          parts.onCompleted();
-        });
+        call(
+            to,
+            DELIVERY,
+            (stub, reply) -> {
+              StreamObserver<RaftPart> parts = stub.deliver(reply);
+              var part = RaftPart.newBuilder().setEnvelope(envelope(to)).setKind(kind);
+              for (int offset = 0; offset < request.length; offset += Limits.CHUNK_BYTES) {
+                int size = Math.min(Limits.CHUNK_BYTES, request.length - offset);
+                parts.onNext(
+                    part.setData(UnsafeByteOperations.unsafeWrap(request, offset, size)).build());
+              }
+              parts.onCompleted();
+            });
     try {
       return answer.get().getData().toByteArray();
     } catch (ExecutionException failure) {
@@ -90,7 +96,8 @@ final class Peers implements AutoCloseable {
   }
 
   Optional<Standing> mark(int leader) {
-    return orEmpty(call(leader, DELIVERY, (stub, reply) -> stub.mark(envelope(leader), reply))).join();
+    return orEmpty(call(leader, DELIVERY, (stub, reply) -> stub.mark(envelope(leader), reply)))
+        .join();
   }
 
   private static CompletableFuture<Optional<Standing>> orEmpty(CompletableFuture<Standing> answer) {
@@ -98,7 +105,11 @@ final class Peers implements AutoCloseable {
   }
 
   private Envelope envelope(int to) {
-    return Envelope.newBuilder().setTo(to).setMembers(settings.size()).setStoreId(file.storeId()).build();
+    return Envelope.newBuilder()
+        .setTo(to)
+        .setMembers(settings.size())
+        .setStoreId(file.storeId())
+        .build();
   }
 
   private <R> CompletableFuture<R> call(
@@ -139,7 +150,10 @@ final class Peers implements AutoCloseable {
     // gRPC would otherwise wait up to two minutes before it next tries to connect.
     channel.resetConnectBackoff();
     if (silent.add(member)) {
-      LOG.warn("Waiting for the controller at {}: {}", settings.members().get(member), cause.getMessage());
+      LOG.warn(
+          "Waiting for the controller at {}: {}",
+          settings.members().get(member),
+          cause.getMessage());
     }
   }
 

@@ -1,14 +1,16 @@
 package io.torchstore.controller.raft;
+
 import java.util.ArrayList;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.ReentrantLock;
 import org.apache.ratis.server.DivisionInfo;
+
 /**
- * Confirms that no later leader had been elected when a read began: a majority has heard of no later
- * term. Reads that wait together share one round of polls. Ratis's own read index counts answers to
- * heartbeats that were sent before the read.
+ * Confirms that no later leader had been elected when a read began: a majority has heard of no
+ * later term. Reads that wait together share one round of polls. Ratis's own read index counts
+ * answers to heartbeats that were sent before the read.
  */
 final class Quorum {
   private final DivisionInfo self;
@@ -43,14 +45,18 @@ final class Quorum {
     var polls = new ArrayList<CompletableFuture<?>>();
     for (int other : peers.others()) {
       polls.add(
-          peers.poll(other).thenAccept(answer -> {
-            if (answer.filter(it -> it.getVotes() && it.getTerm() <= term).isPresent()
-                && lacking.decrementAndGet() == 0) {
-              confirmed.complete(true);
-            }
-          }));
+          peers
+              .poll(other)
+              .thenAccept(answer -> {
+                if (answer.filter(it -> it.getVotes() && it.getTerm() <= term).isPresent()
+                    && lacking.decrementAndGet() == 0) {
+                  confirmed.complete(true);
+                }
+              }));
     }
-    CompletableFuture.anyOf(confirmed, CompletableFuture.allOf(polls.toArray(CompletableFuture<?>[]::new))).join();
+    CompletableFuture.anyOf(
+            confirmed, CompletableFuture.allOf(polls.toArray(CompletableFuture<?>[]::new)))
+        .join();
     return confirmed.isDone();
   }
 }

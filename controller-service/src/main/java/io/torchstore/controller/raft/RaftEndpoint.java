@@ -1,23 +1,25 @@
 package io.torchstore.controller.raft;
-import java.util.concurrent.CompletionException;
-import io.torchstore.wire.log.Envelope;
-import io.torchstore.wire.ErrorCode;
-import java.io.IOException;
-import io.torchstore.wire.log.RaftAnswer;
-import io.torchstore.wire.log.RaftGrpc;
-import io.torchstore.wire.log.RaftPart;
-import io.torchstore.protocol.Rpc;
-import io.torchstore.wire.log.Standing;
-import io.torchstore.protocol.StoreException;
-import io.grpc.stub.StreamObserver;
+
 import com.google.common.base.Throwables;
 import com.google.protobuf.ByteString;
 import com.google.protobuf.UnsafeByteOperations;
+import io.grpc.stub.StreamObserver;
+import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.log.Envelope;
+import io.torchstore.wire.log.RaftAnswer;
+import io.torchstore.wire.log.RaftGrpc;
+import io.torchstore.wire.log.RaftPart;
+import io.torchstore.wire.log.Standing;
+import java.io.IOException;
+import java.util.concurrent.CompletionException;
 import org.apache.ratis.proto.RaftProtos.AppendEntriesRequestProto;
 import org.apache.ratis.proto.RaftProtos.InstallSnapshotRequestProto;
 import org.apache.ratis.proto.RaftProtos.RequestVoteRequestProto;
 import org.apache.ratis.proto.RaftProtos.StartLeaderElectionRequestProto;
 import org.apache.ratis.thirdparty.com.google.protobuf.Message;
+
 /** The gRPC face that a member shows to the others. It keeps from Ratis what must not count. */
 final class RaftEndpoint extends RaftGrpc.RaftImplBase {
   private final LogSettings settings;
@@ -99,19 +101,23 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
 
   @Override
   public void poll(Envelope envelope, StreamObserver<Standing> reply) {
-    Rpc.answer(reply, () -> {
-      check(envelope);
-      return standing();
-    });
+    Rpc.answer(
+        reply,
+        () -> {
+          check(envelope);
+          return standing();
+        });
   }
 
   @Override
   public void mark(Envelope envelope, StreamObserver<Standing> reply) {
-    Rpc.answer(reply, () -> {
-      check(envelope);
-      commitAnEntry.run();
-      return standing();
-    });
+    Rpc.answer(
+        reply,
+        () -> {
+          check(envelope);
+          commitAnEntry.run();
+          return standing();
+        });
   }
 
   private Standing standing() {
@@ -126,10 +132,13 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
   }
 
   private void check(Envelope envelope) {
-    if (settings.isLone() || envelope.getMembers() != settings.size() || envelope.getTo() != settings.self()) {
+    if (settings.isLone()
+        || envelope.getMembers() != settings.size()
+        || envelope.getTo() != settings.self()) {
       throw StoreException.invalid(
           "it is member %d of %d, not %d of %d. Give all the same --peers, and each its own --member."
-              .formatted(settings.self(), settings.size(), envelope.getTo(), envelope.getMembers()));
+              .formatted(
+                  settings.self(), settings.size(), envelope.getTo(), envelope.getMembers()));
     }
     String own = file.storeId();
     if (!own.isEmpty() && !envelope.getStoreId().isEmpty() && !own.equals(envelope.getStoreId())) {

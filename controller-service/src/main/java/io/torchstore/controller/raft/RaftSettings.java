@@ -1,7 +1,6 @@
 package io.torchstore.controller.raft;
-import io.torchstore.protocol.Limits;
 
-import java.nio.file.Path;
+import io.torchstore.protocol.Limits;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import org.apache.ratis.RaftConfigKeys;
@@ -55,7 +54,8 @@ final class RaftSettings {
   }
 
   /** A member stands after one to two times these. A leader that pauses for longer steps down. */
-  private static void elect(RaftProperties properties, long firstMillis, long laterMillis, TimeDuration pause) {
+  private static void elect(
+      RaftProperties properties, long firstMillis, long laterMillis, TimeDuration pause) {
     RaftServerConfigKeys.Rpc.setFirstElectionTimeoutMin(properties, millis(firstMillis));
     RaftServerConfigKeys.Rpc.setFirstElectionTimeoutMax(properties, millis(2 * firstMillis));
     RaftServerConfigKeys.Rpc.setTimeoutMin(properties, millis(laterMillis));

@@ -1,18 +1,17 @@
 package io.torchstore.controller.raft;
-import java.util.concurrent.atomic.AtomicLong;
-import java.util.concurrent.CompletionException;
-import io.torchstore.wire.ErrorCode;
-import java.io.IOException;
-import java.util.stream.IntStream;
-import java.util.List;
-import org.slf4j.LoggerFactory;
-import io.torchstore.controller.catalog.Outcome;
-import java.nio.file.Path;
-import io.torchstore.protocol.StoreException;
+
 import com.google.common.base.Throwables;
-import java.util.UUID;
+import io.torchstore.controller.catalog.Outcome;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.log.LogRecord;
-import org.apache.ratis.conf.Parameters;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.UUID;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.stream.IntStream;
 import org.apache.ratis.protocol.ClientId;
 import org.apache.ratis.protocol.Message;
 import org.apache.ratis.protocol.RaftClientAsynchronousProtocol;
@@ -30,6 +29,8 @@ import org.apache.ratis.server.RaftServer;
 import org.apache.ratis.server.storage.RaftStorage;
 import org.apache.ratis.thirdparty.com.google.protobuf.UnsafeByteOperations;
 import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
 /** Owns this member's Ratis server. A member's id there is its place among the addresses. */
 final class RatisMember implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(RatisMember.class);

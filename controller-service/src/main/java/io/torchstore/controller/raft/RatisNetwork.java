@@ -1,9 +1,10 @@
 package io.torchstore.controller.raft;
-import java.util.Collection;
+
+import io.torchstore.wire.log.RaftPart.Kind;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import io.torchstore.wire.log.RaftPart.Kind;
+import java.util.Collection;
 import org.apache.ratis.conf.Parameters;
 import org.apache.ratis.proto.RaftProtos.AppendEntriesReplyProto;
 import org.apache.ratis.proto.RaftProtos.AppendEntriesRequestProto;
@@ -22,9 +23,11 @@ import org.apache.ratis.server.RaftServer;
 import org.apache.ratis.server.RaftServerRpc;
 import org.apache.ratis.server.ServerFactory;
 import org.apache.ratis.thirdparty.com.google.protobuf.Message;
+
 /**
  * Ratis's network layer, over the members' gRPC ports, so that it has their tokens and their TLS.
- * Ratis's own would open a port that takes commands from anyone. Ratis makes it by its class's name.
+ * Ratis's own would open a port that takes commands from anyone. Ratis makes it by its class's
+ * name.
  */
 public final class RatisNetwork implements RpcType {
   private static final String PEERS = "torchstore.peers";

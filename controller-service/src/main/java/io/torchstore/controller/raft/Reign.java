@@ -1,9 +1,11 @@
 package io.torchstore.controller.raft;
+
 import io.grpc.Channel;
-import java.util.concurrent.ConcurrentHashMap;
-import org.jspecify.annotations.Nullable;
 import java.util.Optional;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import org.jspecify.annotations.Nullable;
+
 /** A span of time in which this member takes one member, perhaps itself, to be the leader. */
 public final class Reign {
   final long term;

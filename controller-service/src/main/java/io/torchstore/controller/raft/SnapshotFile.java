@@ -1,23 +1,26 @@
 package io.torchstore.controller.raft;
+
+import static java.util.Objects.requireNonNull;
+
+import com.google.common.io.ByteStreams;
 import io.torchstore.controller.catalog.Catalog;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.io.InputStream;
-import java.io.OutputStream;
-import java.nio.file.Path;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.SnapshotReader;
 import io.torchstore.controller.catalog.SnapshotWriter;
-import java.io.UncheckedIOException;
-import static java.util.Objects.requireNonNull;
 import io.torchstore.wire.log.SnapshotProto.Part;
 import java.io.BufferedInputStream;
 import java.io.DataInputStream;
 import java.io.DataOutputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.zip.CRC32C;
 import java.util.zip.CheckedInputStream;
 import java.util.zip.CheckedOutputStream;
-import com.google.common.io.ByteStreams;
+
 /**
  * A catalog in a file. Numbers are big-endian, and the checksum is of all that precedes it.
  *
@@ -31,18 +34,20 @@ final class SnapshotFile {
   private SnapshotFile() {}
 
   static void write(Catalog catalog, Path file) throws IOException {
-    Formats.replace(file, plain -> {
-      var checksum = new CRC32C();
-      var out = new DataOutputStream(new CheckedOutputStream(plain, checksum));
-      out.writeLong(MAGIC);
-      out.writeInt(Records.FORMAT);
-      try {
-        SnapshotWriter.write(catalog, part -> write(part, out));
-      } catch (UncheckedIOException failure) {
-        throw requireNonNull(failure.getCause());
-      }
-      out.writeInt((int) checksum.getValue());
-    });
+    Formats.replace(
+        file,
+        plain -> {
+          var checksum = new CRC32C();
+          var out = new DataOutputStream(new CheckedOutputStream(plain, checksum));
+          out.writeLong(MAGIC);
+          out.writeInt(Records.FORMAT);
+          try {
+            SnapshotWriter.write(catalog, part -> write(part, out));
+          } catch (UncheckedIOException failure) {
+            throw requireNonNull(failure.getCause());
+          }
+          out.writeInt((int) checksum.getValue());
+        });
   }
 
   private static void write(Part part, OutputStream out) {

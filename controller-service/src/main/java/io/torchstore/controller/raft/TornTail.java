@@ -1,14 +1,17 @@
 package io.torchstore.controller.raft;
-import java.nio.ByteBuffer;
-import java.nio.channels.FileChannel;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.nio.file.Path;
+
+import static java.nio.file.StandardOpenOption.WRITE;
+
 import com.google.protobuf.CodedInputStream;
 import com.google.protobuf.WireFormat;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.FileChannel;
 import java.nio.file.DirectoryStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.zip.CRC32C;
-import static java.nio.file.StandardOpenOption.WRITE;
+
 /**
  * Cuts off a last entry that was being written when the process died, and so was never answered.
  * Ratis fills a segment with zeros ahead of its entries, and would take such an entry for damage.

@@ -8,7 +8,6 @@ import io.swagger.v3.oas.annotations.Operation;
 import io.swagger.v3.oas.annotations.Parameter;
 import io.swagger.v3.oas.annotations.media.Schema;
 import io.swagger.v3.oas.annotations.tags.Tag;
-import io.torchstore.controller.rpc.Operations;
 import io.torchstore.controller.view.Entry;
 import io.torchstore.controller.view.Key;
 import io.torchstore.controller.view.Placement;

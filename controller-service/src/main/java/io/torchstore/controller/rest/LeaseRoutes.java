@@ -3,7 +3,6 @@ package io.torchstore.controller.rest;
 import io.swagger.v3.oas.annotations.Operation;
 import io.swagger.v3.oas.annotations.Parameter;
 import io.swagger.v3.oas.annotations.tags.Tag;
-import io.torchstore.controller.rpc.Operations;
 import io.torchstore.controller.view.Lease;
 import io.torchstore.protocol.access.Bearer;
 import java.util.List;

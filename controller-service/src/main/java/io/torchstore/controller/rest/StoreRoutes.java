@@ -2,7 +2,6 @@ package io.torchstore.controller.rest;
 
 import io.swagger.v3.oas.annotations.Operation;
 import io.swagger.v3.oas.annotations.tags.Tag;
-import io.torchstore.controller.rpc.Operations;
 import io.torchstore.controller.view.Store;
 import io.torchstore.controller.view.Volume;
 import io.torchstore.wire.DrainRequest;

@@ -1,5 +1,4 @@
 package io.torchstore.controller.rpc;
-import java.util.Comparator;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Piece;
@@ -9,6 +8,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.internal.CopyAdvice;
 import io.torchstore.wire.internal.CopyReport;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Optional;
 import java.util.TreeSet;
@@ -26,6 +26,7 @@ final class CopyReports {
     }
     var advice = CopyAdvice.newBuilder();
     report.getDroppedList().forEach(piece -> copies.drop(piece, volume));
+    report.getDroppedList().stream().filter(catalog::isFreed).forEach(advice::addGone);
     for (long id : report.getCompleteList()) {
       copyable(catalog, id, advice).ifPresent(_ -> copies.add(id, volume, true));
     }
@@ -35,7 +36,10 @@ final class CopyReports {
           .ifPresent(piece -> {
             copies.add(id, volume, false);
             List<String> origins =
-                catalog.homesOf(piece).stream().map(Pool::volume).sorted(Comparator.comparing(catalog::isAway)).toList();
+                catalog.homesOf(piece).stream()
+                    .map(Pool::volume)
+                    .sorted(Comparator.comparing(catalog::isAway))
+                    .toList();
             List<String> sources =
                 copies.sources(id, volume, origins).stream().filter(catalog::hasVolume).toList();
             named.addAll(sources);

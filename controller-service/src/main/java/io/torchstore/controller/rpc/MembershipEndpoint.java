@@ -1,24 +1,22 @@
 package io.torchstore.controller.rpc;
-import io.torchstore.controller.raft.Reign;
-import java.util.concurrent.CompletableFuture;
-import io.torchstore.wire.ErrorCode;
-import io.torchstore.wire.internal.LostPieces;
-import io.torchstore.controller.catalog.Outcome;
-import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import static io.torchstore.protocol.Rpc.acknowledge;
 import static io.torchstore.protocol.Rpc.answer;
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import io.grpc.stub.ServerCallStreamObserver;
 import io.grpc.stub.StreamObserver;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Move;
+import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.raft.Reign;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.Done;
+import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
 import io.torchstore.wire.internal.Adoption;
@@ -26,6 +24,7 @@ import io.torchstore.wire.internal.CopyAdvice;
 import io.torchstore.wire.internal.CopyReport;
 import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.internal.GoneClient;
+import io.torchstore.wire.internal.LostPieces;
 import io.torchstore.wire.internal.MembershipGrpc;
 import io.torchstore.wire.internal.Orders;
 import io.torchstore.wire.internal.RoomMade;
@@ -33,6 +32,7 @@ import io.torchstore.wire.internal.SealVerdict;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import io.torchstore.wire.log.LogRecord;
+import java.util.concurrent.CompletableFuture;
 
 /** The gRPC face that the catalog shows to volumes. */
 public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase {
@@ -70,14 +70,12 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
   private static Orders missed(Catalog catalog, FollowRequest request) {
     String volume = request.getVolume().getRef().getId();
     return Orders.newBuilder()
-            .setStoreId(catalog.storeId())
-            .setThrough(catalog.lastOrder(volume))
-            .addAllFree(
-                request.getPiecesList().stream()
-                    .filter(id -> !catalog.belongsOn(id, volume))
-                    .toList())
-            .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::adoption).toList())
-            .build();
+        .setStoreId(catalog.storeId())
+        .setThrough(catalog.lastOrder(volume))
+        .addAllFree(
+            request.getPiecesList().stream().filter(id -> !catalog.belongsOn(id, volume)).toList())
+        .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::adoption).toList())
+        .build();
   }
 
   private record Sender(StreamObserver<Orders> orders) implements Watchers.Follower {
@@ -128,8 +126,11 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
     }
     withdraw.run();
     log.read(catalog -> catalog.outcome(put))
-        .orElseThrow(() -> new StoreException(
-            ErrorCode.UNAVAILABLE, "its replicas do not hold it yet", StoreException.UNTIL_DEADLINE))
+        .orElseThrow(() ->
+            new StoreException(
+                ErrorCode.UNAVAILABLE,
+                "its replicas do not hold it yet",
+                StoreException.UNTIL_DEADLINE))
         .orThrow();
   }
 

@@ -1,15 +1,15 @@
 package io.torchstore.controller.rpc;
-import io.torchstore.wire.ControllerStatus;
-import io.torchstore.wire.Done;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.raft.CatalogLog;
-import io.torchstore.controller.catalog.Records;
 import io.torchstore.protocol.Limits;
+import io.torchstore.wire.ControllerStatus;
 import io.torchstore.wire.DeleteRequest;
+import io.torchstore.wire.Done;
 import io.torchstore.wire.DrainRequest;
 import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
@@ -97,7 +97,8 @@ public final class Operations {
     KeyName key = Records.key(named);
     return log.readLatest(catalog ->
         ListVersionsReply.newBuilder()
-            .addAllVersions(catalog.versions(key).stream().map(each -> Replies.version(catalog, each)).toList())
+            .addAllVersions(
+                catalog.versions(key).stream().map(each -> Replies.version(catalog, each)).toList())
             .setExists(catalog.newest(key).isPresent())
             .build());
   }
@@ -125,11 +126,11 @@ public final class Operations {
 
   public Done delete(DeleteRequest request) {
     log.submit(LogRecord.newBuilder().setDelete(request));
- return Done.getDefaultInstance();
+    return Done.getDefaultInstance();
   }
 
   public Done pin(PinRequest request) {
     log.submit(LogRecord.newBuilder().setPin(request));
- return Done.getDefaultInstance();
+    return Done.getDefaultInstance();
   }
 }

@@ -1,19 +1,22 @@
 package io.torchstore.controller.rpc;
-import io.torchstore.controller.raft.Reign;
-import io.torchstore.controller.raft.CatalogLog;
-import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
-import java.time.Duration;
-import io.torchstore.wire.internal.FollowRequest;
-import io.torchstore.wire.log.LogRecord;
+
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
+import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Records;
+import io.torchstore.controller.catalog.VolumeSpec;
+import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.raft.Reign;
+import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.VolumeRef;
-import io.torchstore.controller.catalog.VolumeSpec;
-import io.torchstore.controller.watch.Watchers;
-import static java.util.concurrent.TimeUnit.MILLISECONDS;
-import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.wire.internal.FollowRequest;
+import io.torchstore.wire.log.LogRecord;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+
 /** Keeps the catalog's idea of which volumes are there in step with who follows this leader. */
 public final class Presence {
   /** How long volumes have to find a new leader. */
@@ -33,7 +36,8 @@ public final class Presence {
    * Registers the volume, and gives its follower all that it has missed. The lock keeps the end of
    * its old stream from marking it away after this one has begun.
    */
-  synchronized void arrive(FollowRequest request, Watchers.Follower follower, Consumer<Catalog> catchUp) {
+  synchronized void arrive(
+      FollowRequest request, Watchers.Follower follower, Consumer<Catalog> catchUp) {
     VolumeRef volume = request.getVolume().getRef();
     boolean known =
         log.read(catalog -> {
@@ -41,7 +45,9 @@ public final class Presence {
           return catalog.isPresent(volume.getId(), volume.getIncarnation());
         });
     // The catalog knows what a present volume holds, and that may be a million pieces.
-    log.submit(LogRecord.newBuilder().setRegister(known ? request.toBuilder().clearPieces().build() : request));
+    log.submit(
+        LogRecord.newBuilder()
+            .setRegister(known ? request.toBuilder().clearPieces().build() : request));
     log.read(catalog -> {
       if (!catalog.isPresent(volume.getId(), volume.getIncarnation())) {
         throw CatalogLog.deposed();

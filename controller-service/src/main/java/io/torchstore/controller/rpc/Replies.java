@@ -1,12 +1,10 @@
 package io.torchstore.controller.rpc;
-import java.util.List;
-import io.torchstore.controller.catalog.Records;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Piece;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.catalog.VolumeSpec;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
@@ -19,10 +17,9 @@ import io.torchstore.wire.PieceInfo;
 import io.torchstore.wire.PoolInfo;
 import io.torchstore.wire.VersionInfo;
 import io.torchstore.wire.VolumeInfo;
-import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.VolumeStatus;
 import java.util.LinkedHashMap;
-import java.util.Optional;
+import java.util.List;
 
 /** Words the catalog's values as wire messages. */
 final class Replies {
@@ -54,7 +51,8 @@ final class Replies {
 
   /** A piece that is lost has no holder. */
   static Located placed(Catalog catalog, Copies copies, Version version) {
-    var reply = Located.newBuilder().setVersion(version(catalog, version)).setStoreId(catalog.storeId());
+    var reply =
+        Located.newBuilder().setVersion(version(catalog, version)).setStoreId(catalog.storeId());
     var volumes = new LinkedHashMap<String, VolumeInfo>();
     for (Piece piece : version.pieces()) {
       PieceInfo.Builder info = piece(piece);
@@ -117,7 +115,8 @@ final class Replies {
             .setMetadata(version.metadata())
             .setSizeBytes(version.dataBytes())
             .setPinned(version.pinned())
-.setLost(version.pieces().stream().anyMatch(catalog::isLost)).setDurable(version.isDurable());
+            .setLost(version.pieces().stream().anyMatch(catalog::isLost))
+            .setDurable(version.isDurable());
     version.step().ifPresent(info::setStep);
     return info.build();
   }

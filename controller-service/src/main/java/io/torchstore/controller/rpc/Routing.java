@@ -1,30 +1,31 @@
 package io.torchstore.controller.rpc;
-import io.torchstore.controller.raft.Reign;
-import io.torchstore.protocol.access.Bearer;
+
+import static java.util.Objects.requireNonNull;
+
 import io.grpc.CallOptions;
-import io.torchstore.controller.raft.CatalogLog;
 import io.grpc.Channel;
-import io.grpc.stub.ClientCalls;
-import io.torchstore.wire.ControllerGrpc;
-import io.torchstore.protocol.Controllers;
-import io.torchstore.protocol.access.Credentials;
-import io.torchstore.wire.ErrorCode;
+import io.grpc.ForwardingServerCall.SimpleForwardingServerCall;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
-import io.torchstore.protocol.Rpc;
 import io.grpc.ServerCall;
 import io.grpc.ServerCallHandler;
-import io.grpc.stub.ServerCallStreamObserver;
 import io.grpc.ServerInterceptor;
-import io.grpc.StatusRuntimeException;
-import io.torchstore.protocol.StoreException;
-import io.grpc.stub.StreamObserver;
-import static java.util.Objects.requireNonNull;
-import io.grpc.ForwardingServerCall.SimpleForwardingServerCall;
 import io.grpc.Status;
-import io.grpc.stub.MetadataUtils;
+import io.grpc.StatusRuntimeException;
+import io.grpc.stub.ClientCalls;
+import io.grpc.stub.ServerCallStreamObserver;
 import io.grpc.stub.ServerCalls;
-import io.grpc.ClientInterceptors;
+import io.grpc.stub.StreamObserver;
+import io.torchstore.controller.raft.CatalogLog;
+import io.torchstore.controller.raft.Reign;
+import io.torchstore.protocol.Controllers;
+import io.torchstore.protocol.Rpc;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Bearer;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.wire.ControllerGrpc;
+import io.torchstore.wire.ErrorCode;
+
 /**
  * Lets any member of a group take a call: it runs on the leader, with its caller's token. A call
  * ends when the leader changes, since what it waits for is the leader's to tell.
@@ -34,7 +35,8 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
   public <Q, R> ServerCall.Listener<Q> interceptCall(
       ServerCall<Q, R> call, Metadata headers, ServerCallHandler<Q, R> next) {
     MethodDescriptor<Q, R> method = call.getMethodDescriptor();
-    if (log.isLone() || method.getFullMethodName().equals(ControllerGrpc.getPingMethod().getFullMethodName())) {
+    if (log.isLone()
+        || method.getFullMethodName().equals(ControllerGrpc.getPingMethod().getFullMethodName())) {
       return next.startCall(call, headers);
     }
     var shared = new SharedCall<>(call);
@@ -49,22 +51,30 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
       return new ServerCall.Listener<>() {};
     }
     ControllerEndpoint.onCallEnd(reign.whenEnded(() -> shared.sendElsewhere(CatalogLog.deposed())));
-    return reign.toLeader().map(leader -> forwarding(leader, method, shared)).orElse(next).startCall(shared, headers);
+    return reign
+        .toLeader()
+        .map(leader -> forwarding(leader, method, shared))
+        .orElse(next)
+        .startCall(shared, headers);
   }
 
   /** Every method has one request. The deadline and a cancellation pass by gRPC's context. */
   private static <Q, R> ServerCallHandler<Q, R> forwarding(
       Channel leader, MethodDescriptor<Q, R> method, SharedCall<Q, R> call) {
-    var options = CallOptions.DEFAULT.withOption(Credentials.ON_BEHALF_OF, Bearer.CURRENT.get().token());
+    var options =
+        CallOptions.DEFAULT.withOption(Credentials.ON_BEHALF_OF, Bearer.CURRENT.get().token());
     return ServerCalls.asyncServerStreamingCall((request, reply) -> {
       // With a handler set, a reply to a caller that has gone does not throw.
       ((ServerCallStreamObserver<R>) reply).setOnCancelHandler(() -> {});
       ClientCalls.asyncServerStreamingCall(
-          Controllers.onlyIfLeader(leader).newCall(method, options), request, new Passing<>(reply, call));
+          Controllers.onlyIfLeader(leader).newCall(method, options),
+          request,
+          new Passing<>(reply, call));
     });
   }
 
-  private record Passing<R>(StreamObserver<R> reply, SharedCall<?, R> call) implements StreamObserver<R> {
+  private record Passing<R>(StreamObserver<R> reply, SharedCall<?, R> call)
+      implements StreamObserver<R> {
     @Override
     public void onNext(R message) {
       reply.onNext(message);

@@ -30,7 +30,6 @@ public record Store(
     AWAY
   }
 
-
   public static Store of(StoreStatus status) {
     List<Volume> volumes = Volume.allOf(status);
     List<Volume.Pool> pools = volumes.stream().flatMap(each -> each.pools().stream()).toList();
@@ -44,7 +43,11 @@ public record Store(
         volumes.stream().filter(each -> each.state() == Volume.State.UP).count(),
         pools.stream().mapToLong(Volume.Pool::capacityBytes).sum(),
         pools.stream().mapToLong(Volume.Pool::usedBytes).sum(),
- status.getReplication(), status.getPiecesShort(), status.getPiecesLost(),
- status.getControllersList().stream().map(each -> new Controller(each.getAddress(), Part.valueOf(each.getState().name()))).toList());
+        status.getReplication(),
+        status.getPiecesShort(),
+        status.getPiecesLost(),
+        status.getControllersList().stream()
+            .map(each -> new Controller(each.getAddress(), Part.valueOf(each.getState().name())))
+            .toList());
   }
 }

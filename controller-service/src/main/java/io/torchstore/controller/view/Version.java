@@ -34,7 +34,9 @@ public record Version(
         info.hasStep() ? info.getStep() : null,
         emptyToNull(info.getRun()),
         info.getSizeBytes(),
-        info.getPinned(), info.getDurable(), info.getLost(),
+        info.getPinned(),
+        info.getDurable(),
+        info.getLost(),
         parse(info.getMetadata()));
   }
 

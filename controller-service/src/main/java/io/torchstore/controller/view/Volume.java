@@ -34,7 +34,7 @@ public record Volume(
       @Schema(description = "A GPU's UUID; null for the host", nullable = true)
           @Nullable String gpu,
       @Schema(description = "Of its memory, or of its disk if that is larger") long capacityBytes,
- long memoryBytes,
+      long memoryBytes,
       @Schema(description = "Without fan-out copies, which yield") long usedBytes) {}
 
   public static List<Volume> allOf(StoreStatus status) {
@@ -54,7 +54,12 @@ public record Volume(
         Streams.zip(
                 info.getPoolsList().stream(),
                 status.getUsedBytesList().stream(),
-                (pool, used) -> new Pool(emptyToNull(pool.getGpu()), Math.max(pool.getCapacityBytes(), pool.getDiskBytes()), pool.getCapacityBytes(), used))
+                (pool, used) ->
+                    new Pool(
+                        emptyToNull(pool.getGpu()),
+                        Math.max(pool.getCapacityBytes(), pool.getDiskBytes()),
+                        pool.getCapacityBytes(),
+                        used))
             .toList());
   }
 }

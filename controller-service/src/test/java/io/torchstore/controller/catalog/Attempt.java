@@ -66,9 +66,9 @@ final class Attempt {
   }
 
   Attempt durable() {
- durable = true;
- return this;
- }
+    durable = true;
+    return this;
+  }
 
   Attempt near(String volume) {
     hints = new Hints(Set.of(volume), "", "", "", false, false);
@@ -104,7 +104,7 @@ final class Attempt {
                 0,
                 metadata,
                 ttlMillis,
- durable,
+                durable,
                 hints,
                 offer,
                 samples));

@@ -254,7 +254,9 @@ class CatalogSimulationTest {
           .newest(key)
           .ifPresent(version -> assertThat(version.number()).isEqualTo(newest.get(key)));
     }
-    POOLS.stream().filter(pool -> store.catalog.hasVolume(pool.volume())).forEach(pool -> assertThat(store.catalog.freeBytes(pool)).isNotNegative());
+    POOLS.stream()
+        .filter(pool -> store.catalog.hasVolume(pool.volume()))
+        .forEach(pool -> assertThat(store.catalog.freeBytes(pool)).isNotNegative());
     var held =
         KEYS.stream()
             .mapToInt(key -> store.catalog.versions(key).size())

@@ -1,6 +1,5 @@
 package io.torchstore.controller.catalog;
 
-import static io.torchstore.wire.ErrorCode.INVALID_INPUT;
 import static io.torchstore.controller.catalog.Store.KEY;
 import static io.torchstore.controller.catalog.Store.OPEN_TIMEOUT_MILLIS;
 import static io.torchstore.controller.catalog.Store.POOL;
@@ -9,7 +8,6 @@ import static io.torchstore.wire.ErrorCode.INVALID_INPUT;
 import static io.torchstore.wire.ErrorCode.KEY_NOT_FOUND;
 import static io.torchstore.wire.ErrorCode.PUT_ABORTED;
 import static io.torchstore.wire.ErrorCode.STORE_REPLACED;
-import static io.torchstore.wire.ErrorCode.UNAVAILABLE;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.List;

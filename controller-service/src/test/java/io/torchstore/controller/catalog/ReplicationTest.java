@@ -1,12 +1,14 @@
 package io.torchstore.controller.catalog;
-import java.util.List;
-import io.torchstore.controller.placement.Pool;
-import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
-import static io.torchstore.controller.catalog.Store.KEY;
+
 import static io.torchstore.controller.catalog.Store.assertRefused;
 import static io.torchstore.wire.ErrorCode.PUT_ABORTED;
 import static io.torchstore.wire.ErrorCode.UNAVAILABLE;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.torchstore.controller.placement.Pool;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+
 class ReplicationTest {
   private final Store store = new Store(4, 2);
 

@@ -74,7 +74,8 @@ final class Store {
   }
 
   Store(long pages, int replication) {
-    var settings = new Settings(2, OPEN_TIMEOUT_MILLIS, replication, REPAIR_MILLIS, LOST_MILLIS, true);
+    var settings =
+        new Settings(2, OPEN_TIMEOUT_MILLIS, replication, REPAIR_MILLIS, LOST_MILLIS, true);
     apply(new Command.Start("store", settings)).orThrow();
     register(POOL.volume(), 1, pages);
   }
@@ -105,7 +106,13 @@ final class Store {
     register(volume, incarnation, pages, "", 0, List.of());
   }
 
-  void register(String volume, long incarnation, long pages, String node, long diskPages, List<Long> holding) {
+  void register(
+      String volume,
+      long incarnation,
+      long pages,
+      String node,
+      long diskPages,
+      List<Long> holding) {
     var memory = new TreeMap<>(Map.of("", pages * PAGE));
     var spec = new VolumeSpec(volume, incarnation, "", node, "", false, memory, diskPages * PAGE);
     apply(new Command.Register(spec, holding)).orThrow();

@@ -1,5 +1,4 @@
 package io.torchstore.controller.catalog;
-import io.torchstore.wire.ErrorCode;
 
 import static io.torchstore.controller.catalog.Store.KEY;
 import static io.torchstore.controller.catalog.Store.assertRefused;
@@ -8,6 +7,7 @@ import static io.torchstore.wire.ErrorCode.STORE_FULL;
 import static io.torchstore.wire.ErrorCode.UNAVAILABLE;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.torchstore.wire.ErrorCode;
 import org.junit.jupiter.api.Test;
 
 class VolumeLossTest {

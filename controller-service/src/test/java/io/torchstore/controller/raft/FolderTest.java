@@ -1,22 +1,24 @@
 package io.torchstore.controller.raft;
-import java.util.Arrays;
-import org.junit.jupiter.api.BeforeEach;
-import io.torchstore.protocol.layout.BlobId;
-import java.util.function.Consumer;
-import org.junit.jupiter.params.provider.CsvSource;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.util.List;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.nio.file.Path;
-import java.util.stream.Stream;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.Timeout;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import io.torchstore.controller.catalog.Catalog;
+
+import io.torchstore.protocol.layout.BlobId;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.springframework.util.FileSystemUtils;
+
 @Timeout(60)
 class FolderTest {
   @TempDir Path root;
@@ -46,7 +48,10 @@ class FolderTest {
 
   private Path file(String start) throws IOException {
     try (Stream<Path> files = Files.walk(folder)) {
-      return files.filter(file -> file.getFileName().toString().startsWith(start)).findFirst().orElseThrow();
+      return files
+          .filter(file -> file.getFileName().toString().startsWith(start))
+          .findFirst()
+          .orElseThrow();
     }
   }
 
@@ -61,7 +66,8 @@ class FolderTest {
     change("log_inprogress", bytes -> Arrays.fill(bytes, 3 << 19, bytes.length, (byte) 0));
 
     try (Member member = open(folder)) {
-      assertThat(Stream.of(saved, logged, last).map(member::mebibytesOf)).containsExactly(1L, 1L, 0L);
+      assertThat(Stream.of(saved, logged, last).map(member::mebibytesOf))
+          .containsExactly(1L, 1L, 0L);
     }
   }
 
@@ -71,7 +77,8 @@ class FolderTest {
     "log_inprogress, 500000, corrupted",
     "log_inprogress, 1500000, corrupted"
   })
-  void flippedBitIsRefusedAndNothingIsDropped(String name, int place, String cause) throws Exception {
+  void flippedBitIsRefusedAndNothingIsDropped(String name, int place, String cause)
+      throws Exception {
     change(name, bytes -> bytes[place] ^= 4);
     assertThatThrownBy(() -> open(folder)).hasMessageContainingAll(folder.toString(), cause);
 
@@ -97,10 +104,13 @@ class FolderTest {
 
   @Test
   void folderOfALaterReleaseOrOfAnotherGroupIsRefused() throws Exception {
-    var group = new LogSettings(folder, true, List.of("127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"), 0);
-    assertThatThrownBy(() -> new Member(group)).hasMessageContaining("cannot be used in one with 3");
+    var group =
+        new LogSettings(folder, true, List.of("127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"), 0);
+    assertThatThrownBy(() -> new Member(group))
+        .hasMessageContaining("cannot be used in one with 3");
 
-    Files.writeString(file("member"), Files.readString(file("member")).replace("format=1", "format=99"));
+    Files.writeString(
+        file("member"), Files.readString(file("member")).replace("format=1", "format=99"));
     assertThatThrownBy(() -> open(folder)).hasMessageContaining("format 99");
   }
 }

@@ -1,28 +1,31 @@
 package io.torchstore.controller.raft;
-import org.junit.jupiter.api.AfterEach;
-import java.util.ArrayList;
-import org.junit.jupiter.api.BeforeEach;
-import io.torchstore.protocol.layout.BlobId;
-import java.util.function.BooleanSupplier;
-import io.torchstore.wire.ControllerStatus;
-import java.io.IOException;
-import java.net.InetAddress;
-import java.util.List;
-import java.util.concurrent.locks.LockSupport;
-import java.util.Map;
-import java.nio.file.Path;
-import io.torchstore.protocol.StoreException;
-import java.util.stream.Stream;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.Timeout;
-import java.util.TreeMap;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.wire.ControllerStatus;
 import io.torchstore.wire.ControllerStatus.State;
+import java.io.IOException;
+import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
 import org.springframework.util.FileSystemUtils;
+
 @Timeout(value = 60, threadMode = Timeout.ThreadMode.SEPARATE_THREAD)
 class GroupTest {
   @TempDir Path folder;
@@ -56,7 +59,8 @@ class GroupTest {
   }
 
   private Member start(int place) throws IOException {
-    members.put(place, new Member(new LogSettings(folder.resolve("m" + place), true, addresses, place)));
+    members.put(
+        place, new Member(new LogSettings(folder.resolve("m" + place), true, addresses, place)));
     return members.get(place);
   }
 
@@ -101,8 +105,12 @@ class GroupTest {
     stop(other);
     wipe(other);
     BlobId blob = members.get(leader).add("large", 30);
-    Path segments = RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + leader), true)).resolve("current");
-    eventually(() -> Stream.of(segments.toFile().list()).noneMatch(name -> name.matches("log_(inprogress_)?0(-.*)?")));
+    Path segments =
+        RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + leader), true))
+            .resolve("current");
+    eventually(() ->
+        Stream.of(segments.toFile().list())
+            .noneMatch(name -> name.matches("log_(inprogress_)?0(-.*)?")));
 
     start(other).parts.log.joined().get();
     assertThat(members.get(other).mebibytesOf(blob)).isEqualTo(30);
@@ -139,11 +147,14 @@ class GroupTest {
     CatalogLog log = members.get(leader).parts.log;
     assertThat(log.readLatest(Catalog::storeId)).isNotEmpty();
     stop((leader + 1) % 3);
-    assertThat(log.members()).extracting(ControllerStatus::getState).containsExactlyInAnyOrder(State.LEADER, State.FOLLOWER, State.AWAY);
+    assertThat(log.members())
+        .extracting(ControllerStatus::getState)
+        .containsExactlyInAnyOrder(State.LEADER, State.FOLLOWER, State.AWAY);
     stop((leader + 2) % 3);
 
     assertThatThrownBy(() -> log.readLatest(Catalog::storeId))
-        .isInstanceOfSatisfying(StoreException.class, refusal -> assertThat(refusal.patience()).isPositive());
+        .isInstanceOfSatisfying(
+            StoreException.class, refusal -> assertThat(refusal.patience()).isPositive());
   }
 
   @Test

@@ -1,20 +1,22 @@
 package io.torchstore.controller.raft;
-import io.torchstore.wire.BlobChunk;
-import io.torchstore.protocol.layout.BlobId;
+
+import com.google.common.net.HostAndPort;
 import com.google.protobuf.ByteString;
+import io.grpc.Server;
+import io.grpc.netty.NettyServerBuilder;
+import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.torchstore.controller.ControllerParts;
 import io.torchstore.controller.ControllerSettings;
+import io.torchstore.controller.catalog.Settings;
 import io.torchstore.protocol.access.Credentials;
-import java.util.concurrent.Executors;
-import com.google.common.net.HostAndPort;
+import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.wire.BlobChunk;
+import io.torchstore.wire.log.LogRecord;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import io.torchstore.wire.log.LogRecord;
-import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
-import io.grpc.Server;
-import io.grpc.netty.NettyServerBuilder;
-import io.torchstore.controller.catalog.Settings;
+import java.util.concurrent.Executors;
+
 /** A controller in this JVM, on a loopback port. */
 final class Member implements AutoCloseable {
   final ControllerParts parts;
@@ -22,8 +24,13 @@ final class Member implements AutoCloseable {
 
   Member(LogSettings settings) throws IOException {
     var rules = new Settings(2, 600_000, 1, 600_000, 600_000, true);
-    parts = new ControllerParts(new ControllerSettings(settings, rules), Credentials.NONE, new SimpleMeterRegistry());
-    int port = settings.isLone() ? 0 : HostAndPort.fromString(settings.members().get(settings.self())).getPort();
+    parts =
+        new ControllerParts(
+            new ControllerSettings(settings, rules), Credentials.NONE, new SimpleMeterRegistry());
+    int port =
+        settings.isLone()
+            ? 0
+            : HostAndPort.fromString(settings.members().get(settings.self())).getPort();
     server =
         NettyServerBuilder.forAddress(new InetSocketAddress(InetAddress.getLoopbackAddress(), port))
             .executor(Executors.newVirtualThreadPerTaskExecutor())
@@ -38,7 +45,12 @@ final class Member implements AutoCloseable {
     var id = BlobId.of(ByteString.copyFromUtf8(name));
     ByteString data = ByteString.copyFrom(new byte[1 << 20]);
     for (long each = 0; each < mebibytes; each++) {
-      var chunk = BlobChunk.newBuilder().setHash(id.hash()).setSizeBytes(100 << 20).setOffset(each << 20).setData(data);
+      var chunk =
+          BlobChunk.newBuilder()
+              .setHash(id.hash())
+              .setSizeBytes(100 << 20)
+              .setOffset(each << 20)
+              .setData(data);
       parts.log.submit(LogRecord.newBuilder().setAddChunk(chunk));
     }
     return id;

@@ -1,4 +1,5 @@
 package io.torchstore.controller.simulation;
+
 /** A defect that can be planted, to show that the simulation's checks can fail. */
 enum Bug {
   NONE,

@@ -1,22 +1,23 @@
 package io.torchstore.controller.simulation;
-import java.util.ArrayList;
+
+import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.Command;
-import java.util.function.Consumer;
-import java.util.Deque;
-import java.util.List;
-import java.util.Map;
 import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Settings;
 import io.torchstore.controller.catalog.SnapshotReader;
 import io.torchstore.controller.catalog.SnapshotWriter;
-import java.util.TreeMap;
+import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.catalog.VolumeSpec;
 import io.torchstore.wire.log.SnapshotProto.Part;
-import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.catalog.Piece;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.function.Consumer;
+
 /** The real catalog, behind a log and snapshots as a group of controllers would keep them. */
 final class Leader extends Network.Host implements Changes {
   static final int REPLICATION = 2;
@@ -78,7 +79,8 @@ final class Leader extends Network.Host implements Changes {
     snapshot.forEach(new SnapshotReader(catalog));
     log.forEach(entry -> catalog.apply(entry.command, entry.timeMillis));
     replaying = false;
-    Model.require(partsOf(catalog).equals(before), "the new leader's catalog differs from the old one's");
+    Model.require(
+        partsOf(catalog).equals(before), "the new leader's catalog differs from the old one's");
     start();
   }
 

@@ -1,14 +1,16 @@
 package io.torchstore.controller.simulation;
-import java.util.HashMap;
-import java.util.stream.IntStream;
+
+import com.google.common.collect.HashMultimap;
+import com.google.common.collect.SetMultimap;
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Piece;
+import io.torchstore.controller.catalog.Version;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.catalog.Piece;
-import com.google.common.collect.SetMultimap;
-import com.google.common.collect.HashMultimap;
+import java.util.stream.IntStream;
+
 /** What the store has promised, kept from what clients were told and what volumes really did. */
 final class Model {
   record Bytes(String run, int size, long step, int rank) {}
@@ -75,7 +77,11 @@ final class Model {
 
   void putDone(KeyName key, Bytes bytes, long version, Piece piece, long putBeganAt) {
     Set<String> holders = (piece.durable() ? syncedBy : heldBy).get(piece.id());
-    require(holders.size() >= Leader.REPLICATION, "a put was acknowledged with piece %d on %s", piece.id(), holders);
+    require(
+        holders.size() >= Leader.REPLICATION,
+        "a put was acknowledged with piece %d on %s",
+        piece.id(),
+        holders);
     ranksDone.put(version, bytes.rank);
     beganAt.merge(version, putBeganAt, Math::min);
     History history = of(key);
@@ -106,8 +112,11 @@ final class Model {
   void foundNothing(KeyName key) {
     History history = of(key);
     require(
-        history.acknowledged == 0 || history.deletesUnderWay > 0 || history.lastDeleteEndedAt > history.acknowledgedBeganAt,
-        "acknowledged version %d is missing", history.acknowledged);
+        history.acknowledged == 0
+            || history.deletesUnderWay > 0
+            || history.lastDeleteEndedAt > history.acknowledgedBeganAt,
+        "acknowledged version %d is missing",
+        history.acknowledged);
   }
 
   void found(Version version, Bounds bounds) {
@@ -119,12 +128,16 @@ final class Model {
 
   void foundLost(Piece piece) {
     Set<String> struck = lostBy.get(piece.id());
-    require(struck.size() >= Leader.REPLICATION, "piece %d was lost with only %s", piece.id(), struck);
+    require(
+        struck.size() >= Leader.REPLICATION, "piece %d was lost with only %s", piece.id(), struck);
   }
 
   void read(List<Bytes> pieces) {
     Bytes first = pieces.getFirst();
-    List<Bytes> whole = IntStream.range(0, first.size).mapToObj(rank -> new Bytes(first.run, first.size, first.step, rank)).toList();
+    List<Bytes> whole =
+        IntStream.range(0, first.size)
+            .mapToObj(rank -> new Bytes(first.run, first.size, first.step, rank))
+            .toList();
     require(pieces.equals(whole), "a mixed read: %s", pieces);
     reads++;
   }

@@ -1,7 +1,9 @@
 package io.torchstore.controller.simulation;
+
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Random;
+
 /** Carries messages in any order. While it is faulty it loses some and repeats others. */
 final class Network {
   /** A process. One that is paused takes no message, and finds them all waiting when it resumes. */

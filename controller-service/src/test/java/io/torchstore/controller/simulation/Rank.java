@@ -1,19 +1,21 @@
 package io.torchstore.controller.simulation;
-import io.torchstore.protocol.layout.BlobId;
+
 import io.torchstore.controller.catalog.Command;
-import java.util.function.Consumer;
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Outcome;
+import io.torchstore.controller.catalog.Piece;
+import io.torchstore.controller.catalog.Put;
+import io.torchstore.controller.catalog.Shard;
+import io.torchstore.controller.catalog.Writer;
+import io.torchstore.controller.placement.Hints;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
-import io.torchstore.controller.catalog.Outcome;
 import java.util.Set;
-import io.torchstore.controller.catalog.Shard;
-import io.torchstore.protocol.StoreException;
-import io.torchstore.controller.catalog.Piece;
-import io.torchstore.controller.catalog.Put;
-import io.torchstore.controller.catalog.Writer;
-import io.torchstore.controller.placement.Hints;
+import java.util.function.Consumer;
+
 /** A writer, which puts step after step. It sends its last request again whenever it is prodded. */
 final class Rank extends Network.Host {
   final Writer writer;
@@ -44,7 +46,9 @@ final class Rank extends Network.Host {
       return;
     }
     if (put == null) {
-      put = new Put(world.newId(), key, writer, OptionalLong.of(world.bug == Bug.STEPS_MIX ? 0 : step));
+      put =
+          new Put(
+              world.newId(), key, writer, OptionalLong.of(world.bug == Bug.STEPS_MIX ? 0 : step));
       beganAt = world.model.now();
       opened = null;
       prods = 0;
@@ -63,7 +67,18 @@ final class Rank extends Network.Host {
   private void open() {
     var hints = new Hints(Set.of(world.network.any(world.volumes).id), "", "", "", false, false);
     var open =
-        new Command.Open(put, clientId(), BlobId.of(shard.layout), List.of(shard.schema, shard.layout), 0, "", 0, durable, hints, Optional.empty(), List.of());
+        new Command.Open(
+            put,
+            clientId(),
+            BlobId.of(shard.layout),
+            List.of(shard.schema, shard.layout),
+            0,
+            "",
+            0,
+            durable,
+            hints,
+            Optional.empty(),
+            List.of());
     Consumer<Outcome> tell = hearing();
     world.network.send(world.leader, () -> tell.accept(world.leader.apply(open)));
   }
@@ -74,10 +89,12 @@ final class Rank extends Network.Host {
     Model.Bytes bytes = bytes();
     String id = put.id();
     Consumer<Outcome> tell = hearing();
-    world.network.send(volume, volume.whileItRuns(() -> {
-      volume.write(piece.id(), bytes);
-      world.network.send(volume, volume.whileItRuns(() -> volume.seal(id, piece, tell)));
-    }));
+    world.network.send(
+        volume,
+        volume.whileItRuns(() -> {
+          volume.write(piece.id(), bytes);
+          world.network.send(volume, volume.whileItRuns(() -> volume.seal(id, piece, tell)));
+        }));
   }
 
   private Model.Bytes bytes() {
@@ -87,17 +104,21 @@ final class Rank extends Network.Host {
   /** Sends an answer back to the put that is under way now. */
   private Consumer<Outcome> hearing() {
     Put asking = put;
-    return outcome -> world.network.send(this, () -> {
-      if (asking.equals(put)) {
-        hear(outcome);
-      }
-    });
+    return outcome ->
+        world.network.send(
+            this,
+            () -> {
+              if (asking.equals(put)) {
+                hear(outcome);
+              }
+            });
   }
 
   private void hear(Outcome outcome) {
     switch (outcome) {
       case Outcome.Opened answer -> {
-        Model.require(opened == null || opened.piece().id() == answer.piece().id(), "a put was opened twice");
+        Model.require(
+            opened == null || opened.piece().id() == answer.piece().id(), "a put was opened twice");
         if (opened == null) {
           opened = answer;
           writeAndSeal();

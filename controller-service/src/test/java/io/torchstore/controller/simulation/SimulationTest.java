@@ -1,11 +1,13 @@
 package io.torchstore.controller.simulation;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.api.Test;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
-import org.junit.jupiter.params.provider.CsvSource;
-import org.junit.jupiter.params.provider.EnumSource;
+
 import java.util.stream.LongStream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
 /** -Dtorchstore.seeds=100000 runs more seeds, and -Dtorchstore.seed=N replays one. */
 class SimulationTest {
   private static final long SEEDS = 200;
@@ -15,7 +17,8 @@ class SimulationTest {
     try {
       world.run();
     } catch (RuntimeException | AssertionError failure) {
-      throw new AssertionError("-Dtorchstore.seed=%d: %s".formatted(seed, failure.getMessage()), failure);
+      throw new AssertionError(
+          "-Dtorchstore.seed=%d: %s".formatted(seed, failure.getMessage()), failure);
     }
     return world.model;
   }
@@ -26,13 +29,15 @@ class SimulationTest {
     long seeds = Long.getLong("torchstore.seeds", SEEDS);
     long acknowledgements = 0;
     long reads = 0;
-    for (long seed : only != null ? new long[] {only} : LongStream.rangeClosed(1, seeds).toArray()) {
+    for (long seed :
+        only != null ? new long[] {only} : LongStream.rangeClosed(1, seeds).toArray()) {
       Model model = run(seed, Bug.NONE);
       acknowledgements += model.acknowledgements;
       reads += model.reads;
     }
     if (only == null) {
-      System.out.printf("%d seeds: %d versions acknowledged, %d read%n", seeds, acknowledgements, reads);
+      System.out.printf(
+          "%d seeds: %d versions acknowledged, %d read%n", seeds, acknowledgements, reads);
       assertThat(Math.min(acknowledgements, reads)).as("progress").isGreaterThan(5 * seeds);
     }
   }

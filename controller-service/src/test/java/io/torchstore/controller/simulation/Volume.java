@@ -1,21 +1,22 @@
 package io.torchstore.controller.simulation;
-import java.util.TreeSet;
-import java.util.ArrayDeque;
+
 import io.torchstore.controller.catalog.Command;
-import java.util.function.Consumer;
+import io.torchstore.controller.catalog.Move;
+import io.torchstore.controller.catalog.Outcome;
+import io.torchstore.controller.catalog.Piece;
+import io.torchstore.controller.catalog.VolumeSpec;
+import io.torchstore.protocol.Limits;
+import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashSet;
-import io.torchstore.protocol.Limits;
 import java.util.List;
 import java.util.Map;
-import io.torchstore.controller.catalog.Move;
 import java.util.Optional;
-import io.torchstore.controller.catalog.Outcome;
 import java.util.Set;
 import java.util.TreeMap;
-import io.torchstore.controller.catalog.VolumeSpec;
-import io.torchstore.controller.catalog.Piece;
-import java.util.function.LongFunction;
+import java.util.TreeSet;
+import java.util.function.Consumer;
+
 /** Speaks a volume's side of the protocol. A piece's bytes are a record of who wrote them. */
 final class Volume extends Network.Host {
   static final long CAPACITY_BYTES = 16L * Limits.PAGE_BYTES;
@@ -77,15 +78,18 @@ final class Volume extends Network.Host {
     }
     adoptions.values().forEach(turns -> advance(turns.getFirst()));
     if (!network.faulty || network.oneIn(4)) {
- withoutVerdict.forEach(this::askIfGone);
-}
+      withoutVerdict.forEach(this::askIfGone);
+    }
     if (hasDisk && network.oneIn(4)) {
       disk.putAll(sealed);
     }
   }
 
   boolean isSettled() {
-    return stream != null && stream.isEmpty() && stream == leader.streams.get(id) && adoptions.isEmpty();
+    return stream != null
+        && stream.isEmpty()
+        && stream == leader.streams.get(id)
+        && adoptions.isEmpty();
   }
 
   private void follow() {
@@ -93,20 +97,24 @@ final class Volume extends Network.Host {
     stream = opened;
     List<Long> holding = List.copyOf(sealed.keySet());
     var memory = new TreeMap<>(Map.of("", CAPACITY_BYTES));
-    var spec = new VolumeSpec(id, incarnation, "", id, "", false, memory, hasDisk ? CAPACITY_BYTES : 0);
-    network.sendOnce(leader, () -> {
-      if (stream != opened) {
-        return;
-      }
-      if (leader.apply(new Command.Register(spec, holding)) instanceof Outcome.Refused) {
-        opened.add(Volume::hangUp);
-        return;
-      }
-      List<Long> unwanted = holding.stream().filter(piece -> !leader.catalog.belongsOn(piece, id)).toList();
-      List<Move> moves = leader.catalog.movesTo(id);
-      opened.add(_ -> catchUp(holding, unwanted, moves));
-      leader.streams.put(id, opened);
-    });
+    var spec =
+        new VolumeSpec(id, incarnation, "", id, "", false, memory, hasDisk ? CAPACITY_BYTES : 0);
+    network.sendOnce(
+        leader,
+        () -> {
+          if (stream != opened) {
+            return;
+          }
+          if (leader.apply(new Command.Register(spec, holding)) instanceof Outcome.Refused) {
+            opened.add(Volume::hangUp);
+            return;
+          }
+          List<Long> unwanted =
+              holding.stream().filter(piece -> !leader.catalog.belongsOn(piece, id)).toList();
+          List<Move> moves = leader.catalog.movesTo(id);
+          opened.add(_ -> catchUp(holding, unwanted, moves));
+          leader.streams.put(id, opened);
+        });
   }
 
   private void catchUp(List<Long> listed, List<Long> unwanted, List<Move> moves) {
@@ -124,11 +132,13 @@ final class Volume extends Network.Host {
     Deque<Consumer<Volume>> ended = stream;
     long then = incarnation;
     stream = null;
-    network.sendOnce(leader, () -> {
-      if (leader.streams.remove(id, ended)) {
-        leader.apply(new Command.Away(id, then));
-      }
-    });
+    network.sendOnce(
+        leader,
+        () -> {
+          if (leader.streams.remove(id, ended)) {
+            leader.apply(new Command.Away(id, then));
+          }
+        });
   }
 
   void free(long piece) {
@@ -158,33 +168,44 @@ final class Volume extends Network.Host {
   void seal(String put, Piece piece, Consumer<Outcome> tell) {
     if (reserved.containsKey(piece.id())) {
       keep(piece, reserved.remove(piece.id()));
- withoutVerdict.add(piece.id());
+      withoutVerdict.add(piece.id());
     }
     var report = new Command.Seal(put, piece.id(), sealed.containsKey(piece.id()), List.of());
     long then = incarnation;
-    network.send(leader, () -> {
-      Outcome outcome = leader.apply(report);
-      boolean keep = !(outcome instanceof Outcome.Refused) && leader.catalog.hasPiece(piece.id());
-      network.send(this, () -> {
-        if (running && incarnation == then) {
-          if (!keep) { free(piece.id()); }
-withoutVerdict.remove(piece.id());
-          tell.accept(outcome);
-        }
-      });
-    });
+    network.send(
+        leader,
+        () -> {
+          Outcome outcome = leader.apply(report);
+          boolean keep =
+              !(outcome instanceof Outcome.Refused) && leader.catalog.hasPiece(piece.id());
+          network.send(
+              this,
+              () -> {
+                if (running && incarnation == then) {
+                  if (!keep) {
+                    free(piece.id());
+                  }
+                  withoutVerdict.remove(piece.id());
+                  tell.accept(outcome);
+                }
+              });
+        });
   }
 
   private void askIfGone(long piece) {
-    network.send(leader, () -> {
-      boolean gone = leader.catalog.isFreed(piece);
-      network.send(this, () -> {
-        withoutVerdict.remove(piece);
-        if (gone) {
-          free(piece);
-        }
-      });
-    });
+    network.send(
+        leader,
+        () -> {
+          boolean gone = leader.catalog.isFreed(piece);
+          network.send(
+              this,
+              () -> {
+                withoutVerdict.remove(piece);
+                if (gone) {
+                  free(piece);
+                }
+              });
+        });
   }
 
   void adopt(Move move) {
@@ -194,15 +215,18 @@ withoutVerdict.remove(piece.id());
   private void advance(Adoption adoption) {
     Piece piece = adoption.move.piece();
     if (adoption.failure == null) {
-      Optional<Model.Bytes> pulled = world.anyCopyOf(piece.id()).filter(_ -> !network.faulty || !network.oneIn(12));
+      Optional<Model.Bytes> pulled =
+          world.anyCopyOf(piece.id()).filter(_ -> !network.faulty || !network.oneIn(12));
       pulled.ifPresent(bytes -> keep(piece, bytes));
       adoption.failure = pulled.isPresent() ? "" : "no holder answers";
     }
-    network.send(leader, () -> {
-      leader.apply(new Command.Adopted(adoption.move.id(), piece.id(), adoption.failure));
-      boolean keep = leader.catalog.belongsOn(piece.id(), id);
-      network.send(this, () -> finish(adoption, keep));
-    });
+    network.send(
+        leader,
+        () -> {
+          leader.apply(new Command.Adopted(adoption.move.id(), piece.id(), adoption.failure));
+          boolean keep = leader.catalog.belongsOn(piece.id(), id);
+          network.send(this, () -> finish(adoption, keep));
+        });
   }
 
   private void finish(Adoption adoption, boolean keep) {
@@ -226,7 +250,7 @@ withoutVerdict.remove(piece.id());
     reserved.clear();
     sealed.clear();
     adoptions.clear();
- withoutVerdict.clear();
+    withoutVerdict.clear();
     if (losesDisk) {
       disk.clear();
     }

@@ -1,23 +1,24 @@
 package io.torchstore.controller.simulation;
-import java.util.HashSet;
-import java.util.ArrayList;
+
+import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Command;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.stream.IntStream;
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Piece;
+import io.torchstore.controller.catalog.Shard;
+import io.torchstore.controller.catalog.VolumeSpec;
+import io.torchstore.controller.catalog.Writer;
+import io.torchstore.controller.placement.Pool;
+import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
-import io.torchstore.controller.catalog.Shard;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
-import io.torchstore.controller.catalog.VolumeSpec;
-import io.torchstore.controller.catalog.Piece;
-import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.catalog.Writer;
-import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.placement.Pool;
+
 /** One seed's run: work and faults at random, and then calm, in which all must come right. */
 final class World {
   private static final int STEPS = 2500;
@@ -45,7 +46,9 @@ final class World {
   }
 
   static Shard shardOf(Writer writer) {
-    return SHARDS.computeIfAbsent(List.of(writer.size(), writer.rank()), _ -> new Shard("w", writer.size(), writer.rank(), 1));
+    return SHARDS.computeIfAbsent(
+        List.of(writer.size(), writer.rank()),
+        _ -> new Shard("w", writer.size(), writer.rank(), 1));
   }
 
   String newId() {
@@ -57,7 +60,11 @@ final class World {
   }
 
   Optional<Model.Bytes> anyCopyOf(long piece) {
-    return volumes.stream().filter(each -> !each.paused).map(each -> each.sealed.get(piece)).filter(Objects::nonNull).findFirst();
+    return volumes.stream()
+        .filter(each -> !each.paused)
+        .map(each -> each.sealed.get(piece))
+        .filter(Objects::nonNull)
+        .findFirst();
   }
 
   void run() {
@@ -72,17 +79,29 @@ final class World {
     checkHolders();
     KEYS.forEach(reader::read);
     settle();
-    Model.require(leader.catalog.census().piecesShort() == 0 || isCrowded(), "a lost replica was not rebuilt");
+    Model.require(
+        leader.catalog.census().piecesShort() == 0 || isCrowded(),
+        "a lost replica was not rebuilt");
     KEYS.forEach(this::delete);
     settle();
     for (Volume volume : volumes) {
-      Model.require(volume.sealed.isEmpty() && volume.disk.isEmpty(), "%s leaked %s", volume.id, volume.sealed.keySet());
-      Model.require(leader.catalog.freeBytes(new Pool(volume.id, "")) == Volume.CAPACITY_BYTES, "the catalog leaked space on %s", volume.id);
+      Model.require(
+          volume.sealed.isEmpty() && volume.disk.isEmpty(),
+          "%s leaked %s",
+          volume.id,
+          volume.sealed.keySet());
+      Model.require(
+          leader.catalog.freeBytes(new Pool(volume.id, "")) == Volume.CAPACITY_BYTES,
+          "the catalog leaked space on %s",
+          volume.id);
     }
   }
 
   private boolean isCrowded() {
-    return volumes.stream().filter(each -> each.hasDisk && leader.catalog.freeBytes(new Pool(each.id, "")) == 0).count() > 1;
+    return volumes.stream()
+            .filter(each -> each.hasDisk && leader.catalog.freeBytes(new Pool(each.id, "")) == 0)
+            .count()
+        > 1;
   }
 
   private void act() {
@@ -112,12 +131,15 @@ final class World {
       KeyName key = network.any(KEYS);
       int size = network.random.nextInt(1, 4);
       boolean durable = network.oneIn(3);
-      IntStream.range(0, size).forEach(rank -> ranks.add(new Rank(this, key, new Writer(run, rank, size), durable)));
+      IntStream.range(0, size)
+          .forEach(rank -> ranks.add(new Rank(this, key, new Writer(run, rank, size), durable)));
     }
   }
 
   private List<Network.Host> hosts() {
-    return Stream.of(volumes, ranks, List.of(leader, reader)).<Network.Host>flatMap(List::stream).toList();
+    return Stream.of(volumes, ranks, List.of(leader, reader))
+        .<Network.Host>flatMap(List::stream)
+        .toList();
   }
 
   private void strike() {
@@ -176,10 +198,14 @@ final class World {
         new Runnable() {
           @Override
           public void run() {
-            network.send(leader, () -> {
-              leader.apply(new Command.Delete(bug == Bug.DELETE_APPLIES_TWICE ? newId() : id, List.of(key), true));
-              network.send(reader, this::answered);
-            });
+            network.send(
+                leader,
+                () -> {
+                  leader.apply(
+                      new Command.Delete(
+                          bug == Bug.DELETE_APPLIES_TWICE ? newId() : id, List.of(key), true));
+                  network.send(reader, this::answered);
+                });
           }
 
           void answered() {
@@ -196,11 +222,12 @@ final class World {
     switch (network.random.nextInt(4)) {
       case 0 -> hosts().forEach(host -> host.paused = false);
       case 1 -> leader.callRoll();
-      default -> volumes.forEach(each -> {
-        if (network.oneIn(2)) {
-          each.restart();
-        }
-      });
+      default ->
+          volumes.forEach(each -> {
+            if (network.oneIn(2)) {
+              each.restart();
+            }
+          });
     }
   }
 
@@ -219,11 +246,16 @@ final class World {
   private void checkHolders() {
     Catalog catalog = leader.catalog;
     for (KeyName key : KEYS) {
-      for (Piece piece : catalog.versions(key).stream().flatMap(each -> each.pieces().stream()).toList()) {
+      for (Piece piece :
+          catalog.versions(key).stream().flatMap(each -> each.pieces().stream()).toList()) {
         for (Pool home : catalog.homesOf(piece)) {
           Volume volume = volume(home.volume());
           if (volume.running && catalog.volume(volume.id).incarnation() == volume.incarnation) {
-            Model.require(volume.sealed.containsKey(piece.id()), "%s lacks its piece %d", volume.id, piece.id());
+            Model.require(
+                volume.sealed.containsKey(piece.id()),
+                "%s lacks its piece %d",
+                volume.id,
+                piece.id());
           }
         }
       }
@@ -252,7 +284,8 @@ final class World {
       leader.callRoll();
       leader.pass(1000);
       noteForgottenVolumes();
-      if (volumes.stream().allMatch(Volume::isSettled) && leader.catalog.nextDeadlineMillis() > leader.nowMillis + 1000) {
+      if (volumes.stream().allMatch(Volume::isSettled)
+          && leader.catalog.nextDeadlineMillis() > leader.nowMillis + 1000) {
         return;
       }
     }

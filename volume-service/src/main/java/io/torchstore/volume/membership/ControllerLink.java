@@ -1,12 +1,12 @@
 package io.torchstore.volume.membership;
-import io.torchstore.protocol.Controllers;
-import io.torchstore.wire.ErrorCode;
 
 import io.grpc.Context;
 import io.grpc.StatusRuntimeException;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
@@ -20,6 +20,8 @@ import io.torchstore.wire.internal.MembershipGrpc.MembershipBlockingStub;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import java.time.Duration;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.Function;
@@ -42,6 +44,7 @@ public final class ControllerLink implements AutoCloseable {
   private final MembershipBlockingStub controller;
   private final VolumeRef self;
   private final Ledger ledger;
+  private final Set<Long> inDoubt = ConcurrentHashMap.newKeySet();
   private final Context.CancellableContext lifetime = Context.ROOT.withCancellation();
 
   public ControllerLink(Controllers controllers, VolumeRef self, Ledger ledger) {
@@ -111,6 +114,26 @@ public final class ControllerLink implements AutoCloseable {
         LockSupport.parkNanos(RETRY.toNanos());
         if (!lifetime.isCancelled() && !ledger.keeps(piece)) {
           reportLost(piece);
+        }
+      });
+    }
+  }
+
+  /**
+   * For a piece that got no verdict: the order to free it may have come before the piece did.
+   * Returns at once, and asks until the controller answers.
+   */
+  public void condemnIfGone(long piece) {
+    if (inDoubt.add(piece)) {
+      Thread.startVirtualThread(() -> {
+        while (!lifetime.isCancelled() && inDoubt.contains(piece)) {
+          LockSupport.parkNanos(RETRY.toNanos());
+          try {
+            reportCopies(CopyReport.newBuilder().addDropped(piece));
+            inDoubt.remove(piece);
+          } catch (StoreException _) {
+            // It is asked again.
+          }
         }
       });
     }

@@ -1,12 +1,11 @@
 package io.torchstore.volume.membership;
-import io.grpc.Channel;
-import io.torchstore.protocol.Controllers;
-import java.util.HashSet;
 
 import com.google.common.base.Throwables;
+import io.grpc.Channel;
 import io.grpc.Context;
 import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
+import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.ledger.Ledger;
@@ -17,6 +16,7 @@ import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.internal.MembershipGrpc;
 import io.torchstore.wire.internal.Orders;
 import java.time.Duration;
+import java.util.HashSet;
 import java.util.Iterator;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
@@ -76,7 +76,8 @@ final class Following {
 
   /** Orders that pass through another member would end with it, so the leader is sought first. */
   private Channel channel() {
-    boolean seeking = controllers.size() > 1 && attempts <= ROUNDS_FOR_THE_LEADER * controllers.size();
+    boolean seeking =
+        controllers.size() > 1 && attempts <= ROUNDS_FOR_THE_LEADER * controllers.size();
     return seeking ? Controllers.onlyIfLeader(controllers) : controllers;
   }
 
@@ -98,7 +99,8 @@ final class Following {
         beingRefused = false;
         attempts = 0;
         registered.accept(orders.getStoreId());
-        // A piece that came after the list was made may have been freed by an order that was missed.
+        // A piece that came after the list was made may have been freed by an order that was
+        // missed.
         if (missedSome && !new HashSet<>(request.getPiecesList()).containsAll(ledger.pieceIds())) {
           return;
         }

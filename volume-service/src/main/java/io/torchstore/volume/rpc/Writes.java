@@ -82,9 +82,11 @@ record Writes(
         ledger.condemn(request.getPiece());
       }
     } catch (StoreException refusal) {
-      // Without an answer the version may have committed, and an order will come if it has not.
-      if (refusal.code() != ErrorCode.UNAVAILABLE) {
+      if (refusal.code() == ErrorCode.PUT_ABORTED || refusal.code() == ErrorCode.INVALID_INPUT) {
         ledger.condemn(request.getPiece());
+      } else {
+        // The version may have committed.
+        controller.condemnIfGone(request.getPiece());
       }
       throw refusal;
     }
