@@ -1,5 +1,6 @@
 """Three controllers and three volumes with two replicas, all with TLS and tokens."""
 
+import itertools
 import signal
 import ssl
 from concurrent.futures import ThreadPoolExecutor
@@ -133,6 +134,30 @@ def test_replicas_are_rebuilt_and_what_no_volume_has_is_reported_lost(cluster):
         sync.get("k")
     assert cluster.ask("GET", "/v1/keys").body["keys"][0]["lost"]
     assert "lost" in commands.output("ls")
+
+
+def test_durable_versions_outlive_a_kill_of_everything_in_mid_write(cluster):
+    acknowledged = []
+
+    def put_until_it_fails():
+        for step in itertools.count():
+            sync.put("k", torch.full((MIB,), step), step=step, durable=True, timeout=5)
+            acknowledged.append(step)
+
+    everything = cluster.group.controllers + cluster.group.volumes
+    with ThreadPoolExecutor() as pool:
+        putting = pool.submit(put_until_it_fails)
+        folder = cluster.group.volumes[0].folder.parent
+        eventually(lambda: len(acknowledged) > 5 and any(folder.glob("v*/volume/pieces/*.partial")))
+        for each in everything:
+            each.service.process.kill()
+        assert isinstance(putting.exception(), ts.TorchStoreError)
+    for each in everything:
+        each.stop()
+
+    cluster.heal()
+    (step,) = sync.get("k").unique().tolist()
+    assert step - acknowledged[-1] in (0, 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.volume.VolumeSettings;
 import io.torchstore.volume.fanout.Peers;
 import java.lang.management.ManagementFactory;
-import java.nio.file.Path;
 import java.util.List;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;

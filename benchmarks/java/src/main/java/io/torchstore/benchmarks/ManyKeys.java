@@ -1,27 +1,29 @@
 package io.torchstore.benchmarks;
-import java.util.Arrays;
-import io.torchstore.protocol.layout.BlobId;
+
 import com.google.protobuf.ByteString;
-import java.util.function.Consumer;
+import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
-import java.util.List;
-import io.torchstore.wire.log.LogRecord;
-import io.torchstore.wire.OpenRequest;
-import java.util.Optional;
-import java.util.OptionalLong;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
-import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.controller.catalog.Settings;
 import io.torchstore.controller.catalog.SnapshotWriter;
-import java.util.UUID;
-import io.torchstore.wire.VolumeInfo;
-import io.torchstore.controller.watch.Watchers;
-import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.watch.Watchers;
+import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.LayoutProto;
+import io.torchstore.wire.OpenRequest;
+import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.internal.SealedPiece;
+import io.torchstore.wire.log.LogRecord;
 import java.lang.management.ManagementFactory;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Optional;
+import java.util.OptionalLong;
 import java.util.Random;
+import java.util.UUID;
+import java.util.function.Consumer;
+
 /**
  * Fills a catalog by log records, with no log. At each size it prints the keys, the heap in bytes,
  * the seconds of a lookup and of a page of keys, and those of making a snapshot.
@@ -45,7 +47,9 @@ public final class ManyKeys {
     var boxes = LayoutProto.Layout.newBuilder().setSchema(BlobId.of(schema).hash());
     boxes.addFormsBuilder().addBoxesBuilder().addOffsets(0).addSizes(BYTES);
     layout = boxes.build().toByteString();
-    apply(LogRecord.newBuilder().setStart(Records.start("store", new Settings(2, 60_000, 1, 0, 0, false))));
+    apply(
+        LogRecord.newBuilder()
+            .setStart(Records.start("store", new Settings(2, 60_000, 1, 0, 0, false))));
     var register = LogRecord.newBuilder();
     VolumeInfo.Builder volume = register.getRegisterBuilder().getVolumeBuilder();
     volume.getRefBuilder().setId("volume");
@@ -75,18 +79,34 @@ public final class ManyKeys {
   private void put() {
     String id = UUID.randomUUID().toString();
     var open = OpenRequest.newBuilder().setClientId("client").setLayout(BlobId.of(layout).hash());
-    open.addBlobs(schema).addBlobs(layout).getPutBuilder().setId(id).getKeyBuilder().setName(nameOf(keys++));
+    open.addBlobs(schema)
+        .addBlobs(layout)
+        .getPutBuilder()
+        .setId(id)
+        .getKeyBuilder()
+        .setName(nameOf(keys++));
     long piece = ((Outcome.Opened) apply(LogRecord.newBuilder().setOpen(open))).piece().id();
-    apply(LogRecord.newBuilder().setSeal(SealedPiece.newBuilder().setPutId(id).setPiece(piece).setHeld(true)));
+    apply(
+        LogRecord.newBuilder()
+            .setSeal(SealedPiece.newBuilder().setPutId(id).setPiece(piece).setHeld(true)));
   }
 
   private void report() {
     System.gc();
     long heapBytes = ManagementFactory.getMemoryMXBean().getHeapMemoryUsage().getUsed();
-    double lookup = median(50_000, name -> catalog.homesOf(catalog.locate(new KeyName("", name), OptionalLong.empty()).pieces().getFirst()));
+    double lookup =
+        median(
+            50_000,
+            name ->
+                catalog.homesOf(
+                    catalog
+                        .locate(new KeyName("", name), OptionalLong.empty())
+                        .pieces()
+                        .getFirst()));
     double page = median(200, name -> catalog.keys("", Optional.empty(), Optional.of(name), PAGE));
     double snapshot = median(1, _ -> SnapshotWriter.write(catalog, part -> part.toByteArray()));
-    System.out.println(catalog.census().keys() + " " + heapBytes + " " + lookup + " " + page + " " + snapshot);
+    System.out.println(
+        catalog.census().keys() + " " + heapBytes + " " + lookup + " " + page + " " + snapshot);
   }
 
   private double median(int calls, Consumer<String> call) {

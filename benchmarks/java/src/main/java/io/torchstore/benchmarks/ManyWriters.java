@@ -1,19 +1,21 @@
 package io.torchstore.benchmarks;
-import java.lang.foreign.Arena;
-import java.util.ArrayList;
-import java.util.concurrent.Callable;
-import java.time.Duration;
-import java.util.concurrent.Executors;
-import java.util.concurrent.Future;
-import java.util.Map;
-import java.util.TreeMap;
-import java.util.UUID;
+
 import io.torchstore.client.DType;
 import io.torchstore.client.PutOptions;
 import io.torchstore.client.Ranks;
 import io.torchstore.client.Shard;
 import io.torchstore.client.Tensor;
 import io.torchstore.client.TorchStore;
+import java.lang.foreign.Arena;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.UUID;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Executors;
+import java.util.concurrent.Future;
+
 /** Prints, for each round, the seconds that many ranks take to commit one version together. */
 public final class ManyWriters {
   private static final int ENTRIES = 8;
@@ -31,7 +33,8 @@ public final class ManyWriters {
         var puts = new ArrayList<Callable<Long>>();
         for (int rank = 0; rank < writers; rank++) {
           Map<String, Shard> shards = rowOf(rank, writers);
-          var options = PutOptions.DEFAULT.withWriters(new Ranks(run, rank, writers)).withStep(step);
+          var options =
+              PutOptions.DEFAULT.withWriters(new Ranks(run, rank, writers)).withStep(step);
           puts.add(() -> store.putStateDict("many", shards, options));
         }
         long startNanos = System.nanoTime();
@@ -50,7 +53,8 @@ public final class ManyWriters {
     var shards = new TreeMap<String, Shard>();
     for (int entry = 0; entry < ENTRIES; entry++) {
       Tensor row = Tensor.allocate(Arena.ofAuto(), DType.FLOAT32, 1, COLUMNS);
-      shards.put("layer." + entry, Shard.of(row, new long[] {rank, 0}, new long[] {writers, COLUMNS}));
+      shards.put(
+          "layer." + entry, Shard.of(row, new long[] {rank, 0}, new long[] {writers, COLUMNS}));
     }
     return shards;
   }

@@ -11,6 +11,7 @@ import java.io.Reader;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.PosixFilePermissions;
 import java.util.Properties;
 
 /**
@@ -32,7 +33,9 @@ final class MemberFile implements AutoCloseable {
   MemberFile(LogSettings settings, Path ratisFolder) throws IOException {
     file = settings.folder().resolve("member.properties");
     members = settings.size();
-    Files.createDirectories(settings.folder(), PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
+    Files.createDirectories(
+        settings.folder(),
+        PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
     lock = FileChannel.open(settings.folder().resolve("lock"), CREATE, WRITE);
     try {
       if (lock.tryLock() == null) {
