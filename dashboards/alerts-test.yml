@@ -45,6 +45,29 @@ tests:
               summary: "Volumes out of touch with the controller: 2."
               runbook: docs/monitoring.md#torchstorevolumeaway
 
+  - name: a repair may take a while, and a loss is raised soon
+    interval: 1m
+    input_series:
+      - {series: 'torchstore_pieces_at_risk{state="short"}', values: 0 9x10 0x8 4x20}
+      - {series: 'torchstore_pieces_at_risk{state="lost"}', values: 0x29 1x10}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: TorchStoreShortOfReplicas}
+      - {eval_time: 29m, alertname: TorchStoreDataLost}
+      - eval_time: 38m
+        alertname: TorchStoreShortOfReplicas
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Pieces whose replicas are not being rebuilt: 4."
+              runbook: docs/monitoring.md#torchstoreshortofreplicas
+      - eval_time: 33m
+        alertname: TorchStoreDataLost
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Pieces that no volume has: 1."
+              runbook: docs/monitoring.md#torchstoredatalost
+
   - name: one burst raises nothing, and a steady trickle does
     interval: 1m
     input_series:

@@ -24,6 +24,22 @@ groups:
           summary: "Volumes out of touch with the controller: {{ $value }}."
           runbook: docs/monitoring.md#torchstorevolumeaway
 
+      - alert: TorchStoreShortOfReplicas
+        expr: max by (namespace, store) (torchstore_pieces_at_risk{state="short"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pieces whose replicas are not being rebuilt: {{ $value }}."
+          runbook: docs/monitoring.md#torchstoreshortofreplicas
+
+      - alert: TorchStoreDataLost
+        expr: max by (namespace, store) (torchstore_pieces_at_risk{state="lost"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pieces that no volume has: {{ $value }}."
+          runbook: docs/monitoring.md#torchstoredatalost
+
       # These three wait for longer than they look back, so that one event does not raise them.
       - alert: TorchStoreFull
         expr: sum by (namespace, store) (rate(torchstore_refusals_total{code="store_full"}[10m])) > 0

@@ -100,6 +100,10 @@ def overview() -> list[list[Json]]:
     def catalog(title: str, about: str, query: str, colors: str = "text") -> Json:
         return number(title, about, "short", of_catalog(query), colors)
 
+    def pieces(title: str, about: str) -> Json:
+        query = series("pieces_at_risk", f'state="{title.lower()}"')
+        return catalog(title, about, query, "green red")
+
     lag = f"{series('raft_commit_index')} - {series('raft_applied_index')}"
     return [
         [
@@ -110,6 +114,8 @@ def overview() -> list[list[Json]]:
             catalog(
                 "Away", "Volumes out of touch.", series("volumes", 'state="away"'), "green red"
             ),
+            pieces("Short", "Pieces that lack a replica."),
+            pieces("Lost", "Pieces that no volume has."),
             catalog("Keys", "With a committed version.", series("keys")),
             catalog("Versions", "Committed.", series("versions", 'state="committed"')),
             catalog("Open", "Versions that lack a writer.", series("versions", 'state="open"')),

@@ -31,7 +31,9 @@ def write_sample(prefix):
     sync.delete(f"{prefix}.deleted")
 
 
-@pytest.mark.parametrize("sample", sorted((Path(__file__).parent / "samples").iterdir()), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "sample", sorted((Path(__file__).parent / "samples").iterdir()), ids=lambda p: p.name
+)
 def test_a_stored_folder_opens_whole(sample, tmp_path, monkeypatch):
     folder = shutil.copytree(sample, tmp_path / "data")
     with Server("16Mi", f"--data-dir={folder}", "--gpu-memory=0") as server:
@@ -39,7 +41,11 @@ def test_a_stored_folder_opens_whole(sample, tmp_path, monkeypatch):
         assert len(sync.keys()) == 4
         for prefix in ("saved", "logged"):
             versions = sync.versions(f"{prefix}.policy")
-            assert [(each.step, each.pinned) for each in versions] == [(1, True), (2, False), (3, False)]
+            assert [(each.step, each.pinned) for each in versions] == [
+                (1, True),
+                (2, False),
+                (3, False),
+            ]
             for each in versions:
                 assert (each.run, each.metadata) == ("run", {"loss": 0.5})
                 loaded = sync.get_state_dict(f"{prefix}.policy", version=each.version)

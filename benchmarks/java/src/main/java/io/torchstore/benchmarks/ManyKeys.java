@@ -23,6 +23,7 @@ import java.util.OptionalLong;
 import java.util.Random;
 import java.util.UUID;
 import java.util.function.Consumer;
+import java.util.zip.CRC32C;
 
 /**
  * Fills a catalog by log records, with no log. At each size it prints the keys, the heap in bytes,
@@ -104,7 +105,9 @@ public final class ManyKeys {
                         .pieces()
                         .getFirst()));
     double page = median(200, name -> catalog.keys("", Optional.empty(), Optional.of(name), PAGE));
-    double snapshot = median(1, _ -> SnapshotWriter.write(catalog, part -> part.toByteArray()));
+    var sink = new CRC32C();
+    double snapshot =
+        median(1, _ -> SnapshotWriter.write(catalog, part -> sink.update(part.toByteArray())));
     System.out.println(
         catalog.census().keys() + " " + heapBytes + " " + lookup + " " + page + " " + snapshot);
   }

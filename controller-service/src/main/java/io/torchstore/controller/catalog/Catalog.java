@@ -98,7 +98,7 @@ public final class Catalog {
               pin.requestId(),
               () -> versions.pin(versions.numbered(pin.key(), pin.version()), pin.pinned()));
     }
-    return Outcome.DONE;
+    return new Outcome.Done();
   }
 
   void start(Command.Start start) {
@@ -142,7 +142,7 @@ public final class Catalog {
   private void once(String requestId, Runnable change) {
     if (receipts.requests.get(requestId) == null) {
       change.run();
-      receipts.requests.put(requestId, Outcome.DONE);
+      receipts.requests.put(requestId, new Outcome.Done());
     }
   }
 

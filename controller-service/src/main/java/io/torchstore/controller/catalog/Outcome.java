@@ -4,8 +4,6 @@ import io.torchstore.protocol.StoreException;
 
 /** What applying a command gave. */
 public sealed interface Outcome {
-  Outcome DONE = new Done();
-
   record Done() implements Outcome {}
 
   record Opened(long version, Piece piece) implements Outcome {}

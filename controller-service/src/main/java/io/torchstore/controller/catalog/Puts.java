@@ -233,7 +233,7 @@ final class Puts {
           .forEach(other -> other.overtaken |= other.number < version.number);
       versions.commit(version.committed(nowMillis), version.overtaken);
     }
-    return end(writing.slot().put(), Outcome.DONE);
+    return end(writing.slot().put(), new Outcome.Done());
   }
 
   /** How the put has ended, if it has. */

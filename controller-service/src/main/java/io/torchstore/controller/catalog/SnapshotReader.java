@@ -180,8 +180,8 @@ public final class SnapshotReader implements Consumer<Part> {
     Receipts receipts = catalog.receipts;
     String id = stored.getId();
     switch (stored.getAnswerCase()) {
-      case REQUEST_DONE -> receipts.requests.put(id, Outcome.DONE);
-      case PUT_DONE -> receipts.puts.put(id, Outcome.DONE);
+      case REQUEST_DONE -> receipts.requests.put(id, new Outcome.Done());
+      case PUT_DONE -> receipts.puts.put(id, new Outcome.Done());
       case PUT_REFUSED -> receipts.puts.put(id, refused(stored.getPutRefused()));
       case OFFERED ->
           receipts.offers.put(

@@ -38,9 +38,10 @@ record Joining(MemberFile file, Peers peers, RatisMember member, Leadership lead
   private long latestTermOfTheOthers() throws InterruptedException {
     long latest = 0;
     for (int other : peers.others()) {
-      Optional<Standing> standing;
-      while ((standing = peers.poll(other).join()).isEmpty()) {
+      Optional<Standing> standing = peers.poll(other).join();
+      while (standing.isEmpty()) {
         Thread.sleep(PAUSE);
+        standing = peers.poll(other).join();
       }
       latest = Math.max(latest, standing.get().getTerm());
     }

@@ -67,29 +67,29 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
   }
 
   private Message take(RaftPart.Kind kind, byte[] data) throws IOException {
-    switch (kind) {
+    return switch (kind) {
       case REQUEST_VOTE -> {
         var request = RequestVoteRequestProto.parseFrom(data);
         long term = request.getCandidateTerm() + (request.getPreVote() ? 1 : 0);
         require(file.votes() && term > file.floor());
-        return member.server.requestVote(request);
+        yield member.server.requestVote(request);
       }
       case APPEND_ENTRIES -> {
         var request = AppendEntriesRequestProto.parseFrom(data);
         require(request.getLeaderTerm() >= file.floor());
-        return member.server.appendEntries(request);
+        yield member.server.appendEntries(request);
       }
       case INSTALL_SNAPSHOT -> {
         var request = InstallSnapshotRequestProto.parseFrom(data);
         require(request.getLeaderTerm() >= file.floor());
-        return member.server.installSnapshot(request);
+        yield member.server.installSnapshot(request);
       }
       case START_LEADER_ELECTION -> {
         require(file.votes());
-        return member.server.startLeaderElection(StartLeaderElectionRequestProto.parseFrom(data));
+        yield member.server.startLeaderElection(StartLeaderElectionRequestProto.parseFrom(data));
       }
       default -> throw StoreException.invalid("a Raft message of a later release");
-    }
+    };
   }
 
   private static void require(boolean safe) {

@@ -41,7 +41,7 @@ class ReplicationTest {
     assertThat(store.published).isEmpty();
     finishMove();
 
-    assertThat(put.trySeal(true)).isEqualTo(Outcome.DONE);
+    assertThat(put.trySeal(true)).isEqualTo(new Outcome.Done());
     assertThat(store.published).hasSize(1);
     assertThat(holders(put.piece())).containsExactly("v0", "far");
   }

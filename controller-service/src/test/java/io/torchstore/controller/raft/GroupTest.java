@@ -142,6 +142,27 @@ class GroupTest {
   }
 
   @Test
+  void groupThatLostTwoFoldersGoesOnFromCopiesOfTheThird() throws Exception {
+    int survivor = leader();
+    BlobId blob = members.get(survivor).add("kept", 1);
+    for (int each = 0; each < 3; each++) {
+      stop(each);
+    }
+    for (int each : List.of((survivor + 1) % 3, (survivor + 2) % 3)) {
+      wipe(each);
+      FileSystemUtils.copyRecursively(folder.resolve("m" + survivor), folder.resolve("m" + each));
+    }
+    for (int each = 0; each < 3; each++) {
+      start(each);
+    }
+
+    BlobId later = members.get(leader()).add("later", 1);
+    eventually(() ->
+        members.values().stream()
+            .allMatch(each -> each.mebibytesOf(blob) + each.mebibytesOf(later) == 2));
+  }
+
+  @Test
   void leaderThatIsCutOffAnswersNoRead() throws Exception {
     int leader = leader();
     CatalogLog log = members.get(leader).parts.log;

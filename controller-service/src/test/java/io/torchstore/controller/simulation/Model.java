@@ -2,6 +2,7 @@ package io.torchstore.controller.simulation;
 
 import com.google.common.collect.HashMultimap;
 import com.google.common.collect.SetMultimap;
+import com.google.errorprone.annotations.FormatMethod;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.catalog.Version;
@@ -39,6 +40,7 @@ final class Model {
   private final SetMultimap<Long, String> lostBy = HashMultimap.create();
   private long time;
 
+  @FormatMethod
   static void require(boolean kept, String broken, Object... values) {
     if (!kept) {
       throw new AssertionError(broken.formatted(values));

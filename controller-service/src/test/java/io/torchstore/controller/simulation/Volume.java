@@ -88,7 +88,7 @@ final class Volume extends Network.Host {
   boolean isSettled() {
     return stream != null
         && stream.isEmpty()
-        && stream == leader.streams.get(id)
+        && stream.equals(leader.streams.get(id))
         && adoptions.isEmpty();
   }
 
@@ -102,7 +102,7 @@ final class Volume extends Network.Host {
     network.sendOnce(
         leader,
         () -> {
-          if (stream != opened) {
+          if (!opened.equals(stream)) {
             return;
           }
           if (leader.apply(new Command.Register(spec, holding)) instanceof Outcome.Refused) {

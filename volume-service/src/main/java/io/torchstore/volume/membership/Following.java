@@ -27,7 +27,7 @@ import org.slf4j.LoggerFactory;
 final class Following {
   private static final Logger LOG = LoggerFactory.getLogger(Following.class);
   private static final Duration RETRY = Duration.ofMillis(250);
-  private static final int ROUNDS_FOR_THE_LEADER = 10;
+  private static final long ROUNDS_FOR_THE_LEADER = 10;
 
   private final Controllers controllers;
   private final Ledger ledger;
