@@ -40,6 +40,8 @@ def _java(
     program: str, options: list[str], *arguments: int, **environment: str
 ) -> list[list[float]]:
     quiet = "--enable-native-access=ALL-UNNAMED", "--sun-misc-unsafe-memory-access=allow"
+    # As the services do. The second compiler would take a core from them.
+    options = [*options, "-XX:TieredStopAtLevel=1"]
     source = "-cp", f"{DIST}/lib/*", f"{_SOURCES}/{program}.java"
     printed = _jdk("java", *quiet, *options, *source, *map(str, arguments), **environment)
     return [[float(word) for word in line.split()] for line in printed.splitlines()]
@@ -58,10 +60,14 @@ def _put_seconds(tensor: torch.Tensor) -> float:
     return time.perf_counter() - began
 
 
+def _leader_first(members: list[Service]) -> str:
+    leader = _leader(members)
+    return ",".join(each.address for each in sorted(members, key=lambda each: each is not leader))
+
+
 def _longest_put_around(members: list[Service], end: signal.Signals) -> float:
-    """The writer is connected to the leader itself."""
     leader, tensor = _leader(members), torch.rand(_MIB // 4)
-    sync.connect(",".join(each.address for each in sorted(members, key=lambda m: m is not leader)))
+    sync.connect(_leader_first(members))
     _put_seconds(tensor)
     leader.process.send_signal(end)
     until, longest = time.monotonic() + 2, 0.0
@@ -75,12 +81,20 @@ def _longest_put_around(members: list[Service], end: signal.Signals) -> float:
     return longest
 
 
+def _of_many_writers(address: str, where: str, writers: int, rounds: int) -> Iterator[Figure]:
+    (cold,), _, *steady = _java("ManyWriters", [], writers, 2 + rounds, TORCHSTORE_ADDRESS=address)
+    yield Figure(f"{writers:,} writers commit, {where}", median(s for (s,) in steady), "s", 2)
+    yield Figure("The same, with every process cold", cold, "s")
+
+
+def of_a_lone_controller(rounds: int, writers: int = 1024) -> Iterator[Figure]:
+    with contextlib.closing(Service("serve", "--port=0")) as store:
+        yield from _of_many_writers(store.await_ready().address, "on `serve`", writers, rounds)
+
+
 def of_a_group(rounds: int, writers: int = 1024) -> Iterator[Figure]:
     with group() as members:
-        address = ",".join(each.address for each in members)
-        (cold,), *steady = _java("ManyWriters", [], writers, 1 + rounds, TORCHSTORE_ADDRESS=address)
-        yield Figure(f"{writers:,} writers commit a version", median(s for (s,) in steady), "s", 2)
-        yield Figure("The same, with every process cold", cold, "s")
+        yield from _of_many_writers(_leader_first(members), "on three controllers", writers, rounds)
         for how, end in _ENDS.items():
             longest = max(_longest_put_around(members, end) for _ in range(rounds))
             yield Figure(f"The longest put when the leader {how}", longest, "s", 5)
@@ -88,12 +102,12 @@ def of_a_group(rounds: int, writers: int = 1024) -> Iterator[Figure]:
 
 
 def of_many_keys(few: int = 100_000, many: int = 1_000_000) -> Iterator[Figure]:
-    options = ["-Xmx1g", "-XX:+UseSerialGC", "-Xmn48m", "-XX:TieredStopAtLevel=1"]
+    options = ["-Xmx1g", "-XX:+UseSerialGC", "-Xmn48m"]
     small, (keys, heap, lookup, page, snapshot) = _java("ManyKeys", options, few, many)
     yield Figure(f"Heap of {keys:,.0f} keys", heap / _MIB, "MiB", 1024)
     yield Figure("A lookup among them", lookup * 1e6, "µs")
     yield Figure(f"The same, against {few:,} keys", lookup / small[2], "x", 2)
-    yield Figure("A page of 1,000 of them", page * 1e6, "µs")
+    yield Figure("A page of 1,000 of them", page * 1e3, "ms")
     yield Figure(f"The same, against {few:,} keys", page / small[3], "x", 2)
     yield Figure("Making their snapshot", snapshot, "s")
 
@@ -131,7 +145,8 @@ def of_many_syncs(syncs: int = 10_000) -> Iterator[Figure]:
 
 def report(rounds: int) -> None:
     print(f"\nscale: {len(os.sched_getaffinity(0))} cores\n\n| | Figure | Target |\n|---|---:|---|")
-    for figures in (of_a_group(rounds), of_many_keys(), of_many_syncs()):
+    parts = of_a_lone_controller(rounds), of_a_group(rounds), of_many_keys(), of_many_syncs()
+    for figures in parts:
         for what, value, unit, most in figures:
             target = "" if most is None else f"{most:,.4g}, {'met' if value <= most else 'MISSED'}"
             print(f"| {what} | {value:,.3g} {unit} | {target} |", flush=True)

@@ -133,7 +133,7 @@ public final class Controllers extends Channel implements AutoCloseable {
     }
 
     <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
-      Context.CancellableContext scope = Context.current().withCancellation();
+      Context.CancellableContext scope = Rpc.scope();
       Context outer = scope.attach();
       ClientCall<Q, R> call = channel.newCall(method, options);
       scope.detach(outer);
@@ -167,10 +167,8 @@ public final class Controllers extends Channel implements AutoCloseable {
         waiting.remove(call);
       }
       call.close();
-      boolean lost =
-          outcome.getStatus().getCode() == Status.Code.UNAVAILABLE
-              && Rpc.failureOf(outcome).isEmpty();
-      if (lost || requireNonNull(outcome.getTrailers()).containsKey(TRY_ANOTHER)) {
+      if (Rpc.wasUnanswered(outcome)
+          || requireNonNull(outcome.getTrailers()).containsKey(TRY_ANOTHER)) {
         // gRPC would otherwise wait up to two minutes before it next tries to connect.
         channel.resetConnectBackoff();
         current.compareAndSet(place, (place + 1) % size());

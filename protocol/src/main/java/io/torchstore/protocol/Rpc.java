@@ -3,6 +3,7 @@ package io.torchstore.protocol;
 import com.google.common.base.Ascii;
 import com.google.common.base.Throwables;
 import com.google.protobuf.ByteString;
+import io.grpc.Context;
 import io.grpc.Metadata;
 import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
@@ -31,6 +32,24 @@ public final class Rpc {
   private static final int MESSAGE_CHARS = 1500;
 
   private Rpc() {}
+
+  /**
+   * A context that is cancelled with the current one, or alone. gRPC's own child stays listed in
+   * its parent after its end, which a long-lived parent cannot afford.
+   */
+  public static Context.CancellableContext scope() {
+    Context parent = Context.current();
+    Context.CancellableContext scope = parent.fork().withCancellation();
+    Context.CancellationListener passOn = _ -> scope.cancel(parent.cancellationCause());
+    parent.addListener(passOn, Runnable::run);
+    scope.addListener(_ -> parent.removeListener(passOn), Runnable::run);
+    return scope;
+  }
+
+  /** Whether the call got no answer at all, and may be made at another address. */
+  public static boolean wasUnanswered(StatusRuntimeException outcome) {
+    return outcome.getStatus().getCode() == Status.Code.UNAVAILABLE && failureOf(outcome).isEmpty();
+  }
 
   /** Answers a unary call with the body's result or its refusal. */
   public static <T> void answer(StreamObserver<T> reply, Supplier<T> body) {

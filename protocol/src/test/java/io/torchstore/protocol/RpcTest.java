@@ -2,8 +2,10 @@ package io.torchstore.protocol;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.grpc.Context;
 import io.grpc.Status;
 import io.torchstore.wire.ErrorCode;
+import java.lang.ref.WeakReference;
 import org.junit.jupiter.api.Test;
 
 class RpcTest {
@@ -16,6 +18,25 @@ class RpcTest {
     assertThat(received.code()).isEqualTo(ErrorCode.STORE_FULL);
     assertThat(received.getMessage()).isEqualTo("no room");
     assertThat(received.patience()).isEqualTo(StoreException.BRIEFLY);
+  }
+
+  @Test
+  void scopeEndsWithItsParentWhichKeepsNoneThatHasEnded() throws Exception {
+    Context.CancellableContext parent = Context.ROOT.withCancellation();
+    Context.CancellableContext open = parent.call(Rpc::scope);
+    WeakReference<Context> ended =
+        parent.call(() -> {
+          try (var scope = Rpc.scope()) {
+            scope.addListener(_ -> {}, Runnable::run);
+            return new WeakReference<>(scope);
+          }
+        });
+
+    System.gc();
+    assertThat(ended.get()).isNull();
+    assertThat(open.isCancelled()).isFalse();
+    parent.close();
+    assertThat(open.isCancelled()).isTrue();
   }
 
   @Test

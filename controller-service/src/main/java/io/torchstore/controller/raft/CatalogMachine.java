@@ -35,7 +35,7 @@ import org.apache.ratis.util.LifeCycle;
  * lock that readers share with it.
  */
 final class CatalogMachine extends BaseStateMachine {
-  private static final long LEAST_BYTES_BETWEEN_SNAPSHOTS = 16 << 20;
+  private static final long LEAST_BYTES_BETWEEN_SNAPSHOTS = 2 << 20;
 
   /** Besides its record, so that many small entries count for the time that they take to replay. */
   private static final int ENTRY_BYTES = 256;

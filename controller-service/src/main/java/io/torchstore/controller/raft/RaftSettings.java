@@ -42,7 +42,8 @@ final class RaftSettings {
     Log.Appender.setBufferByteLimit(properties, SizeInBytes.valueOf("5MB"));
     Log.Appender.setSnapshotChunkSizeMax(properties, SizeInBytes.valueOf("4MB"));
     Log.setWriteBufferSize(properties, SizeInBytes.valueOf("6MB"));
-    Log.setSegmentSizeMax(properties, SizeInBytes.valueOf("8MB"));
+    // The open segment's entries stay on the heap. A larger entry gets a segment of its own.
+    Log.setSegmentSizeMax(properties, SizeInBytes.valueOf("512KB"));
     Log.setSegmentCacheNumMax(properties, 1);
     Log.setPurgeUptoSnapshotIndex(properties, true);
     Log.setPurgeGap(properties, 1);

@@ -63,15 +63,26 @@ public final class Relay {
             .withOption(Credentials.ON_BEHALF_OF, call.getToken());
     LocalReply whole;
     try {
-      ByteString reply =
-          ClientCalls.blockingUnaryCall(channelFor(method), method, options, call.getRequest());
-      whole = LocalReply.newBuilder().setReply(reply).build();
+      whole = LocalReply.newBuilder().setReply(ask(method, options, call.getRequest())).build();
     } catch (StatusRuntimeException error) {
       whole = Rpc.toReply(error);
     }
     return whole.getSerializedSize() <= PacketSocket.PACKET_BYTES
         ? whole
         : LocalReply.newBuilder().setTooLarge(true).build();
+  }
+
+  /** The second attempt goes to another controller. The client would wait for the same one anew. */
+  private ByteString ask(
+      MethodDescriptor<ByteString, ByteString> method, CallOptions options, ByteString request) {
+    try {
+      return ClientCalls.blockingUnaryCall(channelFor(method), method, options, request);
+    } catch (StatusRuntimeException error) {
+      if (!Rpc.wasUnanswered(error)) {
+        throw error;
+      }
+      return ClientCalls.blockingUnaryCall(channelFor(method), method, options, request);
+    }
   }
 
   private Channel channelFor(MethodDescriptor<?, ?> method) {

@@ -60,7 +60,7 @@ final class Following {
   void run() {
     while (!Context.current().isCancelled()) {
       address = controllers.authority();
-      try (var attempt = Context.current().withCancellation()) {
+      try (var attempt = Rpc.scope()) {
         attempt.run(this::follow);
       } catch (StatusRuntimeException lost) {
         if (Context.current().isCancelled()) {
