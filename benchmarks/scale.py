@@ -56,7 +56,7 @@ def _leader(members: list[Service]) -> Service:
 
 def _put_seconds(tensor: torch.Tensor) -> float:
     began = time.perf_counter()
-    sync.put("k", tensor)
+    sync.put("k", tensor, timeout=60)
     return time.perf_counter() - began
 
 
@@ -71,9 +71,11 @@ def _longest_put_around(members: list[Service], end: signal.Signals) -> float:
     _put_seconds(tensor)
     leader.process.send_signal(end)
     until, longest = time.monotonic() + 2, 0.0
-    while time.monotonic() < until:
-        longest = max(longest, _put_seconds(tensor))
-    leader.process.send_signal(signal.SIGCONT)
+    try:
+        while time.monotonic() < until:
+            longest = max(longest, _put_seconds(tensor))
+    finally:
+        leader.process.send_signal(signal.SIGCONT)
     if end != signal.SIGSTOP:
         leader.close()
         leader.start()

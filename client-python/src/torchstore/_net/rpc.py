@@ -24,6 +24,8 @@ T = TypeVar("T")
 _RECONNECT_SECONDS = 3.0
 _RETRY_PAUSE_SECONDS = 0.05
 _SLICE_SECONDS = 1.0
+# Longer than an election, during which the others would send a caller round to a silent one again.
+_SHUN_SECONDS = 5.0
 
 _OPTIONS = {
     "grpc.max_receive_message_length": 256 << 20,
@@ -106,6 +108,7 @@ class Peer:
             channels = [credentials.channel(each, list(options.items())) for each in addresses]
         self._channels = channels
         self._current = 0
+        self._shunned_until = [0.0] * len(addresses)
         self._methods: dict[tuple[int, str], Any] = {}
         self._closed = False
         self.relay: Relay | None = None
@@ -202,6 +205,11 @@ class Peer:
             )
         return self._methods[key]
 
+    def _turn_from(self, used: int) -> None:
+        now, count = time.monotonic(), len(self._channels)
+        after = [(used + step) % count for step in range(1, count + 1)]
+        self._current = min(after, key=lambda each: max(now, self._shunned_until[each]))
+
     def _persist(self, attempt: Callable[[float], T], call: Call, background: bool) -> T:
         refused: tuple[common.Failure, str] | None = None
         first_refused = first_lost = math.inf
@@ -230,7 +238,7 @@ class Peer:
                 if now - first_refused >= failure.patience_millis / 1000 or not call.remaining():
                     raise refusal(*refused)
                 if failure.code == common.UNAVAILABLE:
-                    self._current = (used + 1) % len(self._channels)
+                    self._turn_from(used)
                     call.cancelled.wait(min(began + _RETRY_PAUSE_SECONDS - now, call.remaining()))
             elif code == _TIMED_OUT:
                 raise refusal(*refused) if refused else call.expired()
@@ -245,7 +253,9 @@ class Peer:
                             else ""
                         )
                     )
-                self._current = (used + 1) % len(self._channels)
+                if now - began > _SLICE_SECONDS:
+                    self._shunned_until[used] = now + _SHUN_SECONDS
+                self._turn_from(used)
                 call.cancelled.wait(min(_RETRY_PAUSE_SECONDS, call.remaining()))
             elif code == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise _errors.InvalidInput(f"the request is too large: {details}")

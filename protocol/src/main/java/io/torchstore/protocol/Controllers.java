@@ -52,6 +52,9 @@ public final class Controllers extends Channel implements AutoCloseable {
 
   private static final Duration PING_ANSWER = Duration.ofSeconds(2);
 
+  /** Longer than an election, during which the others would send a caller round to it again. */
+  private static final Duration SHUN = Duration.ofSeconds(5);
+
   private final List<Link> links;
   private final AtomicInteger current = new AtomicInteger();
 
@@ -110,6 +113,15 @@ public final class Controllers extends Channel implements AutoCloseable {
     return links.get(current.get()).newCall(method, options);
   }
 
+  /** The next that has not been silent of late, which may be the same; or else simply the next. */
+  private int after(int place) {
+    return IntStream.rangeClosed(place + 1, place + size())
+        .map(each -> each % size())
+        .filter(each -> System.nanoTime() - links.get(each).shunnedUntilNanos >= 0)
+        .findFirst()
+        .orElse((place + 1) % size());
+  }
+
   @Override
   public String authority() {
     return links.get(current.get()).channel.authority();
@@ -123,6 +135,7 @@ public final class Controllers extends Channel implements AutoCloseable {
   /** One member, and the calls that are waiting for it. */
   private final class Link {
     final ManagedChannel channel;
+    volatile long shunnedUntilNanos = System.nanoTime();
     private final int place;
     private final Set<Context.CancellableContext> waiting = new HashSet<>();
     private boolean watched;
@@ -171,7 +184,7 @@ public final class Controllers extends Channel implements AutoCloseable {
           || requireNonNull(outcome.getTrailers()).containsKey(TRY_ANOTHER)) {
         // gRPC would otherwise wait up to two minutes before it next tries to connect.
         channel.resetConnectBackoff();
-        current.compareAndSet(place, (place + 1) % size());
+        current.compareAndSet(place, after(place));
       }
     }
 
@@ -185,6 +198,7 @@ public final class Controllers extends Channel implements AutoCloseable {
           }
         }
         if (isSilent()) {
+          shunnedUntilNanos = System.nanoTime() + SHUN.toNanos();
           channel.enterIdle();
           Status silent = Status.UNAVAILABLE.withDescription(channel.authority() + " is silent");
           calls().forEach(call -> call.cancel(silent.asException()));
