@@ -36,7 +36,8 @@ def test_the_store_and_its_volumes_show_their_use(store):
     assert totals["storeNames"] == ["torchstore"]
     (volume,) = get(store, "/v1/volumes")["volumes"]
     assert (volume["id"], volume["state"], volume["pieces"]) == ("0", "UP", 1)
-    assert volume["pools"][0] == {"gpu": None, "capacityBytes": 6 << 30, "usedBytes": MIB}
+    sizes = {"capacityBytes": 6 << 30, "memoryBytes": 6 << 30, "usedBytes": MIB}
+    assert volume["pools"][0] == {"gpu": None, **sizes}
 
 
 def test_any_key_can_be_listed_page_by_page_shown_pinned_and_deleted(store):

@@ -34,7 +34,7 @@ final class TornTail {
     }
     try (DirectoryStream<Path> open = Files.newDirectoryStream(segments, "log_inprogress_*")) {
       for (Path segment : open) {
-        int tear = tearIn(Files.readAllBytes(segment));
+        int tear = tearIn(segment);
         if (tear > 0) {
           try (var file = FileChannel.open(segment, WRITE)) {
             file.truncate(tear).force(true);
@@ -44,8 +44,12 @@ final class TornTail {
     }
   }
 
-  /** Where the torn entry starts, or 0. Other damage is left for Ratis to refuse. */
-  private static int tearIn(byte[] segment) throws IOException {
+  /**
+   * Where the torn entry starts, or 0. Other damage is refused here, since Ratis silently drops an
+   * entry whose size leads past the end of the file, and all that follow it.
+   */
+  private static int tearIn(Path file) throws IOException {
+    byte[] segment = Files.readAllBytes(file);
     int written = segment.length;
     while (written > 0 && segment[written - 1] == 0) {
       written--;
@@ -57,7 +61,10 @@ final class TornTail {
       long end = start + checked + Integer.BYTES;
       if (size <= 0 || end > segment.length || !isWhole(segment, start, (int) checked)) {
         long edge = Math.ceilDiv(written, SECTOR_BYTES) * (long) SECTOR_BYTES;
-        return edge < end && sizesAgree(in, checked, written - start) ? start : 0;
+        if (edge < end && sizesAgree(in, checked, written - start)) {
+          return start;
+        }
+        throw new IOException("the entry at byte " + start + " of " + file + " is corrupted");
       }
       start = (int) end;
     }

@@ -21,6 +21,9 @@ import org.springframework.util.FileSystemUtils;
 
 @Timeout(60)
 class FolderTest {
+  /** Two fit in one segment of the log. */
+  private static final int ENTRY = 128 << 10;
+
   @TempDir Path root;
   private Path folder;
   private BlobId saved;
@@ -33,11 +36,11 @@ class FolderTest {
     folder = root.resolve("crashed");
     Path running = root.resolve("running");
     try (Member member = open(running)) {
-      saved = member.add("saved", 1);
+      saved = member.add("saved", 1, ENTRY);
     }
     try (Member member = open(running)) {
-      logged = member.add("logged", 1);
-      last = member.add("last", 1);
+      logged = member.add("logged", 1, ENTRY);
+      last = member.add("last", 1, ENTRY);
       FileSystemUtils.copyRecursively(running, folder);
     }
   }
@@ -63,19 +66,36 @@ class FolderTest {
 
   @Test
   void entryThatWasHalfWrittenIsDroppedAndAllBeforeItIsKept() throws Exception {
-    change("log_inprogress", bytes -> Arrays.fill(bytes, 3 << 19, bytes.length, (byte) 0));
+    change("log_inprogress", bytes -> Arrays.fill(bytes, 3 * ENTRY / 2, bytes.length, (byte) 0));
 
     try (Member member = open(folder)) {
-      assertThat(Stream.of(saved, logged, last).map(member::mebibytesOf))
-          .containsExactly(1L, 1L, 0L);
+      assertThat(Stream.of(saved, logged, last).map(member::bytesOf))
+          .containsExactly((long) ENTRY, (long) ENTRY, 0L);
+    }
+  }
+
+  @Test
+  void soIsOneThatIsLargerThanASegment() throws Exception {
+    Path running = folder;
+    folder = root.resolve("crashed again");
+    BlobId large;
+    try (Member member = open(running)) {
+      large = member.add("large", 1);
+      FileSystemUtils.copyRecursively(running, folder);
+    }
+    Path segment = file("log_inprogress");
+    Files.write(segment, Arrays.copyOf(Files.readAllBytes(segment), 3 << 18));
+
+    try (Member member = open(folder)) {
+      assertThat(Stream.of(last, large).map(member::bytesOf)).containsExactly((long) ENTRY, 0L);
     }
   }
 
   @ParameterizedTest
   @CsvSource({
-    "snapshot, 500000, is damaged",
-    "log_inprogress, 500000, corrupted",
-    "log_inprogress, 1500000, corrupted"
+    "snapshot, 60000, is damaged",
+    "log_inprogress, 60000, corrupted",
+    "log_inprogress, 190000, corrupted"
   })
   void flippedBitIsRefusedAndNothingIsDropped(String name, int place, String cause)
       throws Exception {
@@ -84,7 +104,7 @@ class FolderTest {
 
     change(name, bytes -> bytes[place] ^= 4);
     try (Member member = open(folder)) {
-      assertThat(Stream.of(saved, logged, last).map(member::mebibytesOf)).containsOnly(1L);
+      assertThat(Stream.of(saved, logged, last).map(member::bytesOf)).containsOnly((long) ENTRY);
     }
   }
 
@@ -97,7 +117,7 @@ class FolderTest {
     }
     int size = start + 2;
     change("log_inprogress", bytes -> bytes[size] |= (byte) 0x3f);
-    change("log_inprogress", bytes -> Arrays.fill(bytes, 3 << 19, bytes.length, (byte) 0));
+    change("log_inprogress", bytes -> Arrays.fill(bytes, 3 * ENTRY / 2, bytes.length, (byte) 0));
 
     assertThatThrownBy(() -> open(folder)).hasMessageContaining("corrupted");
   }

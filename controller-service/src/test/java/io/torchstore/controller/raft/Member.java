@@ -42,14 +42,18 @@ final class Member implements AutoCloseable {
 
   /** Logs as many MiB of a blob that names this, which then stays in the catalog for a while. */
   BlobId add(String name, int mebibytes) {
+    return add(name, mebibytes, 1 << 20);
+  }
+
+  BlobId add(String name, int entries, int bytesEach) {
     var id = BlobId.of(ByteString.copyFromUtf8(name));
-    ByteString data = ByteString.copyFrom(new byte[1 << 20]);
-    for (long each = 0; each < mebibytes; each++) {
+    ByteString data = ByteString.copyFrom(new byte[bytesEach]);
+    for (long each = 0; each < entries; each++) {
       var chunk =
           BlobChunk.newBuilder()
               .setHash(id.hash())
               .setSizeBytes(100 << 20)
-              .setOffset(each << 20)
+              .setOffset(each * bytesEach)
               .setData(data);
       parts.log.submit(LogRecord.newBuilder().setAddChunk(chunk));
     }
@@ -57,7 +61,11 @@ final class Member implements AutoCloseable {
   }
 
   long mebibytesOf(BlobId id) {
-    return parts.log.read(catalog -> catalog.blobBytesHeld(id)) >> 20;
+    return bytesOf(id) >> 20;
+  }
+
+  long bytesOf(BlobId id) {
+    return parts.log.read(catalog -> catalog.blobBytesHeld(id));
   }
 
   @Override
