@@ -221,8 +221,10 @@ class Peer:
                 return attempt(call.attempt_seconds())
             except _Status as status:
                 code, details, failure = status.args
+                trailers = {}
             except grpc.RpcError as error:
-                code, details, failure = error.code(), error.details() or "", _failure(error)
+                trailers = _trailers(error)
+                code, details, failure = error.code(), error.details() or "", _failure(trailers)
             except ValueError:
                 if not self._closed:
                     raise
@@ -237,8 +239,9 @@ class Peer:
                 refused, first_lost = (failure, details), math.inf
                 if now - first_refused >= failure.patience_millis / 1000 or not call.remaining():
                     raise refusal(*refused)
-                if failure.code == common.UNAVAILABLE:
+                if "torchstore-try-another" in trailers:
                     self._turn_from(used)
+                if failure.code == common.UNAVAILABLE:
                     call.cancelled.wait(min(began + _RETRY_PAUSE_SECONDS - now, call.remaining()))
             elif code == _TIMED_OUT:
                 raise refusal(*refused) if refused else call.expired()
@@ -265,9 +268,11 @@ class Peer:
                 )
 
 
-def _failure(error: grpc.RpcError) -> common.Failure | None:
-    trailers: Any = error.trailing_metadata() or ()
-    for key, value in trailers:
-        if key == "torchstore-failure-bin":
-            return common.Failure.FromString(value)
-    return None
+def _trailers(error: grpc.RpcError) -> dict[str, bytes]:
+    pairs: Any = error.trailing_metadata() or ()
+    return dict(pairs)
+
+
+def _failure(trailers: dict[str, bytes]) -> common.Failure | None:
+    encoded = trailers.get("torchstore-failure-bin")
+    return None if encoded is None else common.Failure.FromString(encoded)

@@ -3,6 +3,7 @@ package io.torchstore.controller.rest;
 import io.grpc.CallOptions;
 import io.grpc.Channel;
 import io.grpc.MethodDescriptor;
+import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
 import io.torchstore.controller.raft.CatalogLog;
@@ -103,7 +104,9 @@ record Leader(CatalogLog log, Operations operations) {
           CallOptions.DEFAULT.withDeadlineAfter(ATTEMPT),
           request);
     } catch (StatusRuntimeException failure) {
-      throw Rpc.fromStatus(failure);
+      throw failure.getStatus().getCode() == Status.Code.DEADLINE_EXCEEDED
+          ? new StoreException(ErrorCode.UNAVAILABLE, "the controllers' leader does not answer")
+          : Rpc.fromStatus(failure);
     }
   }
 }

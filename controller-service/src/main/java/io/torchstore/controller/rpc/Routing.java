@@ -50,7 +50,8 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
       shared.sendElsewhere(noLeaderHere);
       return new ServerCall.Listener<>() {};
     }
-    ControllerEndpoint.onCallEnd(reign.whenEnded(() -> shared.sendElsewhere(CatalogLog.deposed())));
+    // The caller stays: this member will know the next leader, and another may be the frozen one.
+    ControllerEndpoint.onCallEnd(reign.whenEnded(() -> shared.refuse(CatalogLog.deposed())));
     return reign
         .toLeader()
         .map(leader -> forwarding(leader, method, shared))
@@ -108,6 +109,11 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
 
     SharedCall(ServerCall<Q, R> call) {
       super(call);
+    }
+
+    void refuse(StoreException cause) {
+      StatusRuntimeException refusal = Rpc.toStatus(cause);
+      close(refusal.getStatus(), requireNonNull(refusal.getTrailers()));
     }
 
     void sendElsewhere(StoreException cause) {
