@@ -39,7 +39,7 @@
     <jcuda.version>12.6.0</jcuda.version>
     <jucx.version>1.18.1</jucx.version>
     <picocli.version>4.7.7</picocli.version>
-    <ratis.version>3.2.0</ratis.version>
+    <ratis.version>3.3.0</ratis.version>
     <springdoc.version>3.2.0</springdoc.version>
     <test.options>--enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -XX:+UseSerialGC</test.options>
   </properties>

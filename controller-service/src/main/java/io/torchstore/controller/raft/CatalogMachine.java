@@ -25,7 +25,6 @@ import org.apache.ratis.server.storage.RaftStorage;
 import org.apache.ratis.statemachine.StateMachineStorage;
 import org.apache.ratis.statemachine.TransactionContext;
 import org.apache.ratis.statemachine.impl.BaseStateMachine;
-import org.apache.ratis.statemachine.impl.SimpleStateMachineStorage;
 import org.apache.ratis.statemachine.impl.SingleFileSnapshotInfo;
 import org.apache.ratis.thirdparty.com.google.protobuf.ByteString;
 import org.apache.ratis.util.LifeCycle;
@@ -58,7 +57,7 @@ final class CatalogMachine extends BaseStateMachine {
   volatile Runnable onSnapshotDue = () -> {};
 
   private final Object lock = new Object();
-  private final SimpleStateMachineStorage snapshots = new SimpleStateMachineStorage();
+  private final Snapshots snapshots = new Snapshots();
   private final Changes changes;
   private final MemberFile file;
   private final boolean isReplayed;
@@ -135,16 +134,16 @@ final class CatalogMachine extends BaseStateMachine {
     synchronized (lock) {
       TermIndex last = getLastAppliedTermIndex();
       if (isReplayed) {
-        Path saved = snapshots.getSnapshotFile(last.getTerm(), last.getIndex()).toPath();
+        Path saved = snapshots.fileFor(last);
         SnapshotFile.write(catalog, saved);
-        snapshots.loadLatestSnapshot();
+        snapshots.refresh();
         snapshotBytes = Files.size(saved);
       }
       return last.getIndex();
     }
   }
 
-  /** Ratis calls it for each chunk of a snapshot that the leader sends. */
+  /** Ratis calls it when a snapshot has come from the leader. */
   @Override
   public void pause() {
     paused = true;
@@ -162,7 +161,7 @@ final class CatalogMachine extends BaseStateMachine {
   }
 
   private void restore() throws IOException {
-    SingleFileSnapshotInfo latest = snapshots.loadLatestSnapshot();
+    SingleFileSnapshotInfo latest = snapshots.refresh();
     if (latest == null) {
       return;
     }

@@ -13,6 +13,9 @@ import org.apache.ratis.util.TimeDuration;
 
 /** How Ratis is tuned. */
 final class RaftSettings {
+  /** The pause before a member that did not answer is tried again. */
+  static final long RETRY_MILLIS = 200;
+
   private static final TimeDuration NEVER = TimeDuration.valueOf(36_500, TimeUnit.DAYS);
 
   private RaftSettings() {}
@@ -29,8 +32,7 @@ final class RaftSettings {
     } else {
       elect(properties, 250, 1000, millis(2000));
     }
-    // The pause before a member that did not answer is tried again.
-    RaftServerConfigKeys.Rpc.setSleepTime(properties, millis(200));
+    RaftServerConfigKeys.Rpc.setSleepTime(properties, millis(RETRY_MILLIS));
     // The catalog knows repeated requests by their own ids.
     RaftServerConfigKeys.RetryCache.setExpiryTime(properties, millis(10_000));
     RaftServerConfigKeys.Write.setElementLimit(properties, Limits.WAITING_CHANGES);
@@ -50,7 +52,6 @@ final class RaftSettings {
     // CatalogMachine says when one is due. This leaves only the one at a planned stop.
     Snapshot.setAutoTriggerEnabled(properties, settings.kept());
     Snapshot.setAutoTriggerThreshold(properties, Long.MAX_VALUE);
-    Snapshot.setRetentionFileNum(properties, 1);
     return properties;
   }
 

@@ -1,10 +1,13 @@
 package io.torchstore.controller.raft;
 
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
 import io.torchstore.wire.log.RaftPart.Kind;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.Collection;
+import java.util.concurrent.locks.LockSupport;
 import org.apache.ratis.conf.Parameters;
 import org.apache.ratis.proto.RaftProtos.AppendEntriesReplyProto;
 import org.apache.ratis.proto.RaftProtos.AppendEntriesRequestProto;
@@ -65,8 +68,14 @@ public final class RatisNetwork implements RpcType {
     @Override
     public InstallSnapshotReplyProto installSnapshot(InstallSnapshotRequestProto request)
         throws IOException {
-      return InstallSnapshotReplyProto.parseFrom(
-          send(Kind.INSTALL_SNAPSHOT, request.getServerRequest(), request));
+      try {
+        return InstallSnapshotReplyProto.parseFrom(
+            send(Kind.INSTALL_SNAPSHOT, request.getServerRequest(), request));
+      } catch (IOException failure) {
+        // Ratis would read the file and try again at once, for as long as the member is away.
+        LockSupport.parkNanos(MILLISECONDS.toNanos(RaftSettings.RETRY_MILLIS));
+        throw failure;
+      }
     }
 
     @Override

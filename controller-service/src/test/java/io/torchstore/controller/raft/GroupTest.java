@@ -56,6 +56,7 @@ class GroupTest {
     for (Member member : members.values()) {
       member.close();
     }
+    members.clear();
   }
 
   private Member start(int place) throws IOException {
@@ -117,6 +118,14 @@ class GroupTest {
 
     stop(leader);
     assertThat(members.get(leader()).mebibytesOf(blob)).isEqualTo(30);
+
+    // Its own next snapshot takes the place of the one that it was sent.
+    BlobId later = members.get(leader()).add("later", 1);
+    eventually(() -> members.get(other).mebibytesOf(later) == 1);
+    stopAll();
+    assertThat(start(other).mebibytesOf(later)).isEqualTo(1);
+    Path own = RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + other), true));
+    assertThat(own.resolve("sm").toFile().list()).hasSize(1);
   }
 
   @Test
