@@ -17,8 +17,8 @@ COMMAND = str(Path(__file__).parents[3] / "cli/target/torchstore/bin/torchstore"
 
 
 def java_options(folder):
-    """Compiling early, as a service does by default, takes a third of the work of its start."""
-    return f"-Djava.io.tmpdir={folder} -XX:CompileThresholdScaling=1"
+    """A test's service ends before compiling early, or a second time for TLS, could pay."""
+    return f"-Djava.io.tmpdir={folder} -XX:CompileThresholdScaling=1 -XX:TieredStopAtLevel=1"
 
 
 class Service:
