@@ -85,6 +85,7 @@ public final class CatalogLog implements AutoCloseable {
     leadership =
         new Leadership(
             settings, member, peers, () -> commit(LogRecord.newBuilder().setStart(start)));
+    toClose.push(() -> leadership.current().ifPresent(Reign::end));
     Alarm alarm = owning(new Alarm(clock, this::tickIfLeading));
     machine.onNextDeadline = alarm::setFor;
     machine.onSnapshotDue = () -> Thread.startVirtualThread(member::snapshot);

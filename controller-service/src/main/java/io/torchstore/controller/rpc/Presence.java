@@ -1,5 +1,6 @@
 package io.torchstore.controller.rpc;
 
+import static java.util.concurrent.CompletableFuture.delayedExecutor;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import io.torchstore.controller.catalog.Catalog;
@@ -14,7 +15,9 @@ import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.log.LogRecord;
 import java.time.Duration;
-import java.util.concurrent.CompletableFuture;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
 import java.util.function.Consumer;
 
 /** Keeps the catalog's idea of which volumes are there in step with who follows this leader. */
@@ -25,8 +28,19 @@ public final class Presence {
   private final CatalogLog log;
   private final Watchers watchers;
   private final Copies copies;
+  private final Executor afterGrace;
+  private final Set<Reign> due = ConcurrentHashMap.newKeySet();
 
   public Presence(CatalogLog log, Watchers watchers, Copies copies) {
+    this(
+        log,
+        watchers,
+        copies,
+        delayedExecutor(GRACE.toMillis(), MILLISECONDS, Thread::startVirtualThread));
+  }
+
+  Presence(CatalogLog log, Watchers watchers, Copies copies, Executor afterGrace) {
+    this.afterGrace = afterGrace;
     this.log = log;
     this.watchers = watchers;
     this.copies = copies;
@@ -70,8 +84,17 @@ public final class Presence {
     if (log.isLone()) {
       markAbsentees(reign);
     } else {
-      CompletableFuture.delayedExecutor(GRACE.toMillis(), MILLISECONDS, Thread::startVirtualThread)
-          .execute(() -> markAbsentees(reign));
+      callRollLater(reign);
+    }
+  }
+
+  /** One call serves all volumes. With one for each refusal, they would multiply every round. */
+  private void callRollLater(Reign reign) {
+    if (due.add(reign)) {
+      afterGrace.execute(() -> {
+        due.remove(reign);
+        markAbsentees(reign);
+      });
     }
   }
 
@@ -90,8 +113,7 @@ public final class Presence {
         log.submit(LogRecord.newBuilder().setAway(volume));
       }
     } catch (StoreException overloadedOrStopping) {
-      CompletableFuture.delayedExecutor(GRACE.toMillis(), MILLISECONDS, Thread::startVirtualThread)
-          .execute(() -> markAbsentees(reign));
+      callRollLater(reign);
     }
   }
 }
