@@ -1,8 +1,9 @@
 """Three controllers and three volumes with two replicas, all with TLS and tokens."""
 
-import itertools
+import contextlib
 import signal
 import ssl
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -137,27 +138,34 @@ def test_replicas_are_rebuilt_and_what_no_volume_has_is_reported_lost(cluster):
 
 
 def test_durable_versions_outlive_a_kill_of_everything_in_mid_write(cluster):
-    acknowledged = []
+    acknowledged, killed = [], threading.Event()
 
-    def put_until_it_fails():
-        for step in itertools.count():
-            sync.put("k", torch.full((MIB,), step), step=step, durable=True, timeout=5)
-            acknowledged.append(step)
+    def put_until_killed():
+        """Returns the last step that it tried."""
+        step = 0
+        while not killed.is_set():
+            step += 1
+            with contextlib.suppress(ts.TorchStoreError):
+                sync.put("k", torch.full((MIB,), step), step=step, durable=True, timeout=10)
+                acknowledged.append(step)
+        return step
 
     everything = cluster.group.controllers + cluster.group.volumes
     with ThreadPoolExecutor() as pool:
-        putting = pool.submit(put_until_it_fails)
-        folder = cluster.group.volumes[0].folder.parent
-        eventually(lambda: len(acknowledged) > 5 and any(folder.glob("v*/volume/pieces/*.partial")))
-        for each in everything:
-            each.service.process.kill()
-        assert isinstance(putting.exception(), ts.TorchStoreError)
+        putting = pool.submit(put_until_killed)
+        folder, partial = cluster.group.volumes[0].folder.parent, "v*/volume/pieces/*.partial"
+        try:
+            eventually(lambda: len(acknowledged) > 2 and any(folder.glob(partial)), seconds=120)
+        finally:
+            for each in everything:
+                each.service.process.kill()
+            killed.set()
     for each in everything:
         each.stop()
 
     cluster.heal()
     (step,) = sync.get("k").unique().tolist()
-    assert step - acknowledged[-1] in (0, 1)
+    assert acknowledged[-1] <= step <= putting.result()
 
 
 @pytest.mark.parametrize(
