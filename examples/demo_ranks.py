@@ -96,7 +96,9 @@ class Children:
 @contextmanager
 def spawn(roles: Mapping[str, Callable[..., None]], *args: object) -> Iterator[Children]:
     """Runs `work(rank, *args)` on RANKS processes for each role, until the block ends."""
-    context = multiprocessing.get_context("spawn")
+    # The ranks then share one import of PyTorch.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch._dynamo", "torch.distributed.fsdp", "torchstore"])
     barrier = context.Barrier(len(roles) * RANKS)
     processes: dict[Connection, BaseProcess] = {}
     with tempfile.TemporaryDirectory(prefix="torchstore-demo-") as folder:

@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 import torchstore as ts
-from harness.server import Server
+from harness.server import SHORT_LIVED, Server
 from harness.ucx import needs_ucx
 
 ROUTES = [
@@ -31,6 +31,7 @@ def _own_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith("TORCHSTORE_"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("TORCHSTORE_JAVA_OPTIONS", SHORT_LIVED)
     yield
     ts.sync.shutdown()
 

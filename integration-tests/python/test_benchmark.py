@@ -5,7 +5,7 @@ import pytest
 from contenders import Prepared, Safetensors
 from files import LIMIT_OF, START, measure_files
 from pair import measure
-from scale import of_a_group, of_many_keys, of_many_syncs
+from scale import of_a_lone_controller, of_many_keys, of_many_syncs
 from workloads import WORKLOADS, Weights, Workload
 
 TINY = Workload("tiny", {"a": (300, 200), "b": (7,)}, "cpu", "shm", 1)
@@ -59,6 +59,6 @@ def test_import_and_export_are_timed_beside_their_limits():
 
 @pytest.mark.slow
 def test_the_controller_is_measured_at_a_small_scale():
-    figures = [*of_a_group(1, writers=4), *of_many_keys(2000, 4000), *of_many_syncs(20)]
-    assert len(figures) == 16
+    figures = [*of_a_lone_controller(1, writers=4), *of_many_keys(2000, 4000), *of_many_syncs(20)]
+    assert len(figures) == 13
     assert all(each.value > 0 for each in figures if not each.what.startswith("Growth"))

@@ -89,7 +89,8 @@ def test_dead_rank_ends_the_demo_and_the_other_ranks():
         try:
             assert any("equal" in line for line in process.stdout)
             children = psutil.Process(process.pid).children()
-            ranks = [child for child in children if "--multiprocessing-fork" in child.cmdline()]
+            ranks = [rank for child in children for rank in child.children()]
+            assert len(ranks) == 4
             ranks[-1].kill()
             _, errors = process.communicate(timeout=30)
         finally:

@@ -16,9 +16,12 @@ from harness.checks import eventually
 COMMAND = str(Path(__file__).parents[3] / "cli/target/torchstore/bin/torchstore")
 
 
+# A test's service ends before compiling early, or a second time for TLS, could pay.
+SHORT_LIVED = "-XX:CompileThresholdScaling=4 -XX:TieredStopAtLevel=1"
+
+
 def java_options(folder):
-    """A test's service ends before compiling early, or a second time for TLS, could pay."""
-    return f"-Djava.io.tmpdir={folder} -XX:CompileThresholdScaling=1 -XX:TieredStopAtLevel=1"
+    return f"-Djava.io.tmpdir={folder} {SHORT_LIVED}"
 
 
 class Service:
