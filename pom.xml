@@ -41,6 +41,7 @@
     <picocli.version>4.7.7</picocli.version>
     <ratis.version>3.3.0</ratis.version>
     <springdoc.version>3.2.0</springdoc.version>
+    <surefire.timeout>1200</surefire.timeout>
     <test.options>--enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -XX:+UseSerialGC -Xmx2g -XX:+ExitOnOutOfMemoryError</test.options>
   </properties>
 
@@ -78,7 +79,6 @@
         <artifactId>maven-surefire-plugin</artifactId>
         <configuration>
           <argLine>${test.options}</argLine>
-          <forkedProcessTimeoutInSeconds>1200</forkedProcessTimeoutInSeconds>
         </configuration>
       </plugin>
       <plugin>
