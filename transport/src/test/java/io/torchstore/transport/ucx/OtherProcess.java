@@ -27,6 +27,9 @@ final class OtherProcess implements AutoCloseable {
   OtherProcess(Map<String, String> environment) throws IOException {
     var builder =
         new ProcessBuilder(
+            // Under nohup it would start with SIGHUP ignored.
+            "env",
+            "--default-signal=HUP",
             Path.of(System.getProperty("java.home"), "bin", "java").toString(),
             "--enable-native-access=ALL-UNNAMED",
             "--sun-misc-unsafe-memory-access=allow",
