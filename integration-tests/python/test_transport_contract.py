@@ -85,20 +85,18 @@ def test_strides_work_both_ways_and_leave_neighbours_alone(device, strided):
 
 
 @pytest.mark.slow
-def test_a_gibibyte_of_strides_needs_little_memory(device, transport):
-    # From the host over a socket, twice the bound shows as much in a quarter of the time.
-    side = 1 << 14 if transport == "shm" or device == "cuda" else 1 << 13
-    source = torch.arange(side * side, dtype=torch.int32, device=device).view(side, side)
-    backing = torch.full((side, 2 * side), -1, dtype=torch.int32, device=device)
+def test_a_gibibyte_of_strides_needs_little_memory(device):
+    source = torch.arange(1 << 28, dtype=torch.int32, device=device).view(1 << 14, 1 << 14)
+    backing = torch.full((1 << 14, 1 << 15), -1, dtype=torch.int32, device=device)
     with spending_at_most(128 * MIB):
         sync.put("k", source.t())
         sync.get("k", backing[:, ::2])
         sync.put("k", backing[:, ::2])
         source.zero_()
         sync.get("k", source.t())
-    first = torch.arange(1024 * side, dtype=torch.int32, device=device)
-    for start in range(0, side, 1024):
-        assert torch.equal(source[start : start + 1024].view(-1), first + start * side)
+    for start in range(0, 1 << 14, 1 << 10):
+        expected = torch.arange(start << 14, (start + 1024) << 14, dtype=torch.int32, device=device)
+        assert torch.equal(source[start : start + 1024].view(-1), expected)
         assert (backing[start : start + 1024, 1::2] == -1).all()
 
 

@@ -36,8 +36,8 @@ def fill_with_steps(writers, device, with_step):
         publisher.publish(step if with_step else None)
 
 
-def read_beside_busy_writers(pair, device, with_step):
-    """Returns the step that each read held."""
+@pytest.mark.parametrize("with_step", [True, False], ids=["by-step", "by-count"])
+def test_each_read_beside_two_busy_writers_holds_one_step(small_store, device, pair, with_step):
     loaded = {name: torch.zeros(2 << 16, device=device) for name in "abc"}
     seen = [0]
     slowly = around_volume_call("Lease", after=lambda: threading.Event().wait(0.03))
@@ -51,16 +51,6 @@ def read_beside_busy_writers(pair, device, with_step):
             (step,) = torch.cat(list(sync.get_state_dict("k", loaded).values())).unique().tolist()
             seen.append(step)
         first.result(), second.result()
-    return seen
-
-
-def test_each_read_beside_two_busy_writers_holds_one_step(small_store, device, pair):
-    seen = read_beside_busy_writers(pair, device, with_step=True)
-    assert seen == sorted(seen)
-
-
-def test_writers_that_name_no_step_meet_by_count(small_store, pair):
-    seen = read_beside_busy_writers(pair, "cpu", with_step=False)
     assert seen == sorted(seen)
 
 
