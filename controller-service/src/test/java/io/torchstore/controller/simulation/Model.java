@@ -6,6 +6,7 @@ import com.google.errorprone.annotations.FormatMethod;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.catalog.Version;
+import io.torchstore.controller.catalog.VolumeSpec;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -69,6 +70,14 @@ final class Model {
         lostBy.put(piece, volume);
       }
     });
+  }
+
+  /** A drain that leaves too few volumes for the replicas costs one, as the loss of a volume does. */
+  void drained(long piece, String volume, List<VolumeSpec> others) {
+    boolean durable = syncedBy.containsKey(piece);
+    if (others.stream().filter(each -> !durable || each.diskBytes() > 0).count() < Leader.REPLICATION) {
+      lostBy.put(piece, volume);
+    }
   }
 
   void published(Version version) {

@@ -10,7 +10,9 @@ import io.torchstore.controller.catalog.Writer;
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.Set;
@@ -23,6 +25,10 @@ final class Rank extends Network.Host {
   private final KeyName key;
   private final boolean durable;
   private final Shard shard;
+
+  /** By piece: the run of its volume that the catalog named. A later one refuses the write. */
+  private final Map<Long, Long> incarnations = new HashMap<>();
+
   private long step;
   private Put put;
   private long beganAt;
@@ -80,12 +86,23 @@ final class Rank extends Network.Host {
             Optional.empty(),
             List.of());
     Consumer<Outcome> tell = hearing();
-    world.network.send(world.leader, () -> tell.accept(world.leader.apply(open)));
+    world.network.send(
+        world.leader,
+        () -> {
+          Outcome outcome = world.leader.apply(open);
+          if (outcome instanceof Outcome.Opened(long _, Piece piece)) {
+            incarnations.putIfAbsent(piece.id(), world.leader.catalog.volume(piece.pool().volume()).incarnation());
+          }
+          tell.accept(outcome);
+        });
   }
 
   private void writeAndSeal() {
     Piece piece = opened.piece();
     Volume volume = world.volume(piece.pool().volume());
+    if (volume.incarnation != incarnations.get(piece.id())) {
+      return;
+    }
     Model.Bytes bytes = bytes();
     String id = put.id();
     Consumer<Outcome> tell = hearing();

@@ -46,6 +46,8 @@ final class Volume extends Network.Host {
   private final Set<Long> leasesUsed = new HashSet<>();
   private final Map<Long, Deque<Adoption>> adoptions = new TreeMap<>();
   private Deque<Consumer<Volume>> stream;
+  private boolean listIsOnItsWay;
+  private long listsAnswered;
 
   Volume(World world, String id, boolean hasDisk) {
     this.world = world;
@@ -95,6 +97,7 @@ final class Volume extends Network.Host {
   private void follow() {
     var opened = new ArrayDeque<Consumer<Volume>>();
     stream = opened;
+    listIsOnItsWay = true;
     List<Long> holding = List.copyOf(sealed.keySet());
     var memory = new TreeMap<>(Map.of("", CAPACITY_BYTES));
     var spec =
@@ -118,6 +121,8 @@ final class Volume extends Network.Host {
   }
 
   private void catchUp(List<Long> listed, List<Long> unwanted, List<Move> moves) {
+    listIsOnItsWay = false;
+    listsAnswered++;
     if (world.bug != Bug.NO_CATCH_UP) {
       unwanted.forEach(this::free);
     }
@@ -220,12 +225,19 @@ final class Volume extends Network.Host {
       pulled.ifPresent(bytes -> keep(piece, bytes));
       adoption.failure = pulled.isPresent() ? "" : "no holder answers";
     }
+    long listsBefore = listsAnswered;
     network.send(
         leader,
         () -> {
           leader.apply(new Command.Adopted(adoption.move.id(), piece.id(), adoption.failure));
           boolean keep = leader.catalog.belongsOn(piece.id(), id);
-          network.send(this, () -> finish(adoption, keep));
+          network.send(
+              this,
+              () -> {
+                if (keep || (!listIsOnItsWay && listsAnswered == listsBefore)) {
+                  finish(adoption, keep);
+                }
+              });
         });
   }
 

@@ -74,9 +74,7 @@ public final class Adoptions {
       } finally {
         ledger.release(lease);
       }
-      if (!controller.reportAdopted(outcome)) {
-        ledger.condemn(order.getPiece());
-      }
+      controller.reportAdopted(outcome);
     }
   }
 

@@ -44,6 +44,7 @@ public final class ControllerLink implements AutoCloseable {
   private final MembershipBlockingStub controller;
   private final VolumeRef self;
   private final Ledger ledger;
+  private final Listing listing;
   private final Set<Long> inDoubt = ConcurrentHashMap.newKeySet();
   private final Context.CancellableContext lifetime = Context.ROOT.withCancellation();
 
@@ -52,6 +53,7 @@ public final class ControllerLink implements AutoCloseable {
     this.controller = MembershipGrpc.newBlockingStub(controllers);
     this.self = self;
     this.ledger = ledger;
+    this.listing = new Listing(ledger);
   }
 
   /**
@@ -64,7 +66,7 @@ public final class ControllerLink implements AutoCloseable {
       Consumer<Adoption> adopt,
       Consumer<String> registered,
       Consumer<StoreException> refused) {
-    var following = new Following(controllers, ledger, info, storeId, adopt, registered);
+    var following = new Following(controllers, ledger, listing, info, storeId, adopt, registered);
     Runnable untilRefused =
         () -> {
           try {
@@ -89,19 +91,21 @@ public final class ControllerLink implements AutoCloseable {
     return call(CALL, stub -> stub.reportSealed(piece)).getKeep();
   }
 
-  /**
-   * Returns whether to keep the piece. It tries until the controller answers or the link closes.
-   */
-  public boolean reportAdopted(Adopted.Builder outcome) {
+  /** Condemns the piece if it is not wanted. It tries until it knows, or the link closes. */
+  public void reportAdopted(Adopted.Builder outcome) {
     Adopted report = outcome.setVolume(self.getId()).build();
     while (!lifetime.isCancelled()) {
+      long listsBefore = listing.answered();
       try {
-        return call(CALL, stub -> stub.reportAdopted(report)).getKeep();
-      } catch (StoreException unanswered) {
-        LockSupport.parkNanos(RETRY.toNanos());
+        if (call(CALL, stub -> stub.reportAdopted(report)).getKeep()
+            || listing.condemn(report.getOrder().getPiece(), listsBefore)) {
+          return;
+        }
+      } catch (StoreException _) {
+        // It is asked again.
       }
+      LockSupport.parkNanos(RETRY.toNanos());
     }
-    return true;
   }
 
   /** Tries once, and then in the background until the controller answers or the piece is back. */

@@ -31,6 +31,7 @@ final class Following {
 
   private final Controllers controllers;
   private final Ledger ledger;
+  private final Listing listing;
   private final Consumer<Adoption> adopt;
   private final Consumer<String> registered;
   private final FollowRequest.Builder request = FollowRequest.newBuilder();
@@ -45,12 +46,14 @@ final class Following {
   Following(
       Controllers controllers,
       Ledger ledger,
+      Listing listing,
       VolumeInfo self,
       String storeId,
       Consumer<Adoption> adopt,
       Consumer<String> registered) {
     this.controllers = controllers;
     this.ledger = ledger;
+    this.listing = listing;
     this.adopt = adopt;
     this.registered = registered;
     request.setVolume(self).setStoreId(storeId);
@@ -82,7 +85,7 @@ final class Following {
   }
 
   private void follow() {
-    request.clearPieces().addAllPieces(ledger.pieceIds());
+    request.clearPieces().addAllPieces(listing.send());
     Iterator<Orders> stream = MembershipGrpc.newBlockingStub(channel()).follow(request.build());
     while (stream.hasNext()) {
       Orders orders = stream.next();
@@ -95,6 +98,7 @@ final class Following {
           LOG.info("Reached the controller again.");
         }
         request.setStoreId(orders.getStoreId());
+        listing.noteAnswer();
         saidWaiting = false;
         beingRefused = false;
         attempts = 0;
