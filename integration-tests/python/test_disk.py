@@ -238,3 +238,29 @@ def test_store_with_no_disk_refuses_a_durable_put(small_store):
         with pytest.raises(ts.InvalidInput, match="--data-dir"):
             sync.put("k", value, durable=True)
     assert sync.get("k") == 1
+
+
+@pytest.mark.gpu
+def test_gpu_pieces_are_written_and_come_back_to_the_gpu(store):
+    options = "64Mi", "--gpu-memory=64Mi"
+    store.start(*options)
+    sync.put("durable", weights(0, 20).cuda(), durable=True)
+    sync.put("behind", weights(1, 20).cuda())
+    eventually(lambda: len(store.files()) == 2 and store.metric("unwritten_bytes") == 0)
+    assert Scrape(store.volume).sum("arena_used_bytes", tier="host") == 0
+    store.volume.kill()
+
+    store.start(*options)
+
+    for seed, key in enumerate(("durable", "behind")):
+        assert_same(sync.get(key, torch.zeros_like(weights(0, 20)).cuda()), weights(seed, 20))
+
+
+@pytest.mark.gpu
+def test_a_volume_with_a_disk_holds_more_than_its_gpu(store):
+    store.start("32Mi", "--gpu-memory=32Mi")
+    for seed in range(12):
+        sync.put(f"k{seed}", weights(seed, 12).cuda())
+    for seed in range(12):
+        assert_same(sync.get(f"k{seed}", weights(99, 12).cuda()), weights(seed, 12))
+    assert store.metric("loaded_bytes_total") > 0

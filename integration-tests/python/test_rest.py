@@ -1,5 +1,6 @@
 """The REST API, through a plain HTTP client."""
 
+import ctypes
 import math
 
 import pytest
@@ -8,10 +9,11 @@ import torch
 import torchstore as ts
 from harness import handles
 from harness.checks import MIB, assert_same
+from harness.processes import run
 from harness.rest import ask, get
 from harness.ucx import needs_ucx
 from torchstore import sync
-from torchstore.v1.handles_pb2 import UcxHandle
+from torchstore.v1.handles_pb2 import CudaIpcHandle, UcxHandle
 
 ODD_KEYS = ["", " ", "a/b", "../..", "100%", "%2F", "a b+c", "a&b=c#d;e,f", "\\", "权重.🔥", "ف\n"]
 
@@ -178,6 +180,7 @@ def test_a_drain_closes_a_volume_until_it_is_cancelled(store):
         ("GET", "/v1/keys?prefix=100%", 400, "percent-encoded"),
         ("GET", "/v1/keys?prefix=%ff", 400, "percent-encoded"),
         ("GET", "/v1/versions/newest/entries?key=k&pageToken=kYQ", 400, "pageToken"),
+        ("DELETE", "/v1/keys?key=k&store_name=other", 400, "is spelt storeName"),
         ("DELETE", "/v1/keys", 400, "'key'"),
         ("DELETE", "/v1/keys?key=none", 404, "no such key"),
         ("PUT", "/v1/drains?volume=none", 404, "no volume"),
@@ -215,3 +218,26 @@ def test_the_openapi_description_is_whole_and_has_its_page(store):
     assert [each["name"] for each in api["paths"]["/v1/leases/{id}"]["put"]["parameters"]] == ["id"]
     assert b"swagger-ui" in get(store, "/swagger-ui/index.html")
     assert b"/v3/api-docs" in get(store, "/swagger-ui/swagger-initializer.js")
+
+
+def _read_by_cuda_ipc(volume, piece):
+    from cuda.bindings import driver
+
+    torch.zeros(1, device="cuda")
+    (extent,) = piece["extents"]
+    given = CudaIpcHandle.FromString(handles.handle_of(volume, "cuda-ipc", extent["arena"]))
+    handle, data = driver.CUipcMemHandle(), bytearray(piece["sizeBytes"])
+    ctypes.memmove(handle.getPtr(), given.memory, len(given.memory))
+    _, arena = driver.cuIpcOpenMemHandle(handle, 1)
+    driver.cuMemcpyDtoH(data, int(arena) + extent["offset"], len(data))
+    return data
+
+
+@pytest.mark.gpu
+def test_a_lease_gives_a_cuda_ipc_handle_that_reads(store, monkeypatch):
+    monkeypatch.setenv("TORCHSTORE_TRANSPORT", "cuda-ipc")
+    sync.put("k", source := torch.rand(MIB, device="cuda"))
+    lease = ask(store, "POST", "/v1/leases", key="k", transport="cuda-ipc").body
+    (volume,), (piece,) = lease["volumes"], lease["pieces"]
+    assert run(_read_by_cuda_ipc, volume, piece) == source.cpu().numpy().tobytes()
+    assert ask(store, "DELETE", f"/v1/leases/{lease['id']}").status == 204

@@ -3,9 +3,17 @@
 import datetime
 import ipaddress
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+import pytest
+
+x509, hashes, serialization, ec = (
+    pytest.importorskip(f"cryptography.{name}")
+    for name in (
+        "x509",
+        "hazmat.primitives.hashes",
+        "hazmat.primitives.serialization",
+        "hazmat.primitives.asymmetric.ec",
+    )
+)
 
 PEM = serialization.Encoding.PEM
 
@@ -33,10 +41,11 @@ class Authority:
         own = _certificate("authority", self._key, self._key, x509.BasicConstraints(True, None))
         self.ca.write_bytes(own.public_bytes(PEM))
 
-    def issue(self):
-        """Writes a new certificate for 127.0.0.1, and returns it in DER."""
+    def issue(self, *hosts):
+        """Writes a new certificate for those and 127.0.0.1, and returns it in DER."""
         key = ec.generate_private_key(ec.SECP256R1())
-        names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+        loopback = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
+        names = x509.SubjectAlternativeName([loopback, *map(x509.DNSName, hosts)])
         certificate = _certificate("store", key, self._key, names)
         self.certificate.write_bytes(certificate.public_bytes(PEM))
         self.key.write_bytes(
