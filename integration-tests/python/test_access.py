@@ -27,6 +27,7 @@ from torchstore.v1 import volume_pb2 as wire
 
 ROLES = ["read", "write", "admin"]
 TOKENS = {role: f"{role}!{secrets.token_hex(8)}" for role in ROLES}
+COMMENT = "# rotated in December"
 WRONG = "wrong" + secrets.token_hex(8)
 
 METHODS = {
@@ -47,7 +48,7 @@ CHANGING_ROUTES = {
 def token_folder(folder):
     for role, token in TOKENS.items():
         # As Notepad saves it.
-        (folder / role).write_bytes(f"\ufeff{token} \r\n\r\n".encode())
+        (folder / role).write_bytes(f"\ufeff{COMMENT}\r\n#\r\n{token} \r\n\r\n".encode())
     return folder
 
 
@@ -162,6 +163,14 @@ def test_the_data_port_and_the_socket_need_a_token_besides_the_handle(guarded, w
     refusal, _ = handles.on_data_port(volume, piece, TOKENS["read"], "write")
     assert refusal.failure.code == common.TOKEN_TOO_WEAK
     assert handles.on_data_port(volume, piece, TOKENS["read"])[1] == weights.numpy().tobytes()
+
+
+def test_a_comment_is_no_token(guarded, monkeypatch):
+    assert ask(guarded, "GET", "/v1/store", COMMENT).status == 401
+    monkeypatch.setenv("TORCHSTORE_ADDRESS", guarded.address)
+    monkeypatch.setenv("TORCHSTORE_TOKEN_FILE", str(guarded.tokens / "read"))
+    assert not sync.exists("none")
+    assert commands.result("ls", "none")["keys"] == []
 
 
 def test_a_read_token_gets_no_handle_that_can_write(guarded, weights):
@@ -319,3 +328,16 @@ def test_doctor_reads_with_a_read_token_and_bench_is_refused(guarded, weights):
     assert "--trust-readers" in found["ucx"]["remedy"]
     assert "token" in commands.refusal(5, "bench", "--size=1Mi", **reader)
     assert "token" in commands.refusal(5, "doctor", TORCHSTORE_ADDRESS=guarded.address)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("trust", "transport"), [((), "tcp"), (("--trust-readers",), "cuda-ipc")])
+def test_a_read_token_gets_cuda_ipc_only_if_trusted(tmp_path, trust, transport):
+    source = torch.rand(MIB, device="cuda")
+    with Server("64Mi", f"--tokens={token_folder(tmp_path)}", *trust) as server:
+        sync.connect(server.address, TOKENS["write"])
+        sync.put("k", source)
+        sync.connect(server.address, TOKENS["read"])
+        before = ts.stats()[transport]["bytes_read"]
+        assert_same(sync.get("k", torch.zeros_like(source)), source)
+        assert ts.stats()[transport]["bytes_read"] - before == source.nbytes

@@ -1,5 +1,6 @@
 """status, ls, info, rm, pin, unpin and drain."""
 
+import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -43,7 +44,7 @@ def test_pin_and_unpin_take_the_version_that_is_meant(store):
 
 def test_rm_removes_all_or_none(store):
     sync.put_batch({"a": 1, "-b": 2})
-    assert "no such key" in refusal(3, "rm", "a", "missing")
+    assert 'no such key as "missing"' in refusal(3, "rm", "a", "missing")
     assert sync.keys() == ["-b", "a"]
     output("rm", "--force", "--", "a", "-b", "missing")
     assert sync.keys() == []
@@ -100,3 +101,34 @@ def test_a_drain_that_cannot_fit_says_why_and_goes_on_when_it_can_under_load(mon
             eventually(lambda: len(get(server, "/v1/volumes")["volumes"]) == 1)
         assert_same(sync.get("model"), shards)
         assert sync.get("empty").numel() == 0
+
+
+def test_a_stopped_volume_waits_for_a_spare_and_hands_its_pieces_over(monkeypatch):
+    with contextlib.ExitStack() as stack:
+        controller = stack.enter_context(Service("controller", "--port=0", "--replication=2"))
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", address := controller.await_ready().address)
+
+        def volume(name):
+            options = f"--controller={address}", f"--id={name}", "--drain-on-stop=10m"
+            return stack.enter_context(Service("volume", *options))
+
+        leaving, staying = (each.await_ready() for each in [volume("leaving"), volume("staying")])
+        sync.put("k", 1)
+        leaving.process.terminate()
+        eventually(lambda: "Draining before the stop" in leaving.log.read_text())
+        sync.put("k", tensor := torch.rand(MIB))
+        spare = volume("spare")
+        leaving.process.wait(120)
+        assert "Drained." in leaving.log.read_text()
+
+        warned = run("drain", "staying")
+        assert "needs 2 volumes, and this leaves 1" in warned.stderr
+        staying.kill()
+        assert_same(sync.get("k"), tensor)
+        for event in ("Volume spare is up", "drain of volume staying", "Volume leaving is away"):
+            eventually(lambda event=event: event in controller.log.read_text())
+
+        controller.kill()
+        spare.process.terminate()
+        spare.process.wait(120)
+        assert "without a whole drain" in spare.log.read_text()

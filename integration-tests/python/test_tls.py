@@ -129,10 +129,21 @@ def test_a_client_that_cannot_check_the_store_is_told_why(secure, tmp_path, monk
     monkeypatch.setenv("TORCHSTORE_CA", str(stranger.ca))
     assert "TLS failed" in commands.refusal(4, "status")
     monkeypatch.delenv("TORCHSTORE_CA")
+    assert "set TORCHSTORE_CA" in commands.refusal(4, "status")
     with pytest.raises(ts.Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
         sync.connect(f"https://{address}", timeout=3)
     with pytest.raises(ts.Unavailable, match="set TORCHSTORE_CA"):
         sync.connect(address, timeout=3)
+
+
+def test_the_variable_may_hold_the_certificates_themselves(secure, monkeypatch):
+    monkeypatch.setenv("TORCHSTORE_CA", secure.authority.ca.read_text())
+    assert not sync.exists("none")
+    assert commands.result("ls", "none")["keys"] == []
+    monkeypatch.setenv("TORCHSTORE_CA", "-----BEGIN CERTIFICATE-----")
+    assert "from TORCHSTORE_CA" in commands.refusal(2, "ls")
+    with pytest.raises(ts.InvalidInput, match="from TORCHSTORE_CA"):
+        sync.connect(secure.controller.address)
 
 
 def test_every_port_shows_the_certificate_and_then_its_renewal(secure):

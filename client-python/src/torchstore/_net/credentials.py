@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import ssl
 import time
 from contextlib import suppress
@@ -43,9 +44,10 @@ class _TokenFile:
         self._token, self._read_at = self._read(), time.monotonic()
 
     def _read(self) -> str:
-        if not (text := _text_of(self.path).strip()):
-            raise InvalidInput(f"there is no token in {self.path}")
-        return _checked(text.splitlines()[0], f"the token in {self.path}")
+        for line in _text_of(self.path).splitlines():
+            if not re.fullmatch(r"|#+|#+\s.*", line.strip()):
+                return _checked(line, f"the token in {self.path}")
+        raise InvalidInput(f"there is no token in {self.path}")
 
     def token(self) -> str:
         if time.monotonic() - self._read_at > _REREAD_SECONDS:
@@ -80,10 +82,14 @@ class Credentials:
         source: str | _TokenFile = _checked(token or _variable("TOKEN"), "the token")
         if not source and (file := _variable("TOKEN_FILE")):
             source = _TokenFile(Path(file).absolute())
-        if not (ca := ca or _variable("CA")):
+        if not ca and "-----BEGIN" in (text := _variable("CA")):
+            ca = "TORCHSTORE_CA"
+        elif ca := ca or _variable("CA"):
+            text = _text_of(Path(ca))
+        else:
             return Credentials(source, "" if asks_for_tls else None)
         # Bundles have names in any script between their certificates.
-        certificates = _text_of(Path(ca)).encode("ascii", "ignore").decode() or " "
+        certificates = text.encode("ascii", "ignore").decode() or " "
         try:
             trusting(certificates)
         except ssl.SSLError:

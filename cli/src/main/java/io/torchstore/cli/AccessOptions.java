@@ -70,8 +70,7 @@ final class AccessOptions {
     Optional<Tls> tls = tls();
     Optional<Trust> trust =
         Optional.ofNullable(certificate)
-            .map(own -> Optional.ofNullable(ca).or(Credentials::caOfEnvironment).orElse(own))
-            .map(Trust::in);
+            .map(own -> Credentials.trustIn(ca).orElseGet(() -> Trust.in(own)));
     return new Access(
         tokens,
         tls,

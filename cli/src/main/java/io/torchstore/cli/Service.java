@@ -20,15 +20,18 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeConfiguration;
 import io.torchstore.volume.VolumeSettings;
 import io.torchstore.volume.Volumes;
+import io.torchstore.volume.membership.Departure;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executors;
+import java.util.function.Consumer;
 import org.springframework.boot.SpringApplication;
 import org.springframework.boot.SpringBootConfiguration;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
@@ -84,6 +87,7 @@ final class Service implements AutoCloseable {
   private boolean hasPeers;
   private boolean hasVolumes;
   private int dataPort;
+  private Consumer<Controllers> beforeStop = _ -> {};
 
   Service(Listening listening) throws IOException {
     this.listening = listening;
@@ -111,6 +115,10 @@ final class Service implements AutoCloseable {
     this.controllers = controllers;
     hasVolumes = true;
     dataPort = settings.network().dataPort();
+  }
+
+  void drainOnStop(String volume, Duration limit) {
+    beforeStop = toController -> new Departure(toController, volume, limit).run();
   }
 
   /** Such a service may never be ready. */
@@ -150,6 +158,12 @@ final class Service implements AutoCloseable {
     toClose.push(toController::close);
     Volumes volumes = context.getBean(Volumes.class);
     toClose.push(volumes::close);
+    toClose.push(() -> {
+      // Otherwise its id may be another volume's.
+      if (ready.isDone() && !failed.isDone()) {
+        beforeStop.accept(toController);
+      }
+    });
     volumes.refusal().thenAccept(failed::complete);
     volumes.start(port, toController, toSelf).thenRun(() -> ready.complete(line));
   }

@@ -11,6 +11,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
+import java.time.Duration;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Optional;
@@ -62,6 +63,13 @@ final class VolumeCommand implements Callable<Integer> {
       description = "For the socket of local clients. Default: a private temporary folder.")
   private @Nullable Path socketFolder;
 
+  @Option(
+      names = "--drain-on-stop",
+      paramLabel = "TIME",
+      converter = Values.Time.class,
+      description = "On SIGTERM, spends up to that long on moving its pieces to the other volumes.")
+  private @Nullable Duration drainOnStop;
+
   @Override
   public Integer call() throws IOException {
     List<String> controllers = Addresses.parse(controller);
@@ -82,6 +90,9 @@ final class VolumeCommand implements Callable<Integer> {
                 ? service.folder.resolve("volume-0")
                 : made(socketFolder).resolve("volume-" + suffix));
     service.addVolumes(volume.settings(List.of(identity), listening, options), controllers);
+    if (drainOnStop != null) {
+      service.drainOnStop(identity.id(), drainOnStop);
+    }
     return options.run(service);
   }
 

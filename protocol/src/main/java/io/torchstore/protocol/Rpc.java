@@ -90,18 +90,24 @@ public final class Rpc {
       return switch (error.getStatus().getCode()) {
         case RESOURCE_EXHAUSTED ->
             StoreException.invalid("the request is too large: " + error.getMessage());
-        default ->
-            new StoreException(
-                ErrorCode.UNAVAILABLE,
-                error.getCause() instanceof SSLException tls
-                    ? "TLS failed: " + Throwables.getRootCause(tls).getMessage()
-                    : String.valueOf(error.getMessage()));
+        default -> new StoreException(ErrorCode.UNAVAILABLE, whyUnanswered(error));
       };
     }
     return new StoreException(
         failure.getCode(),
         String.valueOf(error.getStatus().getDescription()),
         Duration.ofMillis(failure.getPatienceMillis()));
+  }
+
+  private static String whyUnanswered(StatusRuntimeException error) {
+    if (error.getCause() instanceof SSLException tls) {
+      return "TLS failed: " + Throwables.getRootCause(tls).getMessage();
+    }
+    // A port with TLS hangs up on a caller that has none.
+    String words = String.valueOf(error.getMessage());
+    return words.contains("Network closed")
+        ? words + "; if the store has TLS, set TORCHSTORE_CA, or --tls-cert for a service"
+        : words;
   }
 
   public static Optional<Failure> failureOf(StatusRuntimeException error) {

@@ -6,6 +6,7 @@ import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Output;
 import io.torchstore.cli.client.Progress;
+import io.torchstore.controller.view.Store;
 import io.torchstore.controller.view.Volume;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DrainRequest;
@@ -41,10 +42,22 @@ public final class Drain extends ClientCommand {
       var request = DrainRequest.newBuilder().setRequestId(UUID.randomUUID().toString());
       request.setVolume(id).setDraining(!cancel);
       Volume volume = Volume.of(catalog.ask(ControllerGrpc.getDrainMethod(), request.build()));
+      if (!cancel) {
+        warnIfTooFew(Store.of(catalog.status()));
+      }
       if (!cancel && !noWait) {
         volume = awaitEmpty(catalog, volume);
       }
       print(volume, Output.escaped("Volume %s is %s.".formatted(id, volume.state())));
+    }
+  }
+
+  /** With none left, the drain itself says so. */
+  private static void warnIfTooFew(Store store) {
+    if (store.volumesUp() > 0 && store.volumesUp() < store.replication()) {
+      Output.say(
+          "replication needs %d volumes, and this leaves %d. Pieces lose a replica and puts fail until you add a volume or --cancel."
+              .formatted(store.replication(), store.volumesUp()));
     }
   }
 

@@ -3,8 +3,10 @@ package io.torchstore.cli.admin;
 import static java.util.stream.Collectors.joining;
 
 import io.torchstore.cli.client.ClientCommand;
+import io.torchstore.cli.client.Exit;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DeleteRequest;
+import io.torchstore.wire.ListVersionsRequest;
 import java.util.List;
 import java.util.UUID;
 import picocli.CommandLine.Command;
@@ -34,8 +36,19 @@ public final class Remove extends ClientCommand {
       var request =
           DeleteRequest.newBuilder().setRequestId(UUID.randomUUID().toString()).setMissingOk(force);
       keys.forEach(key -> request.addKeys(catalog.key(key)));
+      if (!force && keys.size() > 1) {
+        keys.forEach(key -> checkExists(catalog, key));
+      }
       catalog.ask(ControllerGrpc.getDeleteMethod(), request.build());
     }
     print(new Report(keys), "");
+  }
+
+  /** The controller's own refusal does not say which key is missing. */
+  private static void checkExists(Catalog catalog, String key) {
+    var request = ListVersionsRequest.newBuilder().setKey(catalog.key(key)).build();
+    if (catalog.ask(ControllerGrpc.getListVersionsMethod(), request).getVersionsCount() == 0) {
+      throw catalog.failure(Exit.NOT_FOUND, "there is no such key as \"%s\"".formatted(key));
+    }
   }
 }

@@ -3,6 +3,7 @@ package io.torchstore.cli.files;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.Sizes;
 import java.io.IOException;
 import java.nio.charset.CharacterCodingException;
 import java.nio.file.Files;
@@ -40,7 +41,16 @@ final class Extras {
   /** The names of those that were not kept. */
   final List<String> leftOut = new ArrayList<>();
 
+  private final Map<String, String> flaws = new LinkedHashMap<>();
+
   private Extras() {}
+
+  String whyLeftOut(String name) {
+    return flaws.getOrDefault(
+        name,
+        "it does not fit a version's %s of metadata"
+            .formatted(Sizes.format(Limits.METADATA_BYTES)));
+  }
 
   /** Keeps what fits, and the most useful first. */
   static Extras of(Checkpoint checkpoint) throws IOException {
@@ -70,10 +80,16 @@ final class Extras {
     try {
       // transformers cannot read a byte order mark.
       String text = Files.readString(file).replaceFirst("^\uFEFF", "");
-      return Json.PYTHONS.readTree(text).isObject() && keeps(files, name, text);
-    } catch (CharacterCodingException | JacksonException malformed) {
-      return false;
+      if (Json.PYTHONS.readTree(text).isObject()) {
+        return keeps(files, name, text);
+      }
+      flaws.put(name, "it is no JSON object");
+    } catch (CharacterCodingException malformed) {
+      flaws.put(name, "it is not UTF-8");
+    } catch (JacksonException malformed) {
+      flaws.put(name, "it is not JSON: " + malformed.getOriginalMessage());
     }
+    return false;
   }
 
   private boolean keeps(Map<String, String> section, String name, String text) {

@@ -8,7 +8,6 @@ import io.torchstore.client.ChunkHandler;
 import io.torchstore.client.Description;
 import io.torchstore.client.PutOptions;
 import io.torchstore.client.TorchStore;
-import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Sizes;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -60,9 +59,10 @@ public final class Import extends ClientCommand {
         version = store.putStreamed(key, entries, source(checkpoint, progress), how);
       }
       if (!extras.leftOut.isEmpty()) {
+        String first = extras.leftOut.getFirst();
         Output.say(
-            "left out what is malformed or does not fit a version's %s of metadata: %s"
-                .formatted(Sizes.format(Limits.METADATA_BYTES), Output.some(extras.leftOut)));
+            "left out %s (%s: %s)"
+                .formatted(Output.some(extras.leftOut), first, extras.whyLeftOut(first)));
       }
       print(
           new Imported(key, version, entries.size(), sizeBytes, extras.leftOut),

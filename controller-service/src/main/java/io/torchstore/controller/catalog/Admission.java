@@ -213,14 +213,15 @@ final class Admission {
   }
 
   private String describe(Pool pool, long need, long owed) {
+    long memory = volumes.memoryBytes(pool);
+    // Nothing that could be deleted stands in the way of a piece that is larger than memory.
     List<Holder> holders =
         Stream.concat(
                 versions.protectedVersions().map(version -> holder(pool, version)),
                 open.all().stream().map(version -> holder(pool, version)))
-            .filter(holder -> holder.bytes > 0)
+            .filter(holder -> holder.bytes > 0 && need <= memory)
             .sorted(Comparator.comparingLong(holder -> -holder.bytes))
             .toList();
-    long memory = volumes.memoryBytes(pool);
     long capacity = need > memory ? memory : volumes.spec(pool.volume()).capacityBytes(pool.gpu());
     long free = Math.max(0, capacity - holders.stream().mapToLong(Holder::bytes).sum());
     String named =

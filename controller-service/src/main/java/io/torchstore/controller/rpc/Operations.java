@@ -26,6 +26,7 @@ import io.torchstore.wire.log.LogRecord;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
+import org.slf4j.LoggerFactory;
 
 /** What both gRPC and REST can ask of the catalog. controller.proto says what each call does. */
 public final class Operations {
@@ -60,6 +61,11 @@ public final class Operations {
 
   public VolumeStatus drain(DrainRequest request) {
     log.submit(LogRecord.newBuilder().setDrain(request));
+    LoggerFactory.getLogger(Operations.class)
+        .info(
+            "The drain of volume {} {}.",
+            request.getVolume(),
+            request.getDraining() ? "begins" : "is cancelled");
     // A volume that is away and empty is forgotten at once.
     var forgotten = VolumeStatus.newBuilder().setState(VolumeStatus.State.DRAINED);
     forgotten.getInfoBuilder().setAway(true).getRefBuilder().setId(request.getVolume());

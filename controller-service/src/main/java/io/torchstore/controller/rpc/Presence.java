@@ -19,9 +19,13 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.function.Consumer;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /** Keeps the catalog's idea of which volumes are there in step with who follows this leader. */
 public final class Presence {
+  private static final Logger LOG = LoggerFactory.getLogger(Presence.class);
+
   /** How long volumes have to find a new leader. */
   private static final Duration GRACE = Duration.ofSeconds(5);
 
@@ -71,6 +75,9 @@ public final class Presence {
       watchers.follow(volume.getId(), follower);
       return true;
     });
+    if (!known) {
+      LOG.info("Volume {} is up, with {} pieces.", volume.getId(), request.getPiecesCount());
+    }
   }
 
   synchronized void depart(VolumeRef volume, Watchers.Follower follower, Reign reign) {
@@ -110,7 +117,12 @@ public final class Presence {
     copies.dropAll(volume.getId());
     try {
       if (!reign.hasEnded()) {
+        boolean wasPresent =
+            log.read(catalog -> catalog.isPresent(volume.getId(), volume.getIncarnation()));
         log.submit(LogRecord.newBuilder().setAway(volume));
+        if (wasPresent) {
+          LOG.info("Volume {} is away.", volume.getId());
+        }
       }
     } catch (StoreException overloadedOrStopping) {
       callRollLater(reign);

@@ -48,15 +48,20 @@ public final class Credentials implements ClientInterceptor {
         file.isEmpty()
             ? () -> given
             : TokenFiles.following(() -> TokenFiles.atLeastOne(Path.of(file)).getFirst()),
-        Optional.ofNullable(ca)
-            .or(Credentials::caOfEnvironment)
-            .map(Trust::in)
+        trustIn(ca)
             .or(() ->
                 Optional.of(address).filter(Addresses::asksForTls).map(_ -> Trust.ofSystem())));
   }
 
-  public static Optional<Path> caOfEnvironment() {
-    return Optional.of(variable("CA")).filter(path -> !path.isEmpty()).map(Path::of);
+  /** That file, or else the environment's, which may also hold the certificates themselves. */
+  public static Optional<Trust> trustIn(@Nullable Path ca) {
+    if (ca != null) {
+      return Optional.of(Trust.in(ca));
+    }
+    return Optional.of(variable("CA"))
+        .filter(given -> !given.isEmpty())
+        .map(given ->
+            given.contains("-----BEGIN") ? Trust.ofEnvironment(given) : Trust.in(Path.of(given)));
   }
 
   private static String variable(String name) {

@@ -13,7 +13,7 @@ import java.util.List;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Supplier;
 
-/** Reads files that have a token on each line. No message quotes what they hold. */
+/** Reads files that have a token or a comment on each line. No message quotes what they hold. */
 final class TokenFiles {
   private TokenFiles() {}
 
@@ -29,8 +29,9 @@ final class TokenFiles {
       return Files.readString(file)
           .replace("\uFEFF", "")
           .lines()
-          .map(line -> checked(line.strip(), "each line of " + file))
-          .filter(token -> !token.isEmpty())
+          .map(String::strip)
+          .filter(line -> !line.matches("(?s)|#+|#+\\s.*"))
+          .map(line -> checked(line, "each line of " + file))
           .toList();
     } catch (IOException failure) {
       throw StoreException.invalid("cannot read %s as UTF-8 text (%s)".formatted(file, failure));

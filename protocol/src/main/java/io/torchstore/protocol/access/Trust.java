@@ -1,5 +1,7 @@
 package io.torchstore.protocol.access;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.grpc.ChannelCredentials;
 import io.grpc.TlsChannelCredentials;
 import io.torchstore.protocol.StoreException;
@@ -48,6 +50,15 @@ public final class Trust {
     } catch (IOException | GeneralSecurityException failure) {
       throw StoreException.invalid(
           "cannot read PEM certificates from %s (%s)".formatted(pemFile, failure));
+    }
+  }
+
+  static Trust ofEnvironment(String pem) {
+    try {
+      return new Trust(anchors(pem.getBytes(UTF_8)), true);
+    } catch (IOException | GeneralSecurityException failure) {
+      throw StoreException.invalid(
+          "cannot read PEM certificates from TORCHSTORE_CA (%s)".formatted(failure));
     }
   }
 
