@@ -30,6 +30,8 @@
     <module>volume-service</module>
     <module>client-java</module>
     <module>cli</module>
+    <module>operator</module>
+    <module>images</module>
     <!-- After cli, whose distribution its tests start. -->
     <module>integration-tests/java-client</module>
   </modules>

@@ -18,13 +18,14 @@ maven() {
 }
 
 java_sources_hash() {
-  find pom.xml ./*/pom.xml ./*/src/main cli/src/dist client-python/src/torchstore/_copy/*.ptx "$@" \
-    -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
+  find pom.xml {cli,client-java,metrics,protocol,transport,*-service}/{pom.xml,src/main} cli/src/dist \
+    client-python/src/torchstore/_copy/*.ptx "$@" -type f -print0 |
+    LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
 }
 
 # Runs a command, and records the JVM's ahead-of-time cache of the classes that it used.
 record() {
-  TORCHSTORE_JAVA_OPTIONS=-XX:AOTCacheOutput=cli/target/$1.aot \
+  TORCHSTORE_JAVA_OPTIONS=-XX:AOTCacheOutput=${DIST#"$PWD"/}-$1.aot \
     timeout --foreground --verbose --kill-after=10 300 "$DIST/bin/torchstore" "${@:2}"
 }
 
@@ -43,7 +44,8 @@ rehearse() (
 finish_server() {
   rm -f "$DIST"/lib/*.aot
   quietly rehearse
-  mv cli/target/{service,client}.aot "$DIST/lib/"
+  mv "$DIST-service.aot" "$DIST/lib/service.aot"
+  mv "$DIST-client.aot" "$DIST/lib/client.aot"
   java_sources_hash >"$DIST/sources.sha256"
 }
 
@@ -54,6 +56,20 @@ build_server() {
   rm -rf "$DIST"
   quietly maven package -Dmaven.test.skip --projects cli --also-make
   finish_server
+}
+
+operator_sources_hash() {
+  java_sources_hash {operator,images}/{pom.xml,src/main}
+}
+
+# With the program that packs the images.
+build_operator() {
+  local stamp=operator/target/sources.sha256
+  [[ -f $stamp && $(<"$stamp") == "$(operator_sources_hash)" ]] && return
+  echo "Building the operator..." >&2
+  rm -rf operator/target/lib
+  quietly maven package -Dmaven.test.skip --projects operator,images
+  operator_sources_hash >"$stamp"
 }
 
 # The Java client's tests, which run from there with the server's jars and a plain java.

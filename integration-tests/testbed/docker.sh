@@ -11,6 +11,7 @@ fail() { echo "docker.sh: $1" >&2; exit 1; }
 
 if [[ ${1:-} == --engine ]]; then
   isolate_init
+  mount -t tmpfs tmpfs /opt
   rm -f /etc/docker/daemon.json
   dockerd --host "unix://$STATE/docker.sock" --data-root "$STATE/data" --iptables=false \
     --exec-opt native.cgroupdriver=cgroupfs --oom-score-adjust="$(</proc/self/oom_score_adj)" &

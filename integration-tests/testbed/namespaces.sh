@@ -56,13 +56,14 @@ isolate_init() {
       mount -t cgroup -o "${each/#name=/none,name=}" cgroup "/sys/fs/cgroup/${each#name=}"
     done
   fi
-  for each in /run /var/lib /opt /dev/shm; do mount -t tmpfs tmpfs "$each"; done
+  for each in /run /var/lib /var/log /dev/shm; do mount -t tmpfs tmpfs "$each"; done
   mkdir "$STATE/etc" "$STATE/etc-work"
   mount -t overlay overlay -o "lowerdir=/etc,upperdir=$STATE/etc,workdir=$STATE/etc-work" /etc
-  # dockerd raises these for the whole machine, so it gets plain files in their place.
-  for each in root_maxkeys root_maxbytes; do
-    cat "/proc/sys/kernel/keys/$each" >"/run/$each"
-    mount --bind "/run/$each" "/proc/sys/kernel/keys/$each"
+  # dockerd and the kubelet set these for the whole machine, so they get plain files in their place.
+  for each in kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000 kernel/panic=10 \
+    kernel/panic_on_oops=1 vm/overcommit_memory=1 vm/panic_on_oom=0; do
+    echo "${each#*=}" >"/run/${each##*/}"
+    mount --bind "/run/${each##*/}" "/proc/sys/${each%=*}"
   done
   mount --make-rshared /
 }

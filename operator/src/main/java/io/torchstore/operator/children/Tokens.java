@@ -1,0 +1,49 @@
+package io.torchstore.operator.children;
+
+import static java.util.Objects.requireNonNull;
+
+import io.fabric8.kubernetes.api.model.Secret;
+import java.security.SecureRandom;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+
+/** The text of each role's file. It may have several lines, of which the first is handed out. */
+public final class Tokens {
+  private static final SecureRandom RANDOM = new SecureRandom();
+  private final Map<String, String> files = new TreeMap<>();
+
+  /**
+   * Each role keeps the first text that one of these has for it, and otherwise gets a new token.
+   */
+  public Tokens(List<Secret> earlier) {
+    for (String role : List.of("admin", "write", "read")) {
+      files.put(
+          role,
+          earlier.stream()
+              .flatMap(secret -> Secrets.text(secret, role).stream())
+              .findFirst()
+              .orElseGet(Tokens::fresh));
+    }
+  }
+
+  private static String fresh() {
+    byte[] bytes = new byte[32];
+    RANDOM.nextBytes(bytes);
+    return HexFormat.of().formatHex(bytes);
+  }
+
+  Map<String, String> files() {
+    return files;
+  }
+
+  public String of(String role) {
+    String text = requireNonNull(files.get(role)).replace("\uFEFF", "");
+    return text.lines()
+        .map(String::strip)
+        .filter(line -> !line.matches("(?s)|#+|#+\\s.*"))
+        .findFirst()
+        .orElse("");
+  }
+}

@@ -1,0 +1,4 @@
+package io.torchstore.operator.plan;
+
+/** The reason and the message of a condition or an event. */
+public record Note(String reason, String message) {}

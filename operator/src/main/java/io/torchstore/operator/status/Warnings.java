@@ -1,0 +1,85 @@
+package io.torchstore.operator.status;
+
+import io.torchstore.operator.admin.Report;
+import io.torchstore.operator.children.Names;
+import io.torchstore.operator.children.Role;
+import io.torchstore.operator.plan.Note;
+import io.torchstore.operator.plan.Roster;
+import io.torchstore.operator.plan.Seat;
+import io.torchstore.operator.resource.StoreSpec;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+
+/** What is wrong with a store whose pods may all be running. */
+final class Warnings {
+  private Warnings() {}
+
+  static List<Note> of(Roster roster) {
+    var notes = new ArrayList<Note>();
+    StoreSpec spec = roster.names().store().getSpec();
+    int volumes = roster.wanted(Role.VOLUME).size();
+    if (volumes < spec.replication()) {
+      notes.add(
+          new Note(
+              "TooFewNodes",
+              "spec.replication is %d, and %d nodes take a volume. Change spec.volumes.nodeSelector or tolerations."
+                  .formatted(spec.replication(), volumes)));
+    }
+    roster
+        .report()
+        .ifPresentOrElse(
+            report -> addOf(report, spec, roster.names(), notes),
+            () -> lostFolders(roster).ifPresent(notes::add));
+    return notes;
+  }
+
+  private static void addOf(Report report, StoreSpec spec, Names names, List<Note> notes) {
+    if (report.store().piecesLost() > 0) {
+      notes.add(
+          new Note(
+              "DataLost",
+              "No volume holds %d of the pieces. `torchstore ls` marks their keys: publish those again, or remove them."
+                  .formatted(report.store().piecesLost())));
+    }
+    for (Report.Volume volume : report.volumes()) {
+      boolean hasDevices = !volume.id().equals(names.spare());
+      if (volume.is("AWAY")) {
+        if (volume.pieces() > 0) {
+          notes.add(
+              new Note(
+                  "VolumeAway",
+                  "The store has lost touch with %s, which holds %d pieces."
+                      .formatted(volume.id(), volume.pieces())));
+        }
+      } else if (hasDevices && spec.volumes().gpu() != null && volume.gpus().isEmpty()) {
+        notes.add(
+            new Note(
+                "NoGpu",
+                "%s has no GPU, and uses host memory. Its log says why.".formatted(volume.id())));
+      } else if (hasDevices && spec.volumes().rdma() != null && !volume.rdma()) {
+        notes.add(
+            new Note(
+                "NoRdma",
+                "%s has no active RDMA device, so other nodes use tcp.".formatted(volume.id())));
+      }
+    }
+  }
+
+  /** A member that began with an empty folder is not ready until a leader has filled it. */
+  private static Optional<Note> lostFolders(Roster roster) {
+    List<Seat> controllers = roster.all(Role.CONTROLLER);
+    long ready = controllers.stream().filter(Seat::isReady).count();
+    if (!roster.hasFormed() || ready == 0 || 2 * ready > controllers.size()) {
+      return Optional.empty();
+    }
+    String message =
+        "Only %d of %d controllers are ready, and they need a majority."
+            .formatted(ready, controllers.size());
+    if (roster.names().store().getSpec().controllerDisks().isEmpty()) {
+      message +=
+          " If the others' pods were replaced together, the catalog is lost: delete all the controller pods at once to start empty.";
+    }
+    return Optional.of(new Note("NoQuorum", message));
+  }
+}

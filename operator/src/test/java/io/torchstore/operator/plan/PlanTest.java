@@ -1,0 +1,158 @@
+package io.torchstore.operator.plan;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.fabric8.kubernetes.api.model.PersistentVolumeClaim;
+import io.fabric8.kubernetes.api.model.PersistentVolumeClaimBuilder;
+import io.fabric8.kubernetes.api.model.Pod;
+import io.fabric8.kubernetes.api.model.PodStatusBuilder;
+import io.torchstore.operator.Stores;
+import io.torchstore.operator.admin.Report;
+import io.torchstore.operator.children.Names;
+import io.torchstore.operator.children.Role;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.TreeMap;
+import org.junit.jupiter.api.Test;
+
+/** Each test has a store that runs as one spec says, and asks what another would do to it. */
+class PlanTest {
+  private final Map<String, Pod> pods = new TreeMap<>();
+  private final Map<String, String> states = new TreeMap<>();
+  private final List<Report.Controller> controllers = new ArrayList<>();
+  private int replication;
+
+  /** Controller 0 leads. */
+  private void running(String spec) {
+    Names names = Stores.of(spec);
+    replication = names.store().getSpec().replication();
+    for (Seat seat :
+        Roster.of(names, Stores.IMAGES, List.of(), List.of(), Optional.empty()).seats()) {
+      pods.put(seat.name(), seat.wanted().orElseThrow());
+      setReady(seat.name(), "True");
+      if (seat.role() == Role.VOLUME) {
+        states.put(seat.name(), "UP");
+      } else {
+        controllers.add(
+            new Report.Controller(
+                names.addressOf(seat.name()), controllers.isEmpty() ? "LEADER" : "FOLLOWER"));
+      }
+    }
+  }
+
+  private void setReady(String pod, String status) {
+    pods.get(pod)
+        .setStatus(
+            new PodStatusBuilder()
+                .withPhase("Running")
+                .addNewCondition()
+                .withType("Ready")
+                .withStatus(status)
+                .endCondition()
+                .build());
+  }
+
+  private Roster roster(String spec) {
+    var store = new Report.Store("id", 1, 0, states.size(), 0, 0, replication, 0, controllers);
+    List<Report.Volume> volumes =
+        states.entrySet().stream()
+            .map(each ->
+                new Report.Volume(each.getKey(), each.getValue(), null, false, 1, List.of()))
+            .toList();
+    return Roster.of(
+        Stores.of(spec),
+        Stores.IMAGES,
+        List.copyOf(pods.values()),
+        List.of(),
+        Optional.of(new Report(store, volumes)));
+  }
+
+  private List<String> steps(String spec) {
+    return Plan.of(roster(spec)).steps().stream()
+        .map(step -> step.action() + " " + step.seat().name())
+        .toList();
+  }
+
+  @Test
+  void surplusVolumesAreDrainedTogetherAndEachGoesOnlyOnceItIsEmpty() {
+    running("volumes: {replicas: 3}");
+    assertThat(steps("")).containsExactly("DRAIN s-volume-1", "DRAIN s-volume-2");
+    states.putAll(Map.of("s-volume-1", "DRAINING", "s-volume-2", "DRAINED"));
+    assertThat(steps("")).containsExactly("REMOVE s-volume-2");
+  }
+
+  @Test
+  void nothingThatServesIsTakenWhileAnotherPodIsDown() {
+    running("volumes: {replicas: 2}");
+    states.put("s-volume-1", "AWAY");
+    assertThat(steps("keepVersions: 3, volumes: {replicas: 2, memory: 3Gi}")).isEmpty();
+  }
+
+  @Test
+  void controllersLearnALowerReplicationBeforeItsVolumesGo() {
+    running("replication: 2, volumes: {replicas: 2}");
+    assertThat(steps("")).containsExactly("REMOVE s-controller-1");
+  }
+
+  @Test
+  void spareComesOnlyWhenTheOthersAreTooFew() {
+    running("replication: 2, volumes: {replicas: 3}");
+    assertThat(steps("replication: 2, volumes: {replicas: 3, memory: 3Gi}"))
+        .containsExactly("DRAIN s-volume-0");
+    pods.get("s-volume-0").getMetadata().setDeletionTimestamp("now");
+    assertThat(steps("replication: 2, volumes: {replicas: 3}")).isEmpty();
+    pods.get("s-volume-1").getMetadata().setDeletionTimestamp("now");
+    assertThat(steps("replication: 2, volumes: {replicas: 3}"))
+        .containsExactly("CREATE s-volume-spare");
+  }
+
+  @Test
+  void onlyItsOwnDrainIsCancelled() {
+    running("volumes: {replicas: 3}");
+    states.putAll(Map.of("s-volume-0", "DRAINING", "s-volume-1", "DRAINING"));
+    pods.get("s-volume-1").getMetadata().getAnnotations().put(Seat.DRAINING, "true");
+    assertThat(steps("volumes: {replicas: 3}")).containsExactly("UNDRAIN s-volume-1");
+  }
+
+  @Test
+  void twoUnreadyControllersKeepTheirFoldersUnlessThoseAreClaims() {
+    for (String disks : List.of("", "controller: {persistence: {size: 1Gi}}, ")) {
+      running(disks + "keepVersions: 2");
+      setReady("s-controller-1", "False");
+      assertThat(steps(disks + "keepVersions: 3")).containsExactly("REMOVE s-controller-1");
+      setReady("s-controller-2", "False");
+      assertThat(steps(disks + "keepVersions: 3")).hasSize(disks.isEmpty() ? 0 : 2);
+    }
+  }
+
+  @Test
+  void podThatTheKubeletEndedIsReplaced() {
+    running("");
+    pods.get("s-volume-0").setStatus(new PodStatusBuilder().withPhase("Failed").build());
+    assertThat(steps("")).containsExactly("REMOVE s-volume-0");
+  }
+
+  @Test
+  void claimOfASurplusVolumeStaysUntilTheStoreHasForgottenIt() {
+    String one = "volumes: {persistence: {size: 1Gi}}";
+    running("volumes: {replicas: 2, persistence: {size: 1Gi}}");
+    PersistentVolumeClaim claim =
+        new PersistentVolumeClaimBuilder()
+            .withNewMetadata()
+            .withName(Stores.of("").claimOf("s-volume-1"))
+            .endMetadata()
+            .withNewStatus()
+            .withPhase("Bound")
+            .endStatus()
+            .build();
+    states.put("s-volume-1", "AWAY");
+    setReady("s-volume-1", "False");
+    assertThat(steps(one)).isEmpty();
+    pods.remove("s-volume-1");
+    assertThat(roster(one).isDoneWith(claim)).isFalse();
+    states.remove("s-volume-1");
+    assertThat(roster(one).isDoneWith(claim)).isTrue();
+  }
+}
