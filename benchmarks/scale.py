@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import signal
@@ -10,24 +11,17 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
-from typing import NamedTuple
 
 import psutil
 import torch
 
+from figures import Figure, print_figures
 from services import DIST, Service, group
 from torchstore import sync
 
 _SOURCES = Path(__file__).parent / "java/src/main/java/io/torchstore/benchmarks"
 _ENDS = {"is killed": signal.SIGKILL, "freezes": signal.SIGSTOP, "is stopped": signal.SIGTERM}
 _MIB = 1 << 20
-
-
-class Figure(NamedTuple):
-    what: str
-    value: float
-    unit: str
-    most: float | None = None
 
 
 def _jdk(tool: str, *arguments: str, **environment: str) -> str:
@@ -146,9 +140,5 @@ def of_many_syncs(syncs: int = 10_000) -> Iterator[Figure]:
 
 
 def report(rounds: int) -> None:
-    print(f"\nscale: {len(os.sched_getaffinity(0))} cores\n\n| | Figure | Target |\n|---|---:|---|")
     parts = of_a_lone_controller(rounds), of_a_group(rounds), of_many_keys(), of_many_syncs()
-    for figures in parts:
-        for what, value, unit, most in figures:
-            target = "" if most is None else f"{most:,.4g}, {'met' if value <= most else 'MISSED'}"
-            print(f"| {what} | {value:,.3g} {unit} | {target} |", flush=True)
+    print_figures("scale", itertools.chain(*parts))

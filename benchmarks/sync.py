@@ -9,6 +9,7 @@ from statistics import median
 
 import torch
 
+import cluster
 import scale
 from contenders import Prepared, Resharded, contenders
 from files import CACHE_IMPORT, DISK_IMPORT, IMPORT_TARGET, LIMIT_OF, START, measure_files
@@ -22,6 +23,7 @@ WARM_UP_ROUNDS = 4
 RESHARD_TARGET = 1.5
 FILES = "files"
 SCALE = "scale"
+KUBERNETES = "kubernetes"
 
 
 def row(*cells: object) -> None:
@@ -108,7 +110,8 @@ def main() -> None:
         nargs="*",
         metavar="WORKLOAD",
         help=f"{', '.join(WORKLOADS)}, {FILES} for import and export, "
-        f"or {SCALE} for the controller; by default all that this machine can run",
+        f"{SCALE} for the controller, or {KUBERNETES} for the operator; "
+        "by default all that this machine can run",
     )
     parser.add_argument("--rounds", type=int, default=11, help="timed rounds (default 11)")
     parser.add_argument(
@@ -121,11 +124,16 @@ def main() -> None:
         if (each.device == "cpu" or torch.cuda.device_count())
         and (each.transport != "ucx" or shutil.which("ucx_perftest"))
     ] + [FILES, SCALE]
+    if os.geteuid() == 0 and shutil.which("kubelet"):
+        runnable.append(KUBERNETES)
     if unknown := set(options.workloads) - set(runnable):
         parser.error(f"this machine can run {', '.join(runnable)}, and not {', '.join(unknown)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     names = options.workloads or runnable
+    # First, since it builds images, and so may need the network that the others give up.
+    if KUBERNETES in names:
+        cluster.report(options.rounds)
     chosen = [WORKLOADS[name] for name in names if name in WORKLOADS]
     with_ray = not options.no_baselines and any(
         (each.device, each.transport) == ("cpu", "shm") for each in chosen

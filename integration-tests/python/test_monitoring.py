@@ -138,14 +138,14 @@ def watched(tmp_path_factory):
         next(services["far"].folder.glob("torchstore-*/volume-0")).unlink()
         labelled, bare = (
             stack.enter_context(
-                Prometheus(
+                Prometheus.of_services(
                     tmp_path_factory.mktemp("prometheus"), services.values(), TOKENS["read"], labels
                 )
             )
             for labels in (True, False)
         )
-        labelled.await_first_scrapes()
-        bare.await_first_scrapes()
+        labelled.await_first_scrapes(len(services))
+        bare.await_first_scrapes(len(services))
 
         patch.setenv("TORCHSTORE_ADDRESS", address)
         patch.setenv("TORCHSTORE_TOKEN", TOKENS["write"])

@@ -61,19 +61,23 @@ class Scrape:
 
 
 class Prometheus:
-    """Runs on dashboards/prometheus.yml, with other targets and a quicker pace."""
-
-    def __init__(self, folder, services, token, labelled):
+    @staticmethod
+    def of_services(folder, services, token, labelled):
+        """Runs on dashboards/prometheus.yml, with other targets and a quicker pace."""
         config = (DASHBOARDS / "prometheus.yml").read_text().replace("15s", "1s")
         config = config.replace('["127.0.0.1:7701"]', json.dumps([each.http for each in services]))
-        (folder / "prometheus.yml").write_text(config if labelled else config.split("labels:")[0])
         (folder / "read-token").write_text(f"{token}\n")
-        shutil.copy(DASHBOARDS / "alerts.yml", folder)
+        config = config if labelled else config.split("labels:")[0]
+        return Prometheus(folder, config, (DASHBOARDS / "alerts.yml").read_text())
+
+    def __init__(self, folder, config, alerts, program="prometheus"):
+        (folder / "prometheus.yml").write_text(config)
+        (folder / "alerts.yml").write_text(alerts)
         self._log = folder / "log"
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 [
-                    "prometheus",
+                    program,
                     "--config.file=prometheus.yml",
                     "--storage.tsdb.path=data",
                     "--web.listen-address=127.0.0.1:0",
@@ -81,9 +85,8 @@ class Prometheus:
                 cwd=folder,
                 stderr=log,
             )
-        self._count = len(services)
 
-    def await_first_scrapes(self):
+    def await_first_scrapes(self, count, up="up"):
         def is_ready():
             assert self._process.poll() is None, self._log.read_text()
             return "Server is ready" in self._log.read_text()
@@ -92,8 +95,8 @@ class Prometheus:
         sockets = psutil.Process(self._process.pid).net_connections()
         self._port = next(each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN)
         with contextlib.suppress(AssertionError):
-            eventually(lambda: self.query("sum(up)") == [({}, self._count)], seconds=30)
-        assert self.query("sum(up)") == [({}, self._count)], self.ask("targets", {})
+            eventually(lambda: self.query(f"sum({up})") == [({}, count)], seconds=30)
+        assert self.query(f"sum({up})") == [({}, count)], self.ask("targets", {})
 
     def ask(self, path, parameters):
         query = urllib.parse.urlencode(parameters)

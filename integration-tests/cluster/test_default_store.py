@@ -1,0 +1,171 @@
+"""The chart's first store, which has `spec: {}` and runs under restricted Pod Security."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from kube import CHILDREN, EVERYTHING, Store, install_chart, until
+
+import torchstore as ts
+from torchstore import sync
+
+WEIGHTS = torch.rand(1 << 20)
+
+
+@pytest.fixture(scope="module")
+def running(system):
+    store = Store(system, "weights").await_ready()
+    sync.connect(*store.way_in())
+    sync.put("k", WEIGHTS)
+    yield store
+    sync.shutdown()
+    assert store.delete() == set()
+
+
+@pytest.fixture
+def store(running):
+    return running.await_ready()
+
+
+def writes():
+    lines = Path(os.environ["CLUSTER_AUDIT"]).read_text().splitlines()
+    entries = [json.loads(line) for line in lines if "system:torchstore-operator" in line]
+    return [f"{each['verb']} {each['requestURI']}" for each in entries]
+
+
+def test_status_and_columns_say_what_it_has(store):
+    store.poke()
+    until(lambda: store.status().get("keys") == 1)
+    (volume,) = store.status()["volumes"]
+    assert volume == {
+        "name": "weights-volume-0",
+        "node": "node",
+        "state": "UP",
+        "transports": ["tcp", "grpc"],
+        "capacityBytes": 2 << 30,
+        "usedBytes": WEIGHTS.nbytes,
+        "gpus": [],
+    }
+    head, row = (line.split() for line in store.namespace.kubectl("get", "tstore").splitlines())
+    assert head == ["NAME", "READY", "REASON", "CONTROLLERS", "VOLUMES", "KEYS", "USED", "AGE"]
+    assert row[:-1] == ["weights", "True", "Ready", "3/3", "1/1", "1", "1%"]
+    assert [key["key"] for key in store.command("ls")["keys"]] == ["k"]
+    assert store.secret("client")["TORCHSTORE_ADDRESS"] == store.status()["address"]
+    assert store.has("Degraded", "False")
+    assert "Warning" not in [event["type"] for event in store.events()]
+
+
+def test_an_upgrade_of_the_chart_adopts_it(store):
+    before = store.pod_ids()
+    install_chart(*EVERYTHING, "store.spec.networkPolicy.clients[0].ipBlock.cidr=10.9.0.0/16")
+    assert store.await_ready().pod_ids() == before
+    assert "10.9.0.0/16" in json.dumps(store.children("networkpolicies"))
+
+
+def test_a_second_pass_writes_nothing(store):
+    before = writes()
+    assert before
+    # Passes over one store never overlap, so the mended label shows that the earlier ones ended.
+    for _ in range(3):
+        store.poke()
+    label = "app.kubernetes.io/name"
+    store.namespace.patch("services", "weights", {"metadata": {"labels": {label: None}}})
+    until(lambda: label in store.namespace.get("services", "weights")["metadata"]["labels"])
+    until(lambda: len(writes()) > len(before))
+    assert {each.split("?")[0] for each in writes()[len(before) :]} == {
+        "patch /api/v1/namespaces/system/services/weights"
+    }
+
+
+def essence(child):
+    volatile = ("clusterIP", "clusterIPs")
+    spec = {key: value for key, value in child.get("spec", {}).items() if key not in volatile}
+    return child["metadata"].get("labels"), spec, child.get("data")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "edit"),
+    [
+        ("secrets", "weights-tokens", None),
+        ("secrets", "weights-client", None),
+        ("services", "weights", None),
+        ("networkpolicies", "weights", None),
+        ("poddisruptionbudgets", "weights-volumes", None),
+        ("secrets", "weights-reader", {"data": {"TORCHSTORE_ADDRESS": "AAAA"}}),
+        ("services", "weights-volumes", {"spec": {"selector": {"other": "pods"}}}),
+        ("services", "weights-volumes", {"metadata": {"labels": None}}),
+        ("networkpolicies", "weights", {"spec": {"ingress": [{}]}}),
+        ("poddisruptionbudgets", "weights-controllers", {"spec": {"minAvailable": 0}}),
+        ("pods", "weights-volume-0", {"metadata": {"labels": {"torchstore.io/pod": "other"}}}),
+        ("pods", "weights-volume-0", {"metadata": {"labels": None}}),
+    ],
+)
+def test_a_deleted_or_edited_child_is_restored(store, kind, name, edit):
+    namespace = store.namespace
+    before = essence(namespace.get(kind, name))
+    if edit:
+        assert essence(namespace.patch(kind, name, edit)) != before
+    else:
+        assert namespace.delete(kind, name)
+    until(lambda: (now := namespace.get(kind, name)) and essence(now) == before)
+
+
+def test_an_edited_image_is_put_back(store):
+    def image():
+        return store.children("pods")["weights-controller-2"]["spec"]["containers"][0]["image"]
+
+    before = image()
+    store.namespace.kubectl(
+        "set", "image", "pod/weights-controller-2", "torchstore=localhost/other"
+    )
+    until(lambda: image() == before)
+
+
+def test_a_bad_upgrade_takes_nothing_down_and_the_spec_alone_mends_it(store):
+    before = store.pod_ids()
+    store.change({"volumes": {"image": "localhost/no-such-image:1"}})
+    assert "no-such-image" in store.await_trouble("BadImage")
+    assert store.has("Available")
+
+    privileged = {"spec": {"hostPID": True}}
+    store.change({"volumes": {"image": None}, "controller": {"podTemplate": privileged}})
+    assert "restricted" in store.await_trouble("PodRejected")
+
+    store.change({"controller": {"podTemplate": None}})
+    assert store.await_ready().pod_ids() == before
+
+
+def test_its_only_volume_is_upgraded_by_way_of_a_spare(store):
+    store.change({"volumes": {"memory": "1Gi"}})
+    (volume,) = store.await_ready().status()["volumes"]
+    assert volume["capacityBytes"] == 1 << 30
+    assert torch.equal(sync.get("k"), WEIGHTS)
+
+
+def test_a_store_of_the_same_name_starts_clean_after_a_bad_start(store):
+    before, way_in = store.status(), store.way_in()
+    old = {each["metadata"]["uid"] for kind in CHILDREN for each in store.children(kind).values()}
+    sync.shutdown()
+    store.namespace.delete("torchstores", "weights")
+    wrong = {"controller": {"replicas": 1, "extraArgs": ["--no-such-option"]}}
+    store.namespace.store("weights", wrong)
+    assert "--no-such-option" in store.await_trouble("Crashing")
+
+    store.change({"controller": {"extraArgs": None}})
+
+    after = store.await_ready().status()
+    assert (after["keys"], after["storeId"] == before["storeId"]) == (0, False)
+    new = {each["metadata"]["uid"] for kind in CHILDREN for each in store.children(kind).values()}
+    assert not old & new
+    with pytest.raises(ts.AccessDenied):
+        sync.connect(store.way_in()[0], way_in[1])
+
+
+def test_a_lone_catalog_is_not_given_up_unasked(store):
+    sync.connect(*store.way_in())
+    sync.put("k", 1)
+    store.change({"keepVersions": 3})
+    assert "Delete that pod" in store.await_trouble("WouldLoseData")
+    assert sync.get("k") == 1
