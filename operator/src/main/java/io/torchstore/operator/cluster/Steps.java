@@ -83,16 +83,14 @@ record Steps(Children children, AdminApi admin, Events events) {
   }
 
   private void remove(Seat seat) {
-    if (seat.isReady()) {
-      checkSuccessor(seat);
-    }
+    checkSuccessor(seat);
     if (children.delete(seat.actual().orElseThrow())) {
       String reason = seat.isSurplus() ? "Removing" : "Replacing";
       events.tell("Normal", new Note(reason, "%s %s.".formatted(reason, seat.name())));
     }
   }
 
-  /** A pod that serves is not given up for one that the API server would refuse. */
+  /** A pod is not given up for one that the API server would refuse. */
   private void checkSuccessor(Seat seat) {
     try {
       seat.wanted()
