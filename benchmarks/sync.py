@@ -10,6 +10,7 @@ from statistics import median
 import torch
 
 import cluster
+import groups
 import scale
 from contenders import Prepared, Resharded, contenders
 from files import CACHE_IMPORT, DISK_IMPORT, IMPORT_TARGET, LIMIT_OF, START, measure_files
@@ -23,6 +24,7 @@ WARM_UP_ROUNDS = 4
 RESHARD_TARGET = 1.5
 FILES = "files"
 SCALE = "scale"
+GROUPS = "groups"
 KUBERNETES = "kubernetes"
 
 
@@ -110,7 +112,7 @@ def main() -> None:
         nargs="*",
         metavar="WORKLOAD",
         help=f"{', '.join(WORKLOADS)}, {FILES} for import and export, "
-        f"{SCALE} for the controller, or {KUBERNETES} for the operator; "
+        f"{SCALE} for the controller, {GROUPS}, or {KUBERNETES} for the operator; "
         "by default all that this machine can run",
     )
     parser.add_argument("--rounds", type=int, default=11, help="timed rounds (default 11)")
@@ -123,7 +125,7 @@ def main() -> None:
         for name, each in WORKLOADS.items()
         if (each.device == "cpu" or torch.cuda.device_count())
         and (each.transport != "ucx" or shutil.which("ucx_perftest"))
-    ] + [FILES, SCALE]
+    ] + [FILES, SCALE, GROUPS]
     if os.geteuid() == 0 and shutil.which("kubelet"):
         runnable.append(KUBERNETES)
     if unknown := set(options.workloads) - set(runnable):
@@ -150,6 +152,8 @@ def main() -> None:
         report_files(WORKLOADS["dense-1b"], options.rounds)
     if SCALE in names:
         scale.report(options.rounds)
+    if GROUPS in names:
+        groups.report(options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Writes the Python client's generated files: protobuf modules and the two copy kernels.
+"""Writes the Python client's generated files: protobuf modules and the kernels.
 
 They are committed, so that installing the client needs no compiler. With --check, it fails if
 they differ from what their sources give.
@@ -32,7 +32,7 @@ def write_protobuf(out: Path) -> None:
 
 def write_machine_code(target: Path) -> None:
     with tempfile.NamedTemporaryFile() as assembled:
-        run("as", "--64", "-o", assembled.name, KERNELS / "copy_rows.s")
+        run("as", "--64", "-o", assembled.name, KERNELS / f"{target.stem}.s")
         run("objcopy", "-O", "binary", "--only-section=.text", assembled.name, target)
 
 
@@ -64,6 +64,7 @@ def generate(out: Path) -> None:
     kernels.mkdir(parents=True, exist_ok=True)
     write_protobuf(out)
     write_machine_code(kernels / "copy_rows.bin")
+    write_machine_code(kernels / "signals.bin")
     write_ptx(kernels / "copy_table.ptx")
 
 

@@ -32,8 +32,9 @@ WRONG = "wrong" + secrets.token_hex(8)
 
 METHODS = {
     "read": "Describe GetStatus GetBlobs Locate Inspect Wait ListVersions ListKeys Meet Ping "
+    "ListGroups "
     "Lease Fetch Confirm Release Renew Attach Read Transfer Report",
-    "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write",
+    "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write Join Attend",
     "admin": "Drain Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted AwaitBytes "
     "ReportLost Deliver Poll Mark",
 }

@@ -2,6 +2,7 @@
 
 import pytest
 
+import groups
 from contenders import Prepared, Safetensors
 from files import LIMIT_OF, START, measure_files
 from pair import measure
@@ -62,3 +63,9 @@ def test_the_controller_is_measured_at_a_small_scale():
     figures = [*of_a_lone_controller(1, writers=4), *of_many_keys(2000, 4000), *of_many_syncs(20)]
     assert len(figures) == 13
     assert all(each.value > 0 for each in figures if not each.what.startswith("Growth"))
+
+
+@pytest.mark.slow
+def test_groups_are_measured_beside_gloo(capfd):
+    groups.report(1, count=5)
+    assert capfd.readouterr().out.count(" µs |") >= 6

@@ -30,5 +30,6 @@ def test_ucx_is_chosen_and_reads_by_verbs_while_the_holder_is_stopped():
         "a column read",
         "UCX listens on no TCP port",
         "a read lands while the holder is stopped",
+        "a group puts and sends",
         "a dead holder gives an error",
     ]

@@ -14,6 +14,7 @@ import torchstore as ts
 from harness import commands
 from harness.certificates import Authority
 from harness.checks import MIB, assert_same, eventually
+from harness.groups import in_group
 from harness.processes import run
 from harness.rest import ask
 from harness.server import Service
@@ -134,6 +135,18 @@ def test_a_client_that_cannot_check_the_store_is_told_why(secure, tmp_path, monk
         sync.connect(f"https://{address}", timeout=3)
     with pytest.raises(ts.Unavailable, match="set TORCHSTORE_CA"):
         sync.connect(address, timeout=3)
+
+
+def _swap(group):
+    got = torch.empty(MIB)
+    group.batch(
+        [ts.Send(got.clone().fill_(group.rank), 1 - group.rank), ts.Recv(got, 1 - group.rank)]
+    )
+    return got.mean().item(), group._mesh.peers[0].outgoing.socket.version()
+
+
+def test_a_groups_ranks_encrypt_what_they_send(secure):
+    assert in_group(2, _swap, backend="tcp") == [(1, "TLSv1.3"), (0, "TLSv1.3")]
 
 
 def test_the_variable_may_hold_the_certificates_themselves(secure, monkeypatch):

@@ -34,6 +34,7 @@ from torchstore._async import (
 from torchstore._errors import (
     AccessDenied,
     DeadlineExceeded,
+    GroupFailed,
     InvalidInput,
     KeyNotFound,
     PickleRefused,
@@ -47,6 +48,8 @@ from torchstore._errors import (
     VersionEvicted,
     VersionLost,
 )
+from torchstore._group.awaited import Group, SymmetricBuffer, group
+from torchstore._group.operations import Recv, Send
 from torchstore._lifecycle import reset_client
 from torchstore._net.groups import Ranks
 from torchstore._read.info import VersionInfo
@@ -65,6 +68,8 @@ __all__ = [
     "Client",
     "ControllerStorageVolumes",
     "DeadlineExceeded",
+    "Group",
+    "GroupFailed",
     "HostStrategy",
     "InvalidInput",
     "KeyNotFound",
@@ -75,10 +80,13 @@ __all__ = [
     "Publisher",
     "PutAborted",
     "Ranks",
+    "Recv",
+    "Send",
     "Staged",
     "StoreFull",
     "StoreReplaced",
     "Subscriber",
+    "SymmetricBuffer",
     "TorchStoreError",
     "TorchStoreStrategy",
     "TransportUnavailable",
@@ -95,6 +103,7 @@ __all__ = [
     "get",
     "get_batch",
     "get_state_dict",
+    "group",
     "init_logging",
     "initialize",
     "initialize_spmd",

@@ -9,6 +9,7 @@ import torch
 
 from torchstore import _lifecycle, _operations
 from torchstore._call import awaitable, wrapping
+from torchstore._group.awaited import group
 from torchstore._limits import Seconds
 from torchstore._operations import DEFAULT_NAME
 from torchstore._read.info import VersionInfo
@@ -152,6 +153,7 @@ class Client:
         self.publisher = functools.partial(publisher, store_name=store_name)
         self.subscriber = functools.partial(subscriber, store_name=store_name)
         self.stream = functools.partial(stream, store_name=store_name)
+        self.group = functools.partial(group, store_name=store_name)
         self.view = functools.partial(view, store_name=store_name)
 
 

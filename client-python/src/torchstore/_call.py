@@ -23,7 +23,7 @@ U = TypeVar("U")
 
 DEFAULT_TIMEOUT_SECONDS = 600.0
 # What stands in for no timeout: locks and gRPC take no infinity.
-_LONGEST_SECONDS = 365 * 24 * 3600.0
+LONGEST_SECONDS = 365 * 24 * 3600.0
 _LEAST_ATTEMPT_SECONDS = 0.25
 
 
@@ -36,7 +36,7 @@ class Call:
 
     def __init__(self, timeout: _limits.Seconds | None) -> None:
         given = DEFAULT_TIMEOUT_SECONDS if timeout is None else _limits.seconds("timeout", timeout)
-        self.timeout = min(given, _LONGEST_SECONDS)
+        self.timeout = min(given, LONGEST_SECONDS)
         self._deadline = time.monotonic() + self.timeout
         self.dirty = False
         self.chores: SimpleQueue[Callable[[], object]] = SimpleQueue()

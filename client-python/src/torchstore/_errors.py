@@ -69,6 +69,10 @@ class TransportUnavailable(TorchStoreError):
     """A transport that was forced, or that a view needs, cannot be used."""
 
 
+class GroupFailed(TorchStoreError):
+    """A rank of the group has died, left or given a call up. The ranks must make a new group."""
+
+
 class PickleRefused(TorchStoreError):
     """Loading the object could run code, and the store is not trusted to supply any."""
 

@@ -2,10 +2,12 @@
 
 import logging
 import threading
+import weakref
+from typing import Any
 
 from torchstore._process import PerProcess
 
-TRANSPORTS = ("cuda-ipc", "shm", "ucx", "tcp", "grpc", "staging")
+TRANSPORTS = ("cuda-ipc", "shm", "ucx", "tcp", "grpc", "staging", "nccl", "gloo")
 _log = logging.getLogger("torchstore")
 
 
@@ -19,6 +21,8 @@ class _Counters:
 
 
 _counters = PerProcess(_Counters)
+sources: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Those that add up for themselves, and pass that on when their `count` is called."""
 
 
 def moved(transport: str, reading: bool, nbytes: int) -> None:
@@ -46,6 +50,8 @@ def staged(nbytes: int, cause: str) -> None:
 
 def stats() -> dict[str, dict[str, int]]:
     """This process's `bytes_read`, `bytes_written` and `fallbacks` to each transport."""
+    for source in list(sources):
+        source.count()
     counters = _counters.value
     with counters.lock:
         return {name: dict(counts) for name, counts in counters.counts.items()}

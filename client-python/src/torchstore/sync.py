@@ -9,6 +9,7 @@ import torch
 
 from torchstore import _lifecycle, _operations
 from torchstore._call import blocking, wrapping
+from torchstore._group.blocking import Group, SymmetricBuffer, group
 from torchstore._lifecycle import reset_client
 from torchstore._limits import Seconds
 from torchstore._operations import DEFAULT_NAME
@@ -21,9 +22,11 @@ from torchstore._write.publisher import Publishing
 
 __all__ = [
     "Client",
+    "Group",
     "Publisher",
     "Staged",
     "Subscriber",
+    "SymmetricBuffer",
     "client",
     "connect",
     "delete",
@@ -32,6 +35,7 @@ __all__ = [
     "get",
     "get_batch",
     "get_state_dict",
+    "group",
     "initialize",
     "initialize_spmd",
     "keys",
@@ -187,6 +191,7 @@ class Client:
         self.publisher = functools.partial(publisher, store_name=store_name)
         self.subscriber = functools.partial(subscriber, store_name=store_name)
         self.stream = functools.partial(stream, store_name=store_name)
+        self.group = functools.partial(group, store_name=store_name)
         self.view = functools.partial(view, store_name=store_name)
 
 

@@ -40,10 +40,11 @@ class Child:
         self.pid = self.process.pid
         theirs.close()
 
-    def result(self):
+    def result(self, join=True):
         succeeded, value = self._pipe.recv()
         assert succeeded, value
-        self.process.join()
+        if join:
+            self.process.join()
         return value
 
     def kill(self):
@@ -81,12 +82,19 @@ def run_ranks(size, function, *arguments):
             stack.enter_context(Child(_rank, rank, size, f"{folder}/store", function, arguments))
             for rank in range(size)
         ]
-        waiting, results = {child._pipe: child for child in children}, {}
-        while waiting:
-            for pipe in multiprocessing.connection.wait(waiting):
-                results[waiting[pipe]] = waiting[pipe].result()
-                del waiting[pipe]
-        return [results[child] for child in children]
+        return results_of(children)
+
+
+def results_of(children):
+    """Fails as soon as one of them does."""
+    waiting, results = {child._pipe: child for child in children}, {}
+    while waiting:
+        for pipe in multiprocessing.connection.wait(waiting):
+            results[waiting[pipe]] = waiting[pipe].result(join=False)
+            del waiting[pipe]
+    for child in children:
+        child.process.join()
+    return [results[child] for child in children]
 
 
 @contextlib.contextmanager

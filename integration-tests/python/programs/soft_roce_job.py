@@ -1,5 +1,6 @@
 """Runs where there is an RDMA device, with no transport forced. It prints a line for each check."""
 
+import asyncio
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,18 @@ def not_by_transfer():
     return around_volume_call("Transfer", before=lambda: pytest.fail("the volume took part"))
 
 
+async def in_a_group(source):
+    first, second = await asyncio.gather(
+        *(ts.group("g", rank, 2, backend="ucx") for rank in (0, 1))
+    )
+    giver, taker = await asyncio.gather(first.empty(source.shape), second.empty(source.shape))
+    giver.put_with_signal(source, 1, 1)
+    taker.wait_for_signal(0, 1)
+    assert_same(taker.tensor, source)
+    _, got = await asyncio.gather(first.send(source, 1), second.recv(torch.zeros_like(source), 0))
+    assert_same(got, source)
+
+
 def check(server):
     ports = listeners(server.process.pid)
     source = {"large": torch.randn(1024, 1024), "small": torch.randn(64, 100)}
@@ -69,6 +82,9 @@ def check(server):
             assert not applying.done(), "it must wait for the volume to confirm its lease"
         applying.result()
     passed("a read lands while the holder is stopped")
+
+    asyncio.run(in_a_group(source["small"]))
+    passed("a group puts and sends")
 
     staged = sync.subscriber("k", target).prefetch()
     server.kill()

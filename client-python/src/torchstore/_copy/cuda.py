@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,14 +19,12 @@ class CudaError(TorchStoreError):
 
 
 @functools.cache
-def _driver() -> Any:
-    from cuda.bindings import driver
-
-    return driver
+def driver() -> Any:
+    return importlib.import_module("cuda.bindings.driver")
 
 
 def _call(name: str, *arguments: object) -> Any:
-    status, *results = getattr(_driver(), name)(*arguments)
+    status, *results = getattr(driver(), name)(*arguments)
     if status:
         raise CudaError(f"{name} gave {status.name}")
     return results[0] if len(results) == 1 else results
@@ -50,13 +49,13 @@ def uuids() -> list[str]:
 
 
 @functools.cache
-def _primary_context(device: int) -> Any:
+def primary_context(device: int) -> Any:
     return _call("cuDevicePrimaryCtxRetain", _call("cuDeviceGet", device))
 
 
 @contextmanager
 def context(device: int) -> Iterator[None]:
-    _call("cuCtxPushCurrent", _primary_context(device))
+    _call("cuCtxPushCurrent", primary_context(device))
     try:
         yield
     finally:
@@ -72,7 +71,7 @@ def _on(device: int, name: str, *arguments: object) -> Any:
 def awaited(device: int, stream: int) -> Iterator[None]:
     """A context to queue work in. Leaving it waits for that work, and for nothing queued later."""
     with context(device):
-        event = _call("cuEventCreate", _driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        event = _call("cuEventCreate", driver().CUevent_flags.CU_EVENT_DISABLE_TIMING)
         try:
             yield
         finally:
@@ -83,8 +82,8 @@ def awaited(device: int, stream: int) -> Iterator[None]:
 
 def pin(address: int, nbytes: int, device: int) -> None:
     """Lets every GPU reach host memory at full speed, and at the same address."""
-    driver = _driver()
-    flags = driver.CU_MEMHOSTREGISTER_PORTABLE | driver.CU_MEMHOSTREGISTER_DEVICEMAP
+    api = driver()
+    flags = api.CU_MEMHOSTREGISTER_PORTABLE | api.CU_MEMHOSTREGISTER_DEVICEMAP
     with context(device):
         _call("cuMemHostRegister", address, nbytes, flags)
         if int(_call("cuMemHostGetDevicePointer", address, 0)) != address:
@@ -100,10 +99,10 @@ class Opened:
     """Another process's allocation, which may be on a peer of this device, mapped until it goes."""
 
     def __init__(self, handle: bytes, device: int) -> None:
-        driver = _driver()
-        wrapped, size = driver.CUipcMemHandle(), driver.CU_IPC_HANDLE_SIZE
+        api = driver()
+        wrapped, size = api.CUipcMemHandle(), api.CU_IPC_HANDLE_SIZE
         ctypes.memmove(wrapped.getPtr(), handle.ljust(size), size)
-        flags = driver.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+        flags = api.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
         try:
             self.address = address = int(_on(device, "cuIpcOpenMemHandle", wrapped, flags))
         except CudaError as error:
@@ -117,12 +116,12 @@ def export_allocation(address: int, device: int) -> tuple[int, int, bytes]:
     """The start, the size and the IPC handle of the allocation that holds an address."""
     base, nbytes = _on(device, "cuMemGetAddressRange", address)
     handle = _on(device, "cuIpcGetMemHandle", base)
-    return int(base), nbytes, ctypes.string_at(handle.getPtr(), _driver().CU_IPC_HANDLE_SIZE)
+    return int(base), nbytes, ctypes.string_at(handle.getPtr(), driver().CU_IPC_HANDLE_SIZE)
 
 
 def allocation_ids(addresses: Iterable[int], device: int) -> list[int]:
     """An id is never used twice in a process. It is 0 where nothing is allocated."""
-    query, attribute = _driver().cuPointerGetAttribute, _driver().CUpointer_attribute
+    query, attribute = driver().cuPointerGetAttribute, driver().CUpointer_attribute
     with context(device):
         found = (query(attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID, each) for each in addresses)
         return [0 if status else int(value) for status, value in found]

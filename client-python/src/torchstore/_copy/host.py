@@ -13,24 +13,35 @@ import torch
 
 from torchstore._copy.plan import Addresses, Copies, batches
 from torchstore._copy.raw import torch_copies
+from torchstore._errors import Unsupported
 from torchstore._workers import run_all
 
 _TASK_BYTES = 4 << 20
 _MOST_THREADS = 8
 _SHORTEST_ROW_BYTES = 256
 
+_EXECUTABLE = mmap.PROT_READ | mmap.PROT_EXEC
+
 _Routine = Callable[[int, int], None]
+_code: list[mmap.mmap] = []
+
+
+def machine_code(name: str) -> int:
+    """The address of a file of x86-64 code, which stays mapped."""
+    if platform.machine() != "x86_64":
+        raise Unsupported(f"this needs an x86-64 processor, not {platform.machine()}")
+    with Path(__file__).with_name(name).open("rb") as file:
+        _code.append(code := mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, _EXECUTABLE))
+    return np.frombuffer(code, np.uint8).ctypes.data
 
 
 @functools.cache
-def _copy_rows() -> tuple[_Routine, mmap.mmap] | None:
-    """The machine code of copy_rows.s, with the mapping that must outlive it."""
-    if platform.machine() != "x86_64":
+def _copy_rows() -> _Routine | None:
+    try:
+        address = machine_code("copy_rows.bin")
+    except Unsupported:
         return None
-    with Path(__file__).with_name("copy_rows.bin").open("rb") as file:
-        code = mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_EXEC)
-    address = np.frombuffer(code, np.uint8).ctypes.data
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64)(address), code
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64)(address)
 
 
 def threads() -> int:
@@ -86,8 +97,8 @@ def _table(family: Copies, reading: bool) -> Addresses:
     return table
 
 
-def _run_table(native: tuple[_Routine, mmap.mmap], table: Addresses) -> None:
-    native[0](table.ctypes.data, len(table))
+def _run_table(native: _Routine, table: Addresses) -> None:
+    native(table.ctypes.data, len(table))
 
 
 def _run_each(copies: list[Callable[[], object]]) -> None:

@@ -63,6 +63,10 @@ class Mapping:
         if shared:
             _libc.madvise(self.address, self.nbytes, mmap.MADV_DONTFORK)
 
+    def discard(self) -> None:
+        """Frees a shared file's pages, for every process that has it mapped."""
+        _libc.madvise(self.address, self.nbytes, mmap.MADV_REMOVE)
+
     def pin(self, device: int) -> None:
         with self._lock:
             if not self._pinned_by:

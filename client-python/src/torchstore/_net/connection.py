@@ -4,6 +4,7 @@ import os
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,6 +58,7 @@ class Connection:
         self.get_plans: Lru[Any] = Lru(8)
         self.offers: Any = None
         """What this process offers for direct sync, once it has."""
+        self.groups: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._links: dict[str, Link] = {}
         self._writers: Lru[Link] = Lru(_limits.WRITERS // 16)
@@ -122,6 +124,8 @@ class Connection:
         if self.offers:
             self.offers.close()
             self.offers = None
+        for group in list(self.groups):
+            group.close()
         reports.flush()
         self.controller.close()
         self._links = {}

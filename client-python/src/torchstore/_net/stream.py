@@ -54,12 +54,12 @@ class Stream:
 
     def send(self, message: Message) -> None:
         data = message.SerializeToString()
-        self._send(memoryview(_LENGTH.pack(len(data)) + data))
+        self.send_bytes(memoryview(_LENGTH.pack(len(data)) + data))
 
-    def _send(self, data: memoryview) -> None:
+    def send_bytes(self, data: memoryview) -> None:
         self._until(len(data), lambda done: self.socket.send(data[done:], self._SEND_FLAGS))
 
-    def _fill(self, data: memoryview) -> None:
+    def fill(self, data: memoryview) -> None:
         self._until(len(data), lambda done: self.socket.recv_into(data[done:], 0, self._FILL_FLAGS))
 
     def await_peer(self) -> None:
@@ -76,7 +76,7 @@ class Stream:
 
     def _exactly(self, nbytes: int) -> bytes:
         data = memoryview(bytearray(nbytes))
-        self._fill(data)
+        self.fill(data)
         return bytes(data)
 
     def move(self, ranges: Addresses, sending: bool) -> None:
@@ -132,4 +132,4 @@ class TlsStream(Stream):
     def move(self, ranges: Addresses, sending: bool) -> None:
         for address, nbytes in ranges.tolist():
             data = memoryview((ctypes.c_char * nbytes).from_address(address))
-            (self._send if sending else self._fill)(data)
+            (self.send_bytes if sending else self.fill)(data)

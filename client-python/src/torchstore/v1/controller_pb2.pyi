@@ -423,3 +423,59 @@ class MeetReply(_message.Message):
     WORDS_FIELD_NUMBER: _ClassVar[int]
     words: _containers.RepeatedScalarFieldContainer[bytes]
     def __init__(self, words: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class JoinRequest(_message.Message):
+    __slots__ = ("group", "rank", "size", "word", "wait_millis")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    WORD_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    group: _common_pb2.Key
+    rank: int
+    size: int
+    word: bytes
+    wait_millis: int
+    def __init__(self, group: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ..., word: _Optional[bytes] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+
+class Attendance(_message.Message):
+    __slots__ = ("group", "id", "size", "rank", "has_left")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    HAS_LEFT_FIELD_NUMBER: _ClassVar[int]
+    group: _common_pb2.Key
+    id: int
+    size: int
+    rank: GroupRank
+    has_left: bool
+    def __init__(self, group: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., id: _Optional[int] = ..., size: _Optional[int] = ..., rank: _Optional[_Union[GroupRank, _Mapping]] = ..., has_left: _Optional[bool] = ...) -> None: ...
+
+class GroupRank(_message.Message):
+    __slots__ = ("rank", "host", "bytes_written")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    BYTES_WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    host: str
+    bytes_written: int
+    def __init__(self, rank: _Optional[int] = ..., host: _Optional[str] = ..., bytes_written: _Optional[int] = ...) -> None: ...
+
+class GroupInfo(_message.Message):
+    __slots__ = ("group", "size", "formed", "ranks")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    FORMED_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    group: _common_pb2.Key
+    size: int
+    formed: bool
+    ranks: _containers.RepeatedCompositeFieldContainer[GroupRank]
+    def __init__(self, group: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., size: _Optional[int] = ..., formed: _Optional[bool] = ..., ranks: _Optional[_Iterable[_Union[GroupRank, _Mapping]]] = ...) -> None: ...
+
+class ListGroupsReply(_message.Message):
+    __slots__ = ("groups",)
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    groups: _containers.RepeatedCompositeFieldContainer[GroupInfo]
+    def __init__(self, groups: _Optional[_Iterable[_Union[GroupInfo, _Mapping]]] = ...) -> None: ...

@@ -40,6 +40,12 @@ public final class Traffic {
       DIRECTIONS.forEach((direction, label) ->
           flows.put(new Way(transport, direction), register(meters, tags.and("direction", label))));
     }
+    // Only a group's sends use these.
+    for (String backend : List.of("nccl", "gloo")) {
+      flows.put(
+          new Way(backend, DIRECTION_DIRECT),
+          register(meters, Tags.of("transport", backend, "direction", "direct")));
+    }
   }
 
   private static Flow register(MeterRegistry meters, Tags tags) {

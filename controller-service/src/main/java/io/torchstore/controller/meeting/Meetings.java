@@ -64,6 +64,28 @@ public final class Meetings {
 
   private final Map<Topic, SortedMap<Integer, Seat>> waiting = new HashMap<>();
 
+  record Waiting(KeyName key, int size, List<Integer> ranks) {}
+
+  synchronized List<Waiting> waiting() {
+    return waiting.entrySet().stream()
+        .map(each ->
+            new Waiting(
+                each.getKey().key, each.getKey().size, List.copyOf(each.getValue().keySet())))
+        .toList();
+  }
+
+  /** Sends away all that wait under that key. */
+  synchronized void refuse(KeyName key, String cause) {
+    waiting.forEach((topic, seats) -> {
+      if (topic.key.equals(key)) {
+        seats
+            .values()
+            .forEach(seat -> seat.words.completeExceptionally(StoreException.invalid(cause)));
+      }
+    });
+    waiting.keySet().removeIf(topic -> topic.key.equals(key));
+  }
+
   /** A rank that is already seated, as after a lost connection, gives up its earlier seat. */
   public synchronized Seat join(KeyName key, String name, Writer member, ByteString word) {
     var topic = new Topic(key, name, member.run(), member.size());

@@ -19,6 +19,7 @@ import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
 import io.torchstore.wire.Key;
+import io.torchstore.wire.ListGroupsReply;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
 import io.torchstore.wire.ListVersionsReply;
@@ -48,6 +49,13 @@ record Leader(CatalogLog log, Operations operations) {
         ControllerGrpc.getGetStatusMethod(),
         DescribeRequest.getDefaultInstance(),
         _ -> operations.status());
+  }
+
+  ListGroupsReply groups() {
+    return ask(
+        ControllerGrpc.getListGroupsMethod(),
+        DescribeRequest.getDefaultInstance(),
+        _ -> operations.groups.list());
   }
 
   VolumeStatus drain(DrainRequest request) {

@@ -2,6 +2,7 @@ package io.torchstore.controller.rest;
 
 import io.swagger.v3.oas.annotations.Operation;
 import io.swagger.v3.oas.annotations.tags.Tag;
+import io.torchstore.controller.view.Group;
 import io.torchstore.controller.view.Store;
 import io.torchstore.controller.view.Volume;
 import io.torchstore.wire.DrainRequest;
@@ -15,11 +16,13 @@ import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.bind.annotation.RestController;
 
-/** The routes of the store and its volumes. */
+/** The routes of the store, its volumes and its groups. */
 @RestController
 @Tag(name = "Store")
 final class StoreRoutes {
   record Volumes(List<Volume> volumes) {}
+
+  record Groups(List<Group> groups) {}
 
   private final Leader leader;
 
@@ -37,6 +40,12 @@ final class StoreRoutes {
   @GetMapping("/v1/volumes")
   Volumes volumes() {
     return new Volumes(Volume.allOf(leader.status()));
+  }
+
+  @Operation(summary = "The groups of processes, with their ranks")
+  @GetMapping("/v1/groups")
+  Groups groups() {
+    return new Groups(leader.groups().getGroupsList().stream().map(Group::of).toList());
   }
 
   @Operation(summary = "Starts to move a volume's pieces to the others. Needs an admin token.")

@@ -22,6 +22,7 @@ import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.AbandonRequest;
+import io.torchstore.wire.Attendance;
 import io.torchstore.wire.BlobChunk;
 import io.torchstore.wire.BlobProgress;
 import io.torchstore.wire.ClientReport;
@@ -34,6 +35,8 @@ import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.GetBlobsRequest;
 import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
+import io.torchstore.wire.JoinRequest;
+import io.torchstore.wire.ListGroupsReply;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
 import io.torchstore.wire.ListVersionsReply;
@@ -264,17 +267,34 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
                   request.getTopic(),
                   Records.member(request.getMember()),
                   request.getWord());
-          onCallEnd(seat::leave);
-          boolean held =
-              seat.words()
-                  .handle((_, _) -> true)
-                  .completeOnTimeout(false, request.getWaitMillis(), MILLISECONDS)
-                  .join();
-          if (!held) {
-            seat.leave();
-          }
-          return MeetReply.newBuilder().addAllWords(join(seat.words())).build();
+          return await(seat, request.getWaitMillis());
         });
+  }
+
+  private static MeetReply await(Meetings.Seat seat, long waitMillis) {
+    onCallEnd(seat::leave);
+    if (!seat.words()
+        .handle((_, _) -> true)
+        .completeOnTimeout(false, waitMillis, MILLISECONDS)
+        .join()) {
+      seat.leave();
+    }
+    return MeetReply.newBuilder().addAllWords(join(seat.words())).build();
+  }
+
+  @Override
+  public void join(JoinRequest request, StreamObserver<MeetReply> reply) {
+    answer(reply, () -> await(operations.groups.join(request), request.getWaitMillis()));
+  }
+
+  @Override
+  public void attend(Attendance request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> operations.groups.attend(request));
+  }
+
+  @Override
+  public void listGroups(DescribeRequest request, StreamObserver<ListGroupsReply> reply) {
+    answer(reply, operations.groups::list);
   }
 
   @Override

@@ -32,6 +32,7 @@ import org.slf4j.LoggerFactory;
 public final class Operations {
   private static final int SPACES_LISTED = 1000;
 
+  public final GroupCalls groups = new GroupCalls();
   private final CatalogLog log;
   private final Copies copies;
   private final EntryPages entries = new EntryPages();

@@ -109,7 +109,12 @@ final class Leader extends Network.Host implements Changes {
   @Override
   public void ordered(String volume, long order, long piece) {
     if (!replaying && catalog.isDraining(volume)) {
-      model.drained(piece, volume, catalog.volumes().stream().filter(each -> !each.id().equals(volume) && !catalog.isAway(each.id())).toList());
+      model.drained(
+          piece,
+          volume,
+          catalog.volumes().stream()
+              .filter(each -> !each.id().equals(volume) && !catalog.isAway(each.id()))
+              .toList());
     }
     order(volume, it -> it.free(piece));
   }

@@ -72,10 +72,13 @@ final class Model {
     });
   }
 
-  /** A drain that leaves too few volumes for the replicas costs one, as the loss of a volume does. */
+  /**
+   * A drain that leaves too few volumes for the replicas costs one, as the loss of a volume does.
+   */
   void drained(long piece, String volume, List<VolumeSpec> others) {
     boolean durable = syncedBy.containsKey(piece);
-    if (others.stream().filter(each -> !durable || each.diskBytes() > 0).count() < Leader.REPLICATION) {
+    if (others.stream().filter(each -> !durable || each.diskBytes() > 0).count()
+        < Leader.REPLICATION) {
       lostBy.put(piece, volume);
     }
   }

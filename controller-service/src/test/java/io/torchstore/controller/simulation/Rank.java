@@ -91,7 +91,8 @@ final class Rank extends Network.Host {
         () -> {
           Outcome outcome = world.leader.apply(open);
           if (outcome instanceof Outcome.Opened(long _, Piece piece)) {
-            incarnations.putIfAbsent(piece.id(), world.leader.catalog.volume(piece.pool().volume()).incarnation());
+            incarnations.putIfAbsent(
+                piece.id(), world.leader.catalog.volume(piece.pool().volume()).incarnation());
           }
           tell.accept(outcome);
         });

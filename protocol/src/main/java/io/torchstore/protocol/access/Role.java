@@ -17,8 +17,10 @@ public enum Role {
   static {
     String controller = ControllerGrpc.SERVICE_NAME;
     READ.mayCall(controller, "Describe", "GetStatus", "GetBlobs", "Locate", "Inspect", "Wait");
-    READ.mayCall(controller, "Ping", "ListVersions", "ListKeys", "Meet", "Report");
+    READ.mayCall(controller, "Ping", "ListVersions", "ListKeys", "Meet", "Report", "ListGroups");
     WRITE.mayCall(controller, "PutBlob", "Open", "Abandon", "Retract", "Delete", "Pin");
+    // Ranks get handles to each other's memory.
+    WRITE.mayCall(controller, "Join", "Attend");
 
     String volume = VolumeGrpc.SERVICE_NAME;
     READ.mayCall(volume, "Lease", "Fetch", "Confirm", "Release", "Renew", "Read", "Report");

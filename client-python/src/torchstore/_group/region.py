@@ -1,0 +1,101 @@
+"""One rank's part of a symmetric buffer: its memory, and how what peers send gets there."""
+
+import ctypes
+from typing import Any
+
+import torch
+
+from torchstore._copy import cuda
+from torchstore._copy.plan import HOST
+from torchstore._copy.raw import bytes_at
+from torchstore._errors import TorchStoreError
+from torchstore._group.link import Kind, view_of
+from torchstore._group.signals import Bell, Shared, routines
+from torchstore._net.stream import Stream
+from torchstore._process import when_collected
+from torchstore._ucx.wire import Registration
+from torchstore._ucx.worker import Worker
+
+UNEXPORTABLE = "CUDA IPC cannot export this memory, as with expandable_segments"
+
+
+class GpuBlock:
+    """Memory that CUDA IPC can export, which PyTorch's may not be."""
+
+    def __init__(self, nbytes: int, device: int) -> None:
+        self.nbytes = nbytes
+        self.address = address = cuda.allocate(max(nbytes, 1), device)
+        when_collected(self, lambda: cuda.free(address, device))
+
+
+class Region:
+    """The bytes of its shared file are the tensor's own, or else a stage on their way to it."""
+
+    def __init__(self, shared: Shared, bell: Bell, flat: torch.Tensor) -> None:
+        self.shared = shared
+        self.flat = flat
+        """All its bytes."""
+        self.address, self.nbytes, self.device = flat.data_ptr(), len(flat), flat.get_device()
+        self.is_in_file = not self.nbytes or self.address == shared.data.address
+        self._bell = bell
+        self._post = routines()[0]
+        self._registrations: dict[Worker, Registration] = {}
+        self._side: torch.cuda.Stream | None = None
+
+    @staticmethod
+    def allocate(pad_bytes: int, nbytes: int, device: int, bell: Bell) -> "Region":
+        """Zeroed."""
+        shared = Shared.make(pad_bytes, nbytes)
+        if not nbytes:
+            flat = torch.empty(0, dtype=torch.uint8, device="cpu" if device == HOST else device)
+        elif device == HOST:
+            flat = bytes_at(shared.data.address, nbytes, False, shared.data)
+        else:
+            block = GpuBlock(nbytes, device)
+            flat = bytes_at(block.address, nbytes, True, block).zero_()
+        return Region(shared, bell, flat)
+
+    def export(self) -> dict[str, Any]:
+        """What a peer needs to reach it by CUDA IPC, or why it cannot."""
+        if not self.nbytes:
+            return {"address": 0}
+        try:
+            base, _, handle = cuda.export_allocation(self.address, self.device)
+        except cuda.CudaError:
+            return {"obstacle": UNEXPORTABLE}
+        return {"handle": handle.hex(), "offset": self.address - base, "address": self.address}
+
+    def register(self, worker: Worker) -> str:
+        """A key for it alone. A GPU's bytes arrive on the stage."""
+        if worker not in self._registrations:
+            in_place = self.device == HOST and self.nbytes
+            address = self.address if in_place else self.shared.data.address
+            self._registrations[worker] = worker.register(address, max(self.nbytes, 1), False)
+        return self._registrations[worker].handle.hex()
+
+    def land(
+        self, kind: int, stream: Stream, offset: int, nbytes: int, word: int, value: int
+    ) -> None:
+        if not (
+            0 <= offset <= offset + nbytes <= self.nbytes and 0 <= word < len(self.shared.words)
+        ):
+            raise ValueError("its bytes lie outside the buffer")
+        self.check_in_place(self.flat)
+        stage = self.shared.data.address + offset
+        if kind == Kind.PUT and nbytes:
+            stream.fill(view_of(self.address + offset if self.device == HOST else stage, nbytes))
+        if self.device != HOST and nbytes:
+            self._side = self._side or torch.cuda.Stream(self.device)
+            with cuda.awaited(self.device, self._side.cuda_stream):
+                cuda.copy_async(self.address + offset, stage, nbytes, self._side.cuda_stream)
+        elif kind == Kind.STAGED:
+            ctypes.memmove(self.address + offset, stage, nbytes)
+        self._post(0, 0, 0, self.shared.pad.address + 8 * word, value, self._bell.address)
+
+    def check_in_place(self, tensor: torch.Tensor | None) -> None:
+        if tensor is not None and tensor.data_ptr() != self.address and self.nbytes:
+            raise TorchStoreError("a buffer's tensor was resized or given other data")
+
+    def close(self) -> None:
+        for registration in self._registrations.values():
+            registration.close()

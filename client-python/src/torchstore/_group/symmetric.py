@@ -1,0 +1,160 @@
+"""A buffer that every rank of a group has, and the puts and waits on it."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from torchstore import _limits
+from torchstore._errors import DeadlineExceeded, InvalidInput, TorchStoreError, quoted
+from torchstore._group import driving
+from torchstore._group.mailbox import Mailbox
+from torchstore._group.mesh import SLOW, Steps
+from torchstore._group.region import Region
+from torchstore._group.routes import Route
+from torchstore._group.signals import MOST_SIGNAL, WORDS_PER_RANK
+from torchstore._group.tensors import dense
+from torchstore._limits import Seconds
+
+
+class Symmetric:
+    """Each peer has one signal here, which only that peer writes."""
+
+    def __init__(
+        self,
+        mailbox: Mailbox,
+        id_: int,
+        tensor: torch.Tensor,
+        region: Region,
+        routes: list[Route],
+        comes_by_stream: list[bool],
+    ) -> None:
+        self._mailbox = mailbox
+        self.mesh = mesh = mailbox.mesh
+        self._id = id_
+        self.tensor: torch.Tensor | None = tensor
+        self.region: Region | None = region
+        self.routes = routes
+        self.transports = [route.transport for route in routes]
+        self.comes_by_stream = comes_by_stream
+        self._dtype, self._count = tensor.dtype, tensor.numel()
+        self._queue = mailbox.watch.queue(region.device) if tensor.is_cuda else None
+        self._sent = [0] * mesh.size
+        self._own_word = mesh.rank * WORDS_PER_RANK
+        mesh.when_ended.append(self._let_peers_go)
+
+    def _let_peers_go(self) -> None:
+        self._mailbox.watch.settle()
+        self.routes = []
+        if self.region:
+            self.region.close()
+
+    def _checked(self, peer: Any, value: Any) -> tuple[int, int]:
+        if not self.region:
+            raise InvalidInput("the buffer was released")
+        peer = _limits.integer("peer", peer, 0, self.mesh.size - 1)
+        return peer, _limits.integer("value", value, 0, MOST_SIGNAL - 1)
+
+    def put(
+        self, source: Any, peer: int, value: int, op: str, offset: int, timeout: Seconds | None
+    ) -> None:
+        mesh, routes = self.mesh, self.routes
+        try:
+            is_plain = type(peer) is type(value) is int and 0 <= peer < len(routes) and value >= 0
+            if not is_plain or mesh.failure or mesh.links[peer].has_left:
+                peer, value = self._checked(peer, value)
+                mesh.check_present((peer,))
+            if op == "add":
+                value += self._sent[peer]
+            elif op != "set":
+                raise InvalidInput(f'op must be "set" or "add", not {quoted(op)}')
+            if value >= MOST_SIGNAL:
+                self._checked(peer, value)
+            route, address, nbytes = routes[peer], 0, 0
+            if source is not None:
+                source = self._fitted(source, offset, route.device, peer)
+                address, nbytes = source.data_ptr(), source.nbytes
+            at = offset * self._dtype.itemsize if nbytes else 0
+            route.put(address, nbytes, int(at), self._own_word, value, driving.seconds(timeout))
+            self._sent[peer] = value
+            mesh.written[route.transport] += nbytes
+        except BaseException as error:
+            driving.give_up(mesh, f"put to rank {quoted(peer)}", error)
+
+    def _fitted(self, source: object, offset: int, device: int, peer: int) -> torch.Tensor:
+        fitted = dense("the source", source, device)
+        if fitted.dtype != self._dtype:
+            raise InvalidInput(f"the source is {fitted.dtype}, and the buffer {self._dtype}")
+        if type(offset) is not int or offset < 0:
+            offset = _limits.integer("offset", offset)
+        if offset + fitted.numel() > self._count:
+            raise InvalidInput(
+                f"{fitted.numel()} elements at offset {offset} do not fit {self._count}"
+            )
+        # It may overlap its target.
+        return fitted.clone() if peer == self.mesh.rank else fitted
+
+    def wait(self, peer: int, value: int, timeout: Seconds | None) -> None:
+        mesh, region = self.mesh, self.region
+        try:
+            is_plain = type(peer) is type(value) is int and 0 <= peer < mesh.size
+            if not (is_plain and 0 <= value < MOST_SIGNAL and region):
+                peer, value = self._checked(peer, value)
+                assert region
+            if mesh.failure and (self._queue or mesh.is_forked):
+                mesh.check()
+            region.check_in_place(self.tensor)
+            if self._queue and self.comes_by_stream[peer]:
+                self.queue_wait(region, peer, value, driving.seconds(timeout))
+                return
+            if self._has_come(region, peer, value, timeout):
+                if self._queue:
+                    mesh.check()
+                return
+        except TorchStoreError as error:
+            driving.give_up(mesh, f"wait for rank {quoted(peer)}", error)
+        # No other rank counts on this call, so the group goes on.
+        raise DeadlineExceeded(
+            f"cannot wait for rank {peer} in group {quoted(mesh.name)}: its signal is "
+            f"{region.shared.words[peer * WORDS_PER_RANK]} and not {value} after "
+            f"{driving.seconds(timeout):g} s"
+        )
+
+    def queue_wait(self, region: Region, peer: int, value: int, timeout: float) -> None:
+        assert self._queue
+        word = peer * WORDS_PER_RANK
+        self._mailbox.watch.wait(self._queue, region.shared, word, value, peer, timeout)
+
+    def _has_come(self, region: Region, peer: int, value: int, timeout: Seconds | None) -> bool:
+        words, word, mesh = region.shared.words, peer * WORDS_PER_RANK, self.mesh
+        rings, deadline = mesh.bell.rings, 0.0
+        while True:
+            seen = rings[0]
+            if words[word] >= value:
+                return True
+            now = time.monotonic()
+            deadline = deadline or now + driving.seconds(timeout)
+            if now >= deadline:
+                mesh.check()
+                return False
+            driving.pause(mesh, (peer,), seen)
+
+    def release(self) -> Steps[None]:
+        """When a peer says so, all its puts have landed, and it makes no more."""
+        yield SLOW
+        if self.region:
+            self._mailbox.watch.settle()
+            self.routes = []
+            try:
+                yield from self.mesh.exchange(f"release {self._id}", None, needs_all=False)
+            finally:
+                self.forget()
+
+    def forget(self) -> None:
+        if self.region:
+            self.region.close()
+        self.region = self.tensor = None
+        self.mesh.targets.pop(self._id, None)
+        with suppress(ValueError):
+            self.mesh.when_ended.remove(self._let_peers_go)
