@@ -18,6 +18,11 @@ from harness.rest import get
 from torchstore import sync
 
 
+def freed():
+    (tensor := torch.ones(4)).untyped_storage().resize_(0)
+    return tensor
+
+
 def _join(name, rank, size):
     with pytest.raises(ts.InvalidInput) as refusal:
         sync.group(name, rank, size)
@@ -91,6 +96,7 @@ def test_ranks_that_disagree_all_get_an_error_that_names_the_rank(store, device)
         (lambda g, b: g.batch([torch.ones(1)]), "list of Send and Recv"),
         (lambda g, b: g.all_reduce(torch.ones(1), "mean"), '"sum", "max" or "min"'),
         (lambda g, b: g.all_reduce(torch.ones(1).to_sparse()), "plain dense"),
+        (lambda g, b: g.all_reduce(freed()), "storage freed"),
         (lambda g, b: g.empty(1, device="meta"), "CPU or a CUDA"),
         (lambda g, b: sync.group("", 0, 1), "must not be empty"),
         (lambda g, b: sync.group("g", 2, 2), "rank must be from 0 to 1"),
@@ -259,6 +265,28 @@ def _on_streams(group):
 @GPU
 def test_streams_order_the_calls_and_one_that_waits_in_vain_is_released(store):
     in_group(2, _on_streams)
+
+
+def _signal_back(group):
+    buffer = group.empty(4, device="cuda")
+    if group.rank == 0:
+        for number in (1, 2):
+            buffer.put_with_signal(torch.full((4,), float(number)), 1, number)
+            buffer.wait_for_signal(1, 1)
+    else:
+        read = buffer.tensor + 0
+        buffer.wait_for_signal(0, 1)
+        torch.cuda._sleep(500_000_000)
+        read = buffer.tensor + 0
+        buffer.put_with_signal(None, 0, 1)
+        assert read.eq(1).all()
+    buffer.release()
+
+
+@GPU
+@pytest.mark.parametrize("backend", ["cuda-ipc", "tcp"])
+def test_a_signal_does_not_overtake_the_kernels_that_read_the_buffer(store, backend):
+    in_group(2, _signal_back, backend=backend)
 
 
 def _unexportable(group):

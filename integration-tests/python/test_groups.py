@@ -3,6 +3,8 @@
 import asyncio
 import uuid
 
+import numpy as np
+import psutil
 import pytest
 import torch
 import torch.distributed as dist
@@ -23,9 +25,11 @@ SHAPES = [(), (0, 3), (7, 5), (700, 1000)]
 
 def puts_reach_every_rank(group, buffer, device):
     width = buffer.tensor.shape[1]
+    # Its count of bytes would not fit that type.
+    offset = np.uint8 if width == 60 else int
     for peer in range(group.size):
         row = values(10 * group.rank + peer, 2 * width, device=device)[::2]
-        buffer.put_with_signal(row, peer, 5, offset=group.rank * width)
+        buffer.put_with_signal(row, peer, 5, offset=offset(group.rank * width))
         buffer.put_with_signal(None, peer, 2, op="add")
     for peer in range(group.size):
         buffer.wait_for_signal(peer, 7)
@@ -33,7 +37,7 @@ def puts_reach_every_rank(group, buffer, device):
 
 
 def buffers(group, backend, device):
-    for width in (3, 2 * MIB):
+    for width in (60, 2 * MIB):
         before = mapped_bytes()
         buffer = group.empty((group.size, width), torch.float32, device)
         assert buffer.group is group
@@ -51,7 +55,10 @@ def buffers(group, backend, device):
     buffer.release()
     with pytest.raises(ts.InvalidInput, match="released"):
         buffer.put_with_signal(None, 0, 1)
-    group.empty(0, device=device).release()
+    descriptors = psutil.Process().num_fds()
+    for _ in range(10):
+        group.empty(0, device=device).release()
+    assert psutil.Process().num_fds() < descriptors + 10
 
 
 def sends(group, backend, device):
@@ -64,6 +71,9 @@ def sends(group, backend, device):
         group.batch(ring + [ts.Recv(each, before, backend) for each in got])
         for each in range(2):
             assert_same(got[each], values(2 * before + each, *shape))
+    swapped = values(rank, 2 * MIB, device=device)
+    group.batch([ts.Recv(swapped, before), ts.Send(swapped, after, backend)])
+    assert_same(swapped, values(before, 2 * MIB))
     whole = values(7, 300, 1000, device=device, dtype=torch.bfloat16)
     around = torch.zeros(1000, 600, device=device, dtype=torch.bfloat16)
     if rank:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from torchstore import _workers
 from torchstore._group.backends import Backends
 from torchstore._group.link import Link
 from torchstore._group.mailbox import (
@@ -21,11 +22,11 @@ from torchstore._group.mailbox import (
 )
 from torchstore._group.mesh import SLOW, Steps
 from torchstore._group.operations import Recv, Send
-from torchstore._group.routes import Route, copy, interruptible
+from torchstore._group.routes import Route, copy, interruptible, reach
 from torchstore._group.signals import WORDS_PER_RANK
 from torchstore._group.tensors import flat_bytes, write_back
 from torchstore._ucx.wire import Registration
-from torchstore._ucx.worker import Move, Remote
+from torchstore._ucx.worker import Move
 
 # Keeps these apart from the sends that the caller makes through the same process group.
 _TAG = 0x7453
@@ -53,6 +54,7 @@ class Finish:
     """What a batch leaves until all its offers are answered, so that none holds another up."""
 
     together: list[Any] = field(default_factory=list)
+    awaited: list[Steps[None]] = field(default_factory=list)
     first: list[Callable[[], object]] = field(default_factory=list)
     last: list[Callable[[], object]] = field(default_factory=list)
 
@@ -61,6 +63,8 @@ class Finish:
             yield SLOW
         for work in dist.batch_isend_irecv(self.together) if self.together else ():
             work.wait()
+        for steps in self.awaited:
+            yield from steps
         for task in self.first + self.last:
             task()
 
@@ -160,9 +164,6 @@ class Ucx(Carrier):
     def __init__(self, box: Mailbox, backends: Backends) -> None:
         super().__init__(box)
         self._backends = backends
-        self._remotes: dict[int, Remote] = {}
-        """The last of each peer's, which keeps the endpoint to it open."""
-        box.mesh.when_ended.append(self._remotes.clear)
 
     def offer(self, errand: Errand) -> str:
         worker, source = self._backends.worker(errand.link), errand.tensor.detach().cpu()
@@ -174,8 +175,7 @@ class Ucx(Carrier):
     def accept(self, errand: Errand, details: str, finish: Finish) -> None:
         worker, tensor = self._backends.worker(errand.link), errand.tensor
         if details:
-            remote = worker.reach(bytes.fromhex(details))
-            self._remotes[errand.link.rank] = remote
+            remote = reach(worker, bytes.fromhex(details))
             target = tensor if tensor.is_cpu else torch.empty_like(tensor, device="cpu")
             with interruptible(self._box.mesh, errand.link, errand.timeout) as call:
                 move = Move(remote, 0, target.data_ptr(), target.nbytes)
@@ -211,15 +211,21 @@ class OfPyTorch(Carrier):
         else:
             work = dist.irecv(on_host, group=group, tag=_TAG, group_src=link.rank)
 
-        def end() -> None:
-            try:
-                work.wait(timedelta(seconds=max(errand.timeout, 1)))
-            except RuntimeError as error:
-                raise self._box.mesh.lost(link, error) from None
+        # Only its own wait ends a gloo operation, and that notices neither a signal nor this group.
+        mesh, limit = self._box.mesh, timedelta(seconds=errand.timeout + 1)
+        waiting = _workers.waits.value.submit(lambda: work.wait(limit))
+        waiting.add_done_callback(lambda _: mesh.bell.ring())
+
+        def end() -> Steps[None]:
+            while not waiting.done():
+                # The peer may leave as soon as its own end is done.
+                yield (mesh.rank,)
+            if error := waiting.exception():
+                raise mesh.lost(link, error) from None
             if not errand.sends:
                 write_back(flat, on_host)
 
-        finish.first.append(end)
+        finish.awaited.append(end())
 
     def accept(self, errand: Errand, details: str, finish: Finish) -> None:
         self._start(errand, finish)

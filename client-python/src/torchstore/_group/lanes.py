@@ -22,7 +22,7 @@ from torchstore._group.mesh import SLOW, Steps
 from torchstore._group.operations import Recv, Send
 from torchstore._group.routes import Route
 from torchstore._group.signals import WORDS_PER_RANK
-from torchstore._group.tensors import checked, dense, is_dense, writable, write_back
+from torchstore._group.tensors import checked, dense, is_dense, span, writable, write_back
 
 _QUICK_BYTES = 64 << 10
 _LENGTH_BYTES = 8
@@ -67,6 +67,8 @@ class Lanes:
         if not isinstance(operations, list | tuple):
             raise InvalidInput(f"a batch is a list of Send and Recv, not {quoted(operations)}")
         errands = [self._errand(each, timeout) for each in operations]
+        if len(errands) > 1:
+            _copy_what_is_overwritten(errands)
         finish = Finish()
         running = [
             self._in_turn(errand, lane, next(lane.tickets), finish)
@@ -223,6 +225,16 @@ class Lanes:
         if is_forced or errand.forced:
             return "transport", f"{backend} is forced, but {why}"
         return "shm" if errand.link.is_local else "tcp", why
+
+
+def _copy_what_is_overwritten(errands: list[Errand]) -> None:
+    """A send gives the values from before its batch, even if a recv of that batch replaces them."""
+    filled = [span(each.tensor) for each in errands if not each.sends]
+    for errand in errands:
+        if errand.sends:
+            own = span(errand.tensor)
+            if any(own.start < other.stop and other.start < own.stop for other in filled):
+                errand.tensor = errand.tensor.detach().clone()
 
 
 def _refusal(kind: str, words: str) -> Exception:

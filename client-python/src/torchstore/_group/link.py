@@ -50,6 +50,8 @@ class Link:
         """Carries descriptors, between ranks that can share memory."""
         self.is_local = False
         self.has_left = False
+        self.is_heard_out = threading.Event()
+        """Set once nothing more of the peer's will be landed."""
         self.said: dict[str, tuple[Any, list[int]]] = {}
         """By topic, each with its descriptors."""
         self._sending = threading.Lock()

@@ -3,6 +3,7 @@
 import multiprocessing.util
 import os
 import threading
+import time
 import weakref
 from collections import Counter
 from contextlib import suppress
@@ -33,6 +34,8 @@ from torchstore.v1.report_pb2 import DIRECTION_DIRECT
 # The controller lists a group for three times as long.
 _ATTEND_SECONDS = 5.0
 _ATTEMPT_SECONDS = 0.8
+# A rank that exits on an error may have a stream that waits for a peer that waits for it.
+_CLOSING_SECONDS = 10.0
 _members: weakref.WeakSet["Member"] = weakref.WeakSet()
 
 
@@ -110,6 +113,7 @@ class Member:
     def close(self) -> None:
         """What it has queued on a GPU ends first, since peers may be waiting for that."""
         if not self.mesh.is_forked:
+            self.mailbox.watch.last_deadline = time.monotonic() + _CLOSING_SECONDS
             with suppress(RuntimeError):
                 self.mailbox.watch.settle()
             self.mesh.leave()

@@ -19,6 +19,8 @@ Steps = Generator[Sequence[int], None, T]
 
 SLOW = ()
 _SAY_SECONDS = 60.0
+_LAST_WORDS_SECONDS = 1.0
+_LANDING_SECONDS = 10.0
 _JSON_BYTES = 1 << 20
 
 
@@ -93,6 +95,8 @@ class Mesh:
     def lost(self, link: Link, error: BaseException) -> TorchStoreError:
         if isinstance(error, TimeoutError):
             return self.fail(GroupTimedOut, f"rank {link.rank} is silent ({error})")
+        # Its last frames may say why.
+        link.is_heard_out.wait(_LAST_WORDS_SECONDS)
         gone = "has left the group" if link.has_left else f"has died or is cut off ({error})"
         return self.fail(GroupFailed, f"rank {link.rank} {gone}")
 
@@ -115,6 +119,8 @@ class Mesh:
                 for link in self.peers:
                     link.close()
                 self.told.set()
+                for link in self.peers:
+                    link.is_heard_out.wait(_LANDING_SECONDS)
                 while self.when_ended:
                     self.when_ended.pop()()
                 self.targets.clear()
@@ -140,11 +146,12 @@ class Mesh:
                     stream.fill(text := memoryview(bytearray(min(nbytes, _JSON_BYTES))))
                     self._hear(link, kind, json.loads(bytes(text)), has_file=bool(value))
         except OSError as error:
-            self.lost(link, ConnectionError(error))
+            self.fail(GroupFailed, f"rank {link.rank} has died or is cut off ({error})")
         except Exception as error:
             self.fail(GroupFailed, f"rank {self.rank} cannot take from rank {link.rank}: {error!r}")
         finally:
             stream.close()
+            link.is_heard_out.set()
 
     def _hear(self, link: Link, kind: int, value: Any, has_file: bool) -> None:
         if kind == Kind.SAY:

@@ -13,7 +13,8 @@ from torchstore._group.link import FRAME, Kind, Link, view_of
 from torchstore._group.mesh import Mesh
 from torchstore._group.signals import Bell, Shared, routines
 from torchstore._group.streams import Queue
-from torchstore._ucx.worker import Move, Worker
+from torchstore._lru import Lru
+from torchstore._ucx.worker import Move, Remote, Worker
 from torchstore._workers import run_all
 
 # Two hosts may each have RDMA, and no fabric in common.
@@ -21,6 +22,15 @@ UCX_REACH_SECONDS = 30.0
 # Above it, the C library's copy is the quicker.
 _INLINE_BYTES = 32 << 10
 _TASK_BYTES = 4 << 20
+
+
+_reached: Lru[Remote] = Lru(1024)
+
+
+def reach(worker: Worker, handle: bytes) -> Remote:
+    """Keeps the endpoint to that process open. UCX over TCP leaks a closed one's sockets."""
+    remote = worker.reach(handle)
+    return _reached.put((worker, remote.peer), remote)
 
 
 def copy(target: int, source: int, nbytes: int) -> None:
@@ -135,7 +145,7 @@ class Written(_Announced):
 
     def __init__(self, mesh: Mesh, link: Link, buffer: int, worker: Worker, handle: bytes) -> None:
         super().__init__(mesh, link, buffer)
-        self._worker, self._remote = worker, worker.reach(handle)
+        self._worker, self._remote = worker, reach(worker, handle)
         try:
             worker.connect(self._remote, Call(UCX_REACH_SECONDS), UCX_REACH_SECONDS)
         except (Unavailable, DeadlineExceeded) as error:

@@ -4,6 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -54,7 +55,7 @@ class Sharing:
 
     def registered(self, tensor: Any) -> Part:
         if not is_dense(checked("the tensor", tensor)):
-            raise InvalidInput("the tensor is not contiguous, so a peer's bytes have no one place")
+            raise InvalidInput("the tensor is not contiguous, or is a conjugate or negated view")
         flat = flat_bytes(tensor)
         if flat.is_cpu:
             flat.numpy()  # PyTorch then refuses to resize its storage.
@@ -62,10 +63,17 @@ class Sharing:
 
     def make(self, part: Callable[[], Part], timeout: float) -> Steps[Symmetric]:
         self._calls.begin("empty or register")
+        # Another thread may go on from here, to which "cuda" means another GPU.
+        current = torch.cuda.current_device() if torch.cuda.is_initialized() else -1
+
+        def on_the_callers_gpu() -> Part:
+            with torch.cuda.device(current) if current >= 0 else nullcontext():
+                return part()
+
         try:
             yield SLOW
             yield from self._calls.meet(timeout)
-            return (yield from self.share(part))
+            return (yield from self.share(on_the_callers_gpu))
         finally:
             self._calls.turn.release()
 

@@ -1,6 +1,7 @@
 """Signals on CUDA streams, and the watch that releases a stream whose signal will not come."""
 
 import itertools
+import math
 import threading
 import time
 from collections import deque
@@ -74,6 +75,9 @@ class Watch:
         self._receipts = receipts
         self._first_word = first_word
         self._tickets = itertools.count(1)
+        self._issued = [0] * RECEIPT_WORDS
+        self.last_deadline = math.inf
+        """For all waits, whatever their own."""
         self._waits: deque[_Wait] = deque()
         self._pending: list[_Wait] = []
         self._looking = threading.Lock()
@@ -89,12 +93,20 @@ class Watch:
     def wait(
         self, queue: Queue, shared: Shared, word: int, value: int, peer: int, timeout: float
     ) -> None:
-        ticket, stream = next(self._tickets), queue.stream()
+        ticket, stream = self._free_ticket(), queue.stream()
         queue.wait(stream, shared.pad.address + 8 * word, value)
         queue.signal(stream, self._receipts.pad.address + 8 * self._word_of(ticket), ticket)
         self._waits.append(_Wait(ticket, shared, word, value, peer, time.monotonic() + timeout))
         if not self._running.locked():
             self._start()
+
+    def _free_ticket(self) -> int:
+        """One whose word no stream is yet to write its receipt in."""
+        while True:
+            ticket = next(self._tickets)
+            if self._receipts.words[self._word_of(ticket)] == self._issued[ticket % RECEIPT_WORDS]:
+                self._issued[ticket % RECEIPT_WORDS] = ticket
+                return ticket
 
     def _word_of(self, ticket: int) -> int:
         return self._first_word + ticket % RECEIPT_WORDS
@@ -128,7 +140,7 @@ class Watch:
             return
         if has_left:
             mesh.fail(GroupFailed, f"rank {wait.peer} has left the group")
-        elif time.monotonic() > wait.deadline:
+        elif time.monotonic() > min(wait.deadline, self.last_deadline):
             cause = f"a stream of rank {mesh.rank} waited in vain for rank {wait.peer}"
             mesh.fail(GroupTimedOut, cause)
         if mesh.failure:

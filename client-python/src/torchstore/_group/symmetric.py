@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torchstore import _limits
+from torchstore._copy.plan import HOST
 from torchstore._errors import DeadlineExceeded, InvalidInput, TorchStoreError, quoted
 from torchstore._group import driving
 from torchstore._group.mailbox import Mailbox
@@ -72,11 +73,16 @@ class Symmetric:
             if value >= MOST_SIGNAL:
                 self._checked(peer, value)
             route, address, nbytes = routes[peer], 0, 0
+            if type(offset) is not int or offset < 0:
+                offset = _limits.integer("offset", offset)
+            if self._queue and route.device == HOST:
+                # The signal may tell the peer that this stream is done with what it has put.
+                torch.cuda.current_stream(self._queue.device).synchronize()
             if source is not None:
                 source = self._fitted(source, offset, route.device, peer)
                 address, nbytes = source.data_ptr(), source.nbytes
             at = offset * self._dtype.itemsize if nbytes else 0
-            route.put(address, nbytes, int(at), self._own_word, value, driving.seconds(timeout))
+            route.put(address, nbytes, at, self._own_word, value, driving.seconds(timeout))
             self._sent[peer] = value
             mesh.written[route.transport] += nbytes
         except BaseException as error:
@@ -86,14 +92,14 @@ class Symmetric:
         fitted = dense("the source", source, device)
         if fitted.dtype != self._dtype:
             raise InvalidInput(f"the source is {fitted.dtype}, and the buffer {self._dtype}")
-        if type(offset) is not int or offset < 0:
-            offset = _limits.integer("offset", offset)
         if offset + fitted.numel() > self._count:
             raise InvalidInput(
                 f"{fitted.numel()} elements at offset {offset} do not fit {self._count}"
             )
-        # It may overlap its target.
-        return fitted.clone() if peer == self.mesh.rank else fitted
+        if peer != self.mesh.rank or not self.region:
+            return fitted
+        self.region.check_in_place(self.tensor)
+        return fitted.clone()  # It may overlap its target.
 
     def wait(self, peer: int, value: int, timeout: Seconds | None) -> None:
         mesh, region = self.mesh, self.region

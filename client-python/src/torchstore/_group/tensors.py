@@ -16,9 +16,11 @@ def checked(what: str, tensor: object) -> torch.Tensor:
         torch._C.DispatchKey.Python
     )
     if is_wrapper or tensor.layout is not torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise InvalidInput(f"{what} must be a plain dense tensor. For a DTensor, pass to_local().")
+        raise InvalidInput(f"{what} must be a plain dense tensor, as a DTensor's to_local() is")
     if not (tensor.is_cpu or tensor.is_cuda):
         raise InvalidInput(f"{what} must be on the CPU or a CUDA device, not {tensor.device}")
+    if not tensor.untyped_storage().nbytes() and tensor.numel():
+        raise InvalidInput(f"{what} has had its storage freed")
     return tensor
 
 
@@ -44,6 +46,12 @@ def writable(what: str, tensor: object) -> torch.Tensor:
 def flat_bytes(tensor: torch.Tensor) -> torch.Tensor:
     """A view of a dense tensor."""
     return tensor.detach().as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+
+
+def span(tensor: torch.Tensor) -> range:
+    """The addresses from its first byte to its last."""
+    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(tensor.data_ptr(), tensor.data_ptr() + (reach + 1) * tensor.itemsize)
 
 
 def described(tensor: torch.Tensor) -> str:
