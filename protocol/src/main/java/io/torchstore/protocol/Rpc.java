@@ -13,9 +13,11 @@ import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Failure;
 import io.torchstore.wire.LocalReply;
+import java.io.IOException;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 import javax.net.ssl.SSLException;
 
 /** Carries a {@link StoreException} across gRPC, in both directions. */
@@ -103,9 +105,11 @@ public final class Rpc {
     if (error.getCause() instanceof SSLException tls) {
       return "TLS failed: " + Throwables.getRootCause(tls).getMessage();
     }
+    String words =
+        error.getMessage()
+            + (error.getCause() instanceof IOException broken ? ": " + broken.getMessage() : "");
     // A port with TLS hangs up on a caller that has none.
-    String words = String.valueOf(error.getMessage());
-    return words.contains("Network closed")
+    return Stream.of("Network closed", "reset", "Broken pipe").anyMatch(words::contains)
         ? words + "; if the store has TLS, set TORCHSTORE_CA, or --tls-cert for a service"
         : words;
   }
