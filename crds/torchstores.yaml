@@ -482,7 +482,7 @@ spec:
                 type: object
               diskPolicy:
                 default: Retain
-                description: What becomes of the store's disks when it is deleted.
+                description: What becomes of the store's disks when it is deleted, or loses `persistence`.
                 enum:
                 - Delete
                 - Retain

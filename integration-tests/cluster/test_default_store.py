@@ -169,3 +169,8 @@ def test_a_lone_catalog_is_not_given_up_unasked(store):
     store.change({"keepVersions": 3})
     assert "Delete that pod" in store.await_trouble("WouldLoseData")
     assert sync.get("k") == 1
+
+    sync.shutdown()
+    store.namespace.delete("pods", "weights-controller-0")
+    until(lambda: "StartedEmpty" in [event["reason"] for event in store.events()])
+    assert store.await_ready().status()["keys"] == 0

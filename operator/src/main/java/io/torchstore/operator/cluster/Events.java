@@ -65,8 +65,15 @@ record Events(KubernetesClient client, TorchStore store) {
     }
   }
 
-  /** Tells of a new trouble, and of a store that has become ready. */
+  /** Tells of a new trouble, and of a store that has become ready or has lost its catalog. */
   void tellChanges(StoreStatus status) {
+    String idBefore = store.getStatus() == null ? null : store.getStatus().storeId();
+    if (idBefore != null && !idBefore.equals(status.storeId())) {
+      tell(
+          "Warning",
+          new Note(
+              "StartedEmpty", "The catalog was lost, and with it every key. Publish them again."));
+    }
     Map.of(Conditions.DEGRADED, "Warning", Conditions.READY, "Normal")
         .forEach((kind, type) -> {
           Condition now = Conditions.find(status, kind).orElseThrow();

@@ -5,7 +5,6 @@ import static java.util.Objects.requireNonNull;
 import io.fabric8.kubernetes.api.model.HasMetadata;
 import io.fabric8.kubernetes.api.model.Pod;
 import io.fabric8.kubernetes.client.KubernetesClientException;
-import io.torchstore.operator.children.Names;
 import io.torchstore.operator.plan.Note;
 
 /** Stops one piece of work, and says why in the store's conditions. */
@@ -20,11 +19,10 @@ final class Fault extends RuntimeException {
 
   static Fault taken(HasMetadata other) {
     String what = other.getKind() + " " + other.getMetadata().getName();
-    boolean ofAnEarlierStore = other.getMetadata().getLabels().containsKey(Names.ID);
     return new Fault(
         "NameTaken",
-        ofAnEarlierStore
-            ? what + " is another store's. Wait for it to go, delete it, or rename this store."
+        other.isMarkedForDeletion()
+            ? "Waiting for an earlier %s to go.".formatted(what)
             : what + " exists, and is not this store's. Delete it, or rename this store.");
   }
 

@@ -150,7 +150,8 @@ final class Pass {
         pods.stream()
             .filter(pod ->
                 names.controllers().contains(pod.getMetadata().getName())
-                    && Readiness.isPodReady(pod))
+                    && Readiness.isPodReady(pod)
+                    && !pod.isMarkedForDeletion())
             .count();
     Optional<Report> report = Optional.empty();
     if (2 * ready > names.controllers().size()) {

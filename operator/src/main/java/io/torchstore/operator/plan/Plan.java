@@ -3,6 +3,7 @@ package io.torchstore.operator.plan;
 import io.torchstore.operator.admin.Report;
 import io.torchstore.operator.children.Role;
 import io.torchstore.operator.plan.Step.Action;
+import io.torchstore.operator.resource.StoreSpec;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
@@ -31,11 +32,19 @@ public record Plan(List<Step> steps, Optional<Note> activity, Optional<Note> obs
     if (!awaited.isEmpty() || !upkeep.isEmpty()) {
       return new Plan(upkeep, waiting(roster, awaited), heldUp(roster, awaited));
     }
+    if (wouldGiveUpDisks(roster)) {
+      var note =
+          new Note(
+              "WouldLoseData",
+              "Without persistence the store's claims would be deleted. Put it back, or set diskPolicy to Delete to go on in memory.");
+      return new Plan(List.of(), Optional.of(note), Optional.of(note));
+    }
     List<Seat> volumes = roster.all(Role.VOLUME);
     List<Seat> surplus = volumes.stream().filter(Seat::isSurplus).toList();
     // The controllers' replication may need volumes that the spec no longer has.
-    boolean tooFewWouldStay =
-        volumes.size() - surplus.size() < roster.report().orElseThrow().store().replication();
+    long staying =
+        volumes.stream().filter(seat -> !seat.isSurplus() && !roster.isSpare(seat)).count();
+    boolean tooFewWouldStay = staying < roster.report().orElseThrow().store().replication();
     Optional<Plan> controller = nextController(roster);
     if (tooFewWouldStay && controller.isPresent()) {
       return controller.get();
@@ -49,6 +58,13 @@ public record Plan(List<Step> steps, Optional<Note> activity, Optional<Note> obs
         .map(seat -> drain(roster, List.of(seat), "Upgrading"))
         .or(() -> controller)
         .orElse(new Plan(List.of(), Optional.empty(), Optional.empty()));
+  }
+
+  private static boolean wouldGiveUpDisks(Roster roster) {
+    return roster.names().store().getSpec().diskPolicy() == StoreSpec.DiskPolicy.RETAIN
+        && !roster.report().orElseThrow().isEmpty()
+        && roster.seats().stream()
+            .anyMatch(seat -> !seat.isSurplus() && seat.hasClaim() && !seat.keepsItsClaim());
   }
 
   private static Optional<Action> upkeepOf(Roster roster, Seat seat) {

@@ -60,7 +60,8 @@ public record StoreSpec(
             "Gives the read token cuda-ipc and ucx handles, by which it could also write.")
         @Default("false")
         boolean trustReaders,
-    @JsonPropertyDescription("What becomes of the store's disks when it is deleted.")
+    @JsonPropertyDescription(
+            "What becomes of the store's disks when it is deleted, or loses `persistence`.")
         @Default("Retain")
         DiskPolicy diskPolicy,
     @JsonPropertyDescription(

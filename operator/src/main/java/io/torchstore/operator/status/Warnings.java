@@ -7,13 +7,24 @@ import io.torchstore.operator.plan.Note;
 import io.torchstore.operator.plan.Roster;
 import io.torchstore.operator.plan.Seat;
 import io.torchstore.operator.resource.StoreSpec;
+import java.time.Duration;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 
 /** What is wrong with a store whose pods may all be running. */
 final class Warnings {
+  /** Pods that were made within it of each other are starting together. */
+  private static final Duration TOGETHER = Duration.ofSeconds(15);
+
   private Warnings() {}
+
+  private static Instant madeAt(Seat seat) {
+    return seat.actual()
+        .map(pod -> Instant.parse(pod.getMetadata().getCreationTimestamp()))
+        .orElse(Instant.MAX);
+  }
 
   static List<Note> of(Roster roster) {
     var notes = new ArrayList<Note>();
@@ -69,14 +80,20 @@ final class Warnings {
   /** A member that began with an empty folder is not ready until a leader has filled it. */
   private static Optional<Note> lostFolders(Roster roster) {
     List<Seat> controllers = roster.all(Role.CONTROLLER);
-    long ready = controllers.stream().filter(Seat::isReady).count();
-    if (!roster.hasFormed() || ready == 0 || 2 * ready > controllers.size()) {
+    List<Seat> ready =
+        controllers.stream().filter(seat -> seat.isReady() && !seat.isTerminating()).toList();
+    if (!roster.hasFormed() || 2 * ready.size() > controllers.size()) {
       return Optional.empty();
     }
     String message =
         "Only %d of %d controllers are ready, and they need a majority."
-            .formatted(ready, controllers.size());
-    if (roster.names().store().getSpec().controllerDisks().isEmpty()) {
+            .formatted(ready.size(), controllers.size());
+    boolean hasSurvivor =
+        ready.stream()
+            .anyMatch(one ->
+                controllers.stream()
+                    .anyMatch(other -> madeAt(one).plus(TOGETHER).isBefore(madeAt(other))));
+    if (hasSurvivor && roster.names().store().getSpec().controllerDisks().isEmpty()) {
       message +=
           " If the others' pods were replaced together, the catalog is lost: delete all the controller pods at once to start empty.";
     }

@@ -10,6 +10,7 @@ import io.torchstore.operator.Stores;
 import io.torchstore.operator.admin.Report;
 import io.torchstore.operator.children.Names;
 import io.torchstore.operator.children.Role;
+import io.torchstore.operator.children.VolumePod;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -94,6 +95,22 @@ class PlanTest {
   void controllersLearnALowerReplicationBeforeItsVolumesGo() {
     running("replication: 2, volumes: {replicas: 2}");
     assertThat(steps("")).containsExactly("REMOVE s-controller-1");
+
+    Pod spare = VolumePod.spare(Stores.of("volumes: {memory: 3Gi}"), Stores.IMAGES);
+    pods.put("s-volume-spare", spare);
+    setReady("s-volume-spare", "True");
+    states.put("s-volume-spare", "UP");
+    assertThat(steps("volumes: {memory: 3Gi}")).containsExactly("REMOVE s-controller-1");
+  }
+
+  @Test
+  void disksWithKeysOnThemAreGivenUpOnlyWhenTheSpecAllowsIt() {
+    running("volumes: {replicas: 2, persistence: {size: 1Gi}}");
+    Plan held = Plan.of(roster("volumes: {replicas: 2}"));
+    assertThat(held.steps()).isEmpty();
+    assertThat(held.obstacle().orElseThrow().message()).contains("diskPolicy");
+    assertThat(steps("diskPolicy: Delete, volumes: {replicas: 2}"))
+        .containsExactly("DRAIN s-volume-0");
   }
 
   @Test
