@@ -88,6 +88,9 @@ def test_strides_work_both_ways_and_leave_neighbours_alone(device, strided):
 def test_a_gibibyte_of_strides_needs_little_memory(device):
     source = torch.arange(1 << 28, dtype=torch.int32, device=device).view(1 << 14, 1 << 14)
     backing = torch.full((1 << 14, 1 << 15), -1, dtype=torch.int32, device=device)
+    # Connecting, starting threads and compiling the GPU's kernel do not grow with the size.
+    sync.put("k", source[:256].t())
+    sync.get("k", backing[:, :512:2])
     with spending_at_most(128 * MIB):
         sync.put("k", source.t())
         sync.get("k", backing[:, ::2])
