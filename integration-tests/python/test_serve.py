@@ -60,7 +60,9 @@ def test_with_no_gpu_it_says_so_once_and_stops_cleanly(monkeypatch):
         assert [each.version for each in sync.versions("k")] == [newest]
         server.process.terminate()
         server.process.wait()
-        (line,) = server.log.read_text().splitlines()
+        lines = server.log.read_text().splitlines()
+        assert sum(" is up, with 0 pieces" in each for each in lines) == 2
+        (line,) = (each for each in lines if "INFO  Presence" not in each)
         assert "No GPU" in line
         assert list(server.folder.glob("torchstore-*")) == []
 
