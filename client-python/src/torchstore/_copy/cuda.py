@@ -13,6 +13,8 @@ import torch
 from torchstore._errors import TorchStoreError, TransportUnavailable
 from torchstore._process import PerProcess, when_collected
 
+UNEXPORTABLE = "CUDA IPC cannot export this memory, as with expandable_segments"
+
 
 class CudaError(TorchStoreError):
     """The driver refused a call."""

@@ -1,5 +1,6 @@
 """Tensors over bare addresses, and the copies that only PyTorch can do."""
 
+import ctypes
 import functools
 from collections.abc import Callable
 
@@ -17,6 +18,10 @@ class _Memory:
         self.owner = owner
         description = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 3}
         setattr(self, interface, description)
+
+
+def address_of(data: bytes) -> int:
+    return ctypes.cast(data, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
 def bytes_at(address: int, nbytes: int, on_gpu: bool, owner: object = None) -> torch.Tensor:

@@ -14,7 +14,7 @@ from torchstore._copy import cuda
 from torchstore._group.carriers import Carrier, Errand, Finish
 from torchstore._group.mailbox import DONE, READY, Mailbox
 from torchstore._group.mesh import Steps
-from torchstore._group.region import UNEXPORTABLE, GpuBlock
+from torchstore._group.region import GpuBlock
 from torchstore._group.signals import WORDS_PER_RANK
 from torchstore._group.streams import Queue
 from torchstore._lru import Lru
@@ -85,7 +85,7 @@ class Ipc(Carrier):
                 self._box.watch.settle()
                 peer.stage = GpuBlock(tensor.nbytes, queue.device)
             queue.copy(queue.stream(), peer.stage.address, address, tensor.nbytes)
-            _stats.staged(tensor.nbytes, UNEXPORTABLE)
+            _stats.staged(tensor.nbytes, cuda.UNEXPORTABLE)
             where = self._export(peer.stage.address, queue.device)
         peer.sent += 1
         self._signal(queue, errand, READY, peer.sent)

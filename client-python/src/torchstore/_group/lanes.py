@@ -14,17 +14,25 @@ from typing import Any
 import torch
 
 from torchstore import _limits, _stats
+from torchstore._copy.raw import address_of
 from torchstore._errors import InvalidInput, TransportUnavailable, quoted
 from torchstore._group import backends, mailbox
 from torchstore._group.carriers import Carrier, Errand, Finish
 from torchstore._group.mailbox import OFFER_AT, OFFERS, REPLIES, REPLY_AT, SOURCE_BYTES, Mailbox
-from torchstore._group.mesh import SLOW, Steps
+from torchstore._group.mesh import QUICK_BYTES, SLOW, Steps
 from torchstore._group.operations import Recv, Send
 from torchstore._group.routes import Route
 from torchstore._group.signals import WORDS_PER_RANK
-from torchstore._group.tensors import checked, dense, is_dense, span, writable, write_back
+from torchstore._group.tensors import (
+    checked,
+    dense,
+    described,
+    is_dense,
+    span,
+    writable,
+    write_back,
+)
 
-_QUICK_BYTES = 64 << 10
 _LENGTH_BYTES = 8
 _REFUSAL_CHARS = 1000
 
@@ -32,11 +40,6 @@ _REFUSAL_CHARS = 1000
 def _encoded(value: object) -> bytes:
     text = json.dumps(value).encode()
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text
-
-
-@functools.lru_cache(maxsize=1024)
-def _form(dtype: torch.dtype, shape: torch.Size) -> str:
-    return f"{str(dtype).removeprefix('torch.')} {list(shape)}"
 
 
 _encoded_offer = functools.lru_cache(maxsize=1024)(_encoded)
@@ -75,7 +78,7 @@ class Lanes:
             for errand in errands
             for lane in (self._lanes[errand.sends][errand.link.rank],)
         ]
-        if sum(errand.tensor.nbytes for errand in errands) > _QUICK_BYTES:
+        if sum(errand.tensor.nbytes for errand in errands) > QUICK_BYTES:
             yield SLOW
         refusals: list[Exception] = []
         while running:
@@ -123,9 +126,8 @@ class Lanes:
     def _write(
         self, route: Route, text: bytes, at: int, word: int, value: int, limit: float
     ) -> None:
-        address = ctypes.cast(text, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
         box = self._box
-        route.put(address, len(text), box.own_at + at, box.own_word + word, value, limit)
+        route.put(address_of(text), len(text), box.own_at + at, box.own_word + word, value, limit)
 
     def _read(self, peer: int, at: int) -> Any:
         address = self._box.shared.data.address + peer * SOURCE_BYTES + at
@@ -143,13 +145,13 @@ class Lanes:
             if not carrier.is_quick or given.is_cuda:
                 yield SLOW
             mesh.check_present(link.alone)
-            errand.tensor = dense("the tensor", errand.tensor)
+            errand.tensor = dense(errand.tensor)
             obstacle = self._choice.obstacle(backend, link, given.is_cuda)
             try:
                 details = "" if obstacle else carrier.offer(errand)
             except TransportUnavailable as error:
                 obstacle, details = str(error), ""
-            offer = _form(given.dtype, given.shape), backend, bool(forced), obstacle, details
+            offer = described(given), backend, bool(forced), obstacle, details
             lane.offers += 1
             text = _encoded_offer(offer)
             self._write(carrier.route(link), text, OFFER_AT, OFFERS, lane.offers, errand.timeout)
@@ -206,7 +208,7 @@ class Lanes:
     def _objection(self, errand: Errand, offer: Sequence[Any]) -> tuple[str, str] | None:
         form, backend, is_forced, obstacle, _ = offer
         tensor, peer, rank = errand.tensor, errand.link.rank, self._mesh.rank
-        if form != (own := _form(tensor.dtype, tensor.shape)):
+        if form != (own := described(tensor)):
             return "input", f"rank {peer} sends {form}, and rank {rank} receives into {own}"
         if errand.forced and errand.forced != backend:
             if is_forced:

@@ -18,6 +18,8 @@ Steps = Generator[Sequence[int], None, T]
 """A call that yields the ranks that it waits for, or none just before it does something slow."""
 
 SLOW = ()
+QUICK_BYTES = 64 << 10
+"""Moving more than this counts as slow."""
 _SAY_SECONDS = 60.0
 _LAST_WORDS_SECONDS = 1.0
 _LANDING_SECONDS = 10.0

@@ -9,14 +9,13 @@ import torch
 from torchstore._copy.plan import HOST
 from torchstore._errors import InvalidInput, quoted
 from torchstore._group.calls import Calls
-from torchstore._group.mesh import SLOW, Mesh, Steps
+from torchstore._group.mesh import QUICK_BYTES, SLOW, Mesh, Steps
 from torchstore._group.sharing import Sharing
 from torchstore._group.signals import WORDS_PER_RANK
 from torchstore._group.symmetric import Symmetric
-from torchstore._group.tensors import dense, writable, write_back
+from torchstore._group.tensors import dense, form_of, writable, write_back
 
 CHUNK_BYTES = 1 << 20
-QUICK_BYTES = 64 << 10
 _OPERATIONS: dict[str, Callable[..., object]] = {
     "sum": torch.add,
     "max": torch.maximum,
@@ -31,8 +30,7 @@ def _call(op: str, dtype: torch.dtype, shape: torch.Size, on_gpu: bool) -> str:
         _OPERATIONS[op](sample, sample, out=sample)
     except RuntimeError:
         raise InvalidInput(f"PyTorch has no {op} of {dtype}") from None
-    form = f"{str(dtype).removeprefix('torch.')} {list(shape)}"
-    return f"all_reduce with the {op} of {form} on {'cuda' if on_gpu else 'cpu'}"
+    return f"all_reduce with the {op} of {form_of(dtype, shape)} on {'cuda' if on_gpu else 'cpu'}"
 
 
 class _Scratch:
@@ -72,7 +70,7 @@ class Reducing:
                 yield SLOW
             if not scratch:
                 scratch = yield from self._prepare(tensor, timeout)
-            result = whole = dense("the tensor", tensor, scratch.region.device)
+            result = whole = dense(tensor, scratch.region.device)
             if result.requires_grad or result.is_inference():
                 whole = _plain_view(result)
             if whole.nbytes <= CHUNK_BYTES:

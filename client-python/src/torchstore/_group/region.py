@@ -16,8 +16,6 @@ from torchstore._process import when_collected
 from torchstore._ucx.wire import Registration
 from torchstore._ucx.worker import Worker
 
-UNEXPORTABLE = "CUDA IPC cannot export this memory, as with expandable_segments"
-
 
 class GpuBlock:
     """Memory that CUDA IPC can export, which PyTorch's may not be."""
@@ -62,7 +60,7 @@ class Region:
         try:
             base, _, handle = cuda.export_allocation(self.address, self.device)
         except cuda.CudaError:
-            return {"obstacle": UNEXPORTABLE}
+            return {"obstacle": cuda.UNEXPORTABLE}
         return {"handle": handle.hex(), "offset": self.address - base, "address": self.address}
 
     def register(self, worker: Worker) -> str:

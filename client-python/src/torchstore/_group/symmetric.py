@@ -15,7 +15,7 @@ from torchstore._group.mesh import SLOW, Steps
 from torchstore._group.region import Region
 from torchstore._group.routes import Route
 from torchstore._group.signals import MOST_SIGNAL, WORDS_PER_RANK
-from torchstore._group.tensors import dense
+from torchstore._group.tensors import checked, dense
 from torchstore._limits import Seconds
 
 
@@ -89,7 +89,7 @@ class Symmetric:
             driving.give_up(mesh, f"put to rank {quoted(peer)}", error)
 
     def _fitted(self, source: object, offset: int, device: int, peer: int) -> torch.Tensor:
-        fitted = dense("the source", source, device)
+        fitted = dense(checked("the source", source), device)
         if fitted.dtype != self._dtype:
             raise InvalidInput(f"the source is {fitted.dtype}, and the buffer {self._dtype}")
         if offset + fitted.numel() > self._count:

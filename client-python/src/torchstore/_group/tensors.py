@@ -1,5 +1,7 @@
 """Callers' tensors as plain runs of bytes."""
 
+import functools
+
 import torch
 
 from torchstore._copy.plan import HOST
@@ -28,9 +30,8 @@ def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
-def dense(what: str, tensor: object, device: int | None = None) -> torch.Tensor:
-    """The tensor itself if its values lie in order on that device, and otherwise a copy."""
-    plain = checked(what, tensor)
+def dense(plain: torch.Tensor, device: int | None = None) -> torch.Tensor:
+    """A checked tensor itself if its values lie in order on that device, and otherwise a copy."""
     if device is not None and plain.get_device() != device:
         plain = plain.detach().to("cpu" if device == HOST else device)
     return plain if is_dense(plain) else plain.detach().resolve_conj().resolve_neg().contiguous()
@@ -54,8 +55,13 @@ def span(tensor: torch.Tensor) -> range:
     return range(tensor.data_ptr(), tensor.data_ptr() + (reach + 1) * tensor.itemsize)
 
 
+@functools.lru_cache(maxsize=1024)
+def form_of(dtype: torch.dtype, shape: torch.Size) -> str:
+    return f"{str(dtype).removeprefix('torch.')} {list(shape)}"
+
+
 def described(tensor: torch.Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
+    return form_of(tensor.dtype, tensor.shape)
 
 
 def write_back(tensor: torch.Tensor, result: torch.Tensor) -> None:

@@ -100,4 +100,4 @@ class IpcExport:
     def refresh(self) -> None:
         for program, nbytes in self._staging:
             program()
-            _stats.staged(nbytes, "CUDA IPC cannot export this memory, as with expandable_segments")
+            _stats.staged(nbytes, cuda.UNEXPORTABLE)

@@ -11,6 +11,7 @@ import struct
 import threading
 from typing import Any
 
+from torchstore._copy.raw import address_of
 from torchstore._ucx import library
 from torchstore._ucx.library import IN_PROGRESS, OK, RequestParams, ucp
 from torchstore._ucx.wire import Operation, Registration, Wire
@@ -24,10 +25,6 @@ _REPLY, _EAGER = 1, 2
 _HAS_REPLY_ENDPOINT, _IS_RENDEZVOUS = 1, 1 << 17
 _ASKING = ctypes.byref(RequestParams(RequestParams.FLAGS, _EAGER | _REPLY))
 _ANSWERING = ctypes.byref(RequestParams(RequestParams.FLAGS, _EAGER))
-
-
-def _address_of(data: bytes) -> int:
-    return ctypes.cast(data, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
 class Messages(Wire):
@@ -61,7 +58,7 @@ class Messages(Wire):
         self, endpoint: int, kind: int, id_: int, ticket: int, start: int, end: int, data: bytes
     ) -> int:
         params = _ASKING if kind in (_GET, _PUT) else _ANSWERING
-        address, request, kept = _address_of(data), OK, [data]
+        address, request, kept = address_of(data), OK, [data]
         for done in range(0, len(data) or 1, _FRAGMENT_BYTES):
             kept.append(header := _HEADER.pack(kind, id_, ticket, start + done, end))
             size = min(_FRAGMENT_BYTES, len(data) - done)
