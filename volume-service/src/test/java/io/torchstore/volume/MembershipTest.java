@@ -69,7 +69,8 @@ class MembershipTest {
 
     other.close();
 
-    eventually("the copy is no longer listed", () -> client.holders("k").equals(List.of("origin")));
+    eventually("it is away", () -> cluster.isAway("other"));
+    assertThat(client.holders("k")).containsExactly("origin");
     assertThat(client.volumes()).extracting(VolumeInfo::getAway).containsExactly(false, true);
   }
 
