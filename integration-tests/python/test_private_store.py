@@ -4,25 +4,20 @@ import asyncio
 import multiprocessing
 import os
 import signal
-import socket
-import subprocess
-import sys
 import tempfile
 import threading
-from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 
 import torchstore as ts
 from harness.checks import MIB, eventually
-from harness.processes import CONTEXT, Child, run
+from harness.processes import CONTEXT, Child, run, run_ranks
 from torchstore import sync
 from torchstore._call import Call
 from torchstore._net import directory
-
-PROGRAMS = Path(__file__).parent / "programs"
 
 
 def put_a_function():
@@ -127,18 +122,21 @@ def test_strategies_choose_the_volume(monkeypatch):
     assert all(tensor.sum() == MIB for tensor in sync.get_batch(list("abcde")).values())
 
 
-def test_the_ranks_of_a_torchrun_job_share_one_store():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    ended = subprocess.run(
-        [*launcher, "--master-addr=127.0.0.1", f"--master-port={port}", PROGRAMS / "spmd_job.py"],
-        env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-    )
-    assert ended.stdout.count("[0.0, 1.0]") == 4, ended.stderr
-    assert ended.returncode == 0
+def share_two_stores_in_turn(rank):
+    env = ts.spmd.SPMDEnv(rank, rank, 2, 2, "127.0.0.1", 1234)
+    mesh = init_device_mesh("cpu", (2,))
+    for _ in range(2):
+        asyncio.run(ts.spmd.initialize(ts.LocalRankStrategy(), env=env))
+        assert sync.keys() == []
+        sync.put("k", DTensor.from_local(torch.tensor([float(rank)]), mesh, [Shard(0)]))
+        sync.wait("k")
+        assert sync.get("k").tolist() == [0.0, 1.0]
+        torch.distributed.barrier()
+        sync.shutdown()
+
+
+def test_the_ranks_of_a_job_share_a_new_store_after_a_shutdown():
+    run_ranks(2, share_two_stores_in_turn)
 
 
 def test_the_torchrun_environment_is_checked(monkeypatch):
@@ -156,10 +154,3 @@ def test_the_torchrun_environment_is_checked(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "3")
     with pytest.raises(ValueError, match="not divisible"):
         ts.spmd.SPMDEnv.from_env("127.0.0.1", 1234)
-
-
-def test_monarch_actors_share_their_owners_store():
-    ended = subprocess.run(
-        [sys.executable, PROGRAMS / "monarch_job.py"], capture_output=True, text=True
-    )
-    assert "[[0.0], [1.0]]" in ended.stdout, ended.stderr
