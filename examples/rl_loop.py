@@ -38,8 +38,8 @@ def roll_out(policy: nn.Module, step: int | None) -> dict[str, Any]:
 def loss(policy: nn.Module, batch: dict[str, Any]) -> torch.Tensor:
     """PPO's. The ratio corrects for stale weights, and its clip bounds what one batch teaches."""
     log_probs = Categorical(logits=policy(batch["states"])).log_prob(batch["actions"])
-    ratio = (log_probs - batch["log_probs"]).exp()
-    advantage = batch["rewards"] - batch["rewards"].mean()
+    ratio: torch.Tensor = (log_probs - batch["log_probs"]).exp()
+    advantage: torch.Tensor = batch["rewards"] - batch["rewards"].mean()
     return -torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage).mean()
 
 
