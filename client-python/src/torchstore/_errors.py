@@ -22,23 +22,26 @@ class InvalidInput(TorchStoreError, ValueError):
 
 
 class KeyNotFound(TorchStoreError, KeyError):
-    """The key, or that entry or version of it, is not committed."""
+    """The key, or that entry or version of it, is missing or only `partially committed`."""
 
 
 class StoreFull(TorchStoreError):
-    """The value does not fit beside the versions that may not be evicted."""
+    """The value does not fit beside what may not be evicted, which the message names."""
 
     retryable = True
 
 
 class Unavailable(TorchStoreError):
-    """The store cannot be reached."""
+    """The store or every holder refuses connections for 3 s, or is silent for 30 s.
+
+    Or too few volumes are up, or the controllers have no leader.
+    """
 
     retryable = True
 
 
 class AccessDenied(TorchStoreError):
-    """The store wants a token, or another one."""
+    """The token is missing, wrong, or too weak for the call."""
 
 
 class DeadlineExceeded(TorchStoreError, TimeoutError):
@@ -52,15 +55,15 @@ class VersionEvicted(TorchStoreError):
 
 
 class VersionLost(TorchStoreError):
-    """The volumes that held the version are gone for good."""
+    """No volume has one of the version's pieces, or its writer freed an offered tensor."""
 
 
 class PutAborted(TorchStoreError):
-    """The version that the put belonged to will never commit."""
+    """The version that the put belonged to will never commit, as when another rank died."""
 
 
 class StoreReplaced(TorchStoreError):
-    """A new store answers at the address, and its version numbers start afresh."""
+    """A wait finds a new store at the address, whose version numbers start afresh. Raised once."""
 
     retryable = True
 

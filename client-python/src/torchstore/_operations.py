@@ -114,6 +114,9 @@ def put_state_dict(
 ) -> Job[int]:
     """Stores this rank's part of a nested state dict. Returns the version's number.
 
+    `transfer_dtype` casts float16, bfloat16, float32 and float64 entries, but for the names that
+    match a pattern in `keep_dtype`.
+
     The version is visible once every writer has put its part. With `direct_rdma` nothing is stored:
     readers copy from these tensors, which must not change until `retract`. None then offers the
     tensors of the key's last offer again.
@@ -177,7 +180,10 @@ def get(
     version: int | None = None,
     timeout: Seconds | None = None,
 ) -> Job[Any]:
-    """Returns a new CPU tensor, the object, or `inplace_tensor` filled."""
+    """Returns a new CPU tensor, the object, or `inplace_tensor` filled.
+
+    `entry="a.b"` reads one entry of a state dict, as does the key `"key/a.b"`.
+    """
 
     def work(connection: Connection, call: Call) -> Any:
         return gets.get_value(
@@ -224,7 +230,8 @@ def get_state_dict(
 ) -> Job[dict[Any, Any]]:
     """Fills `user_state_dict` in place from one version, or returns new CPU tensors.
 
-    `direct_rdma` changes nothing: the writer has chosen whether a version is direct.
+    Floats are cast to each destination's dtype. `direct_rdma` changes nothing: the writer has
+    chosen whether a version is direct.
     """
     what = f"get {quoted(key)}"
 
@@ -241,7 +248,7 @@ def wait(
     *,
     store_name: str = DEFAULT_NAME,
 ) -> Job[VersionInfo]:
-    """Returns the key's newest version, as soon as there is one above `after`."""
+    """Returns the newest version's `VersionInfo`, as soon as there is one above `after`."""
 
     def work(connection: Connection, call: Call) -> VersionInfo:
         number = 0 if after is None else _limits.integer("after", after, -1)
@@ -266,7 +273,7 @@ def _list_versions(connection: Connection, key: str, call: Call) -> wire.ListVer
 def versions(
     key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
 ) -> Job[list[VersionInfo]]:
-    """The key's committed versions, oldest first."""
+    """A `VersionInfo` for each of the key's committed versions, oldest first."""
 
     def work(connection: Connection, call: Call) -> list[VersionInfo]:
         return list(map(info_of, _list_versions(connection, key, call).versions))
@@ -289,7 +296,7 @@ def exists(
 def keys(
     prefix: str | None = None, *, store_name: str = DEFAULT_NAME, timeout: Seconds | None = None
 ) -> Job[list[str]]:
-    """The keys that exist. The prefix matches whole components, split at "."."""
+    """The keys that exist. A prefix matches whole components: `v0` finds `v0.x`, not `v01`."""
 
     def work(connection: Connection, call: Call) -> list[str]:
         checked = None if prefix is None else _limits.text("the prefix", prefix)
@@ -381,7 +388,7 @@ def publisher(
     durable: bool = False,
     timeout: Seconds | None = None,
 ) -> Job[Publishing]:
-    """Plans once how to put this state dict, for many calls of `publish`."""
+    """Plans once how to put this state dict, and returns a `Publisher`."""
 
     def work(call: Call) -> Publishing:
         casting = Casting.checked(transfer_dtype, keep_dtype)
@@ -402,7 +409,10 @@ def subscriber(
     readers: Group | None = None,
     timeout: Seconds | None = None,
 ) -> Job[Subscribing]:
-    """Plans once how to fill this state dict. All ranks in `readers` get the same version."""
+    """Plans once how to fill this state dict, and returns a `Subscriber`.
+
+    All ranks in `readers` get the same version. `strict` is True or "subset".
+    """
     return Job(
         f"subscribe to {quoted(key)}",
         Call(timeout),

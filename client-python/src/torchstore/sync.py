@@ -76,7 +76,7 @@ class Publisher:
 
 
 class Staged:
-    """A version that is leased and ready to copy. Made by `Subscriber.prefetch()`."""
+    """A version, `info`, that is leased and ready to copy. Made by `Subscriber.prefetch()`."""
 
     def __init__(self, staging: Staging) -> None:
         self._staging = staging

@@ -15,7 +15,7 @@ from torchstore._limits import Seconds
 
 
 class SymmetricBuffer(BufferFace["Group"]):
-    """A tensor on every rank of a group. Made by `Group.empty()` or `Group.register()`."""
+    """A tensor on every rank of its `group`. Made by `Group.empty()` or `Group.register()`."""
 
     async def release(self, timeout: Seconds | None = None) -> None:
         """Every rank calls it. Once it returns, no peer writes to the tensor."""
@@ -24,7 +24,7 @@ class SymmetricBuffer(BufferFace["Group"]):
 
 
 class Group(GroupFace):
-    """This process's rank in a group. Made by `group()`."""
+    """This process's `rank` in the group `name` of `size` ranks. Made by `group()`."""
 
     async def empty(
         self,

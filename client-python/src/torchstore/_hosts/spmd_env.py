@@ -29,10 +29,12 @@ class SPMDEnv:
 
     @property
     def num_hosts(self) -> int:
+        """How many hosts the job has."""
         return self.world_size // self.local_world_size
 
     @property
     def group_rank(self) -> int:
+        """This host's place among them."""
         return self.rank // self.local_world_size
 
     @classmethod

@@ -9,12 +9,11 @@ from torchstore.v1 import controller_pb2 as wire
 
 @dataclass(frozen=True)
 class VersionInfo:
-    """One committed version of a key."""
+    """One committed version of a key. `run` is its writer group's, or None for a lone writer."""
 
     version: int
     step: int | None
     run: str | None
-    """The run of its writer group, or None for a lone writer."""
     metadata: dict[str, Any]
     nbytes: int
     pinned: bool

@@ -23,6 +23,7 @@ class LocalShards:
 
     @property
     def shards(self) -> tuple[LocalShard, ...]:
+        """The boxes, in the order given."""
         return self._shards
 
     def __iter__(self) -> Iterator[LocalShard]:

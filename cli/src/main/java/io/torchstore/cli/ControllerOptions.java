@@ -30,7 +30,7 @@ final class ControllerOptions {
       names = "--replication",
       paramLabel = "N",
       converter = Values.Replication.class,
-      description = "How many volumes hold each piece. Default: ${DEFAULT-VALUE}.")
+      description = "How many volumes hold each piece, up to 8. Default: ${DEFAULT-VALUE}.")
   int replication = 1;
 
   @Option(

@@ -57,6 +57,7 @@ public final class Main {
           Doctor.class,
           Bench.class,
           Completion.class,
+          Manual.class,
           Rehearse.class);
 
   static final class Version implements CommandLine.IVersionProvider {
@@ -89,11 +90,12 @@ public final class Main {
     return commandLine(arguments).execute(arguments);
   }
 
-  /** Reflecting over all the commands takes long, and only the help and completion need them. */
+  /** Reflecting over all the commands takes long, and only those that list them need them. */
   private static List<Class<?>> commandsFor(String... arguments) {
     for (Class<?> command : COMMANDS) {
       if (arguments.length > 0
           && command != Completion.class
+          && command != Manual.class
           && command.getAnnotation(Command.class).name().equals(arguments[0])) {
         return List.of(command);
       }

@@ -21,7 +21,7 @@ final class Serve implements Callable<Integer> {
       names = "--volumes",
       paramLabel = "N",
       converter = Values.VolumeCount.class,
-      description = "Default: ${DEFAULT-VALUE}.")
+      description = "How many volumes it runs. Default: ${DEFAULT-VALUE}.")
   private int volumes = 1;
 
   @Override

@@ -56,7 +56,7 @@ final class KeyRoutes {
     this.leader = leader;
   }
 
-  @Operation(summary = "A page of keys, in order")
+  @Operation(summary = "A page of keys, in order, each with its newest version")
   @GetMapping("/v1/keys")
   Keys keys(
       @Parameter(description = "Whole components, split at a dot: v0 finds v0.x, and not v01")
@@ -111,7 +111,9 @@ final class KeyRoutes {
     return Placement.of(leader.inspect(request.build()));
   }
 
-  @Operation(summary = "A page of a version's entries. Later pages are of the same version.")
+  @Operation(
+      summary = "A page of a version's entries: dtype, shape, and where each box lies",
+      description = "Later pages are of the same version.")
   @GetMapping("/v1/versions/{version}/entries")
   Entries entries(
       @Parameter(description = "A number, or newest") @PathVariable String version,

@@ -30,19 +30,20 @@ final class StoreRoutes {
     this.leader = leader;
   }
 
-  @Operation(summary = "The store's totals")
+  @Operation(
+      summary = "Totals, the controllers' states, pieces at risk, and the store names in use")
   @GetMapping("/v1/store")
   Store store() {
     return Store.of(leader.status());
   }
 
-  @Operation(summary = "Each volume's state and use")
+  @Operation(summary = "Each volume's state, and its use on the host and on each GPU")
   @GetMapping("/v1/volumes")
   Volumes volumes() {
     return new Volumes(Volume.allOf(leader.status()));
   }
 
-  @Operation(summary = "The groups of processes, with their ranks")
+  @Operation(summary = "The groups of processes, with their ranks and what they have written")
   @GetMapping("/v1/groups")
   Groups groups() {
     return new Groups(leader.groups().getGroupsList().stream().map(Group::of).toList());
