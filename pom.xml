@@ -32,6 +32,7 @@
     <module>cli</module>
     <module>operator</module>
     <module>images</module>
+    <module>integration-tests/architecture</module>
     <!-- After cli, whose distribution its tests start. -->
     <module>integration-tests/java-client</module>
   </modules>
