@@ -91,6 +91,11 @@ class Copies:
         """Whether the innermost dimension is contiguous on both sides."""
         return all(side.strides[-1] == side.dtype.itemsize for side in (self.stored, self.local))
 
+    @property
+    def is_one_host_run(self) -> bool:
+        is_one_row = self.members == len(self.shape) == 1
+        return is_one_row and self.device == HOST and self.has_dense_rows and not self.casts
+
     def reach(self, side: Side) -> int:
         """The bytes from a member's first element to the end of its last."""
         steps = ((size - 1) * stride for size, stride in zip(self.shape, side.strides, strict=True))

@@ -48,8 +48,13 @@ class Load:
 
 def incoming_for(contents: Contents, target: Target, last: Incoming | None) -> Incoming:
     """Reuses the last plan if it was for the same layouts, boxes and addresses."""
-    held = {**target.given.by_name, **target.made.by_name}
-    if last and last.contents is contents and list(last.held.items()) == list(held.items()):
+    given, made = target.given.by_name, target.made.by_name
+    held = given | made if made else given
+    if (
+        last
+        and last.contents is contents
+        and (last.held is held or (list(last.held), last.held) == (list(held), held))
+    ):
         return last
     return Incoming(contents, held)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from torchstore._call import Call
 from torchstore._copy import staging
+from torchstore._copy.mapping import Mapping
 from torchstore._copy.plan import Copies, Plan, Span, batches, packed, placed
 from torchstore._errors import TorchStoreError
 from torchstore._transports.base import Access, Copy, Programs, Transport
@@ -69,7 +70,7 @@ def unpack_inline(data: bytes, plan: Plan, call: Call) -> None:
     with staging.buffer() as buffer, call.touching():
         span = Span(buffer.address, min(len(data), buffer.nbytes))
         ctypes.memmove(span.address, data, span.nbytes)
-        staging.run(list(placed(plan.families, [span])), True, buffer)
+        _copy_inline(plan.families, span, True, buffer)
 
 
 def pack_inline(plans: Sequence[Plan], nbytes: int, call: Call) -> bytes:
@@ -78,5 +79,16 @@ def pack_inline(plans: Sequence[Plan], nbytes: int, call: Call) -> bytes:
     with staging.buffer() as buffer, call.touching():
         span = Span(buffer.address, min(nbytes, buffer.nbytes))
         ctypes.memset(span.address, 0, span.nbytes)
-        staging.run(list(placed(families, [span])), False, buffer)
+        _copy_inline(families, span, False, buffer)
         return ctypes.string_at(*span)
+
+
+def _copy_inline(families: Sequence[Copies], piece: Span, reading: bool, buffer: Mapping) -> None:
+    """For one run of host memory, making a program would take a quarter of the whole call."""
+    if len(families) == 1 and (only := families[0]).is_one_host_run:
+        offset = only.stored.starts.item()
+        if offset + only.nbytes <= piece.nbytes:
+            ends = only.local.starts.item(), piece.address + offset
+            ctypes.memmove(*(ends if reading else ends[::-1]), only.nbytes)
+            return
+    staging.run(list(placed(families, [piece])), reading, buffer)

@@ -12,9 +12,11 @@ import torch
 from torchstore import _limits
 from torchstore._errors import InvalidInput, quoted
 from torchstore._layout import Box
+from torchstore._lru import Lru
 from torchstore._values import dtensor
 from torchstore._values.imprint import Imprint, is_reliable
 from torchstore._values.shards import LocalShard, LocalShards
+from torchstore._values.sketch import sketch_of
 from torchstore._values.tree import TENSOR_TYPES, label
 
 
@@ -47,9 +49,15 @@ class Geometry(NamedTuple):
 Held = tuple[Geometry, tuple[int, ...]]
 """With the address of each part."""
 
+_FEWEST_TO_REMEMBER = 16
+_remembered: Lru[tuple[list[list[Any]], dict[str, Held]]] = Lru(8)
+
 
 class Holdings:
-    """Checks the tensors among some entries. It keeps them alive; `by_name` alone does not."""
+    """Checks the tensors among some entries. It keeps them alive; `by_name` alone does not.
+
+    Entries that lie as recent ones did share their `by_name`, which nobody may change.
+    """
 
     def __init__(self, entries: Mapping[str, object], writable: bool) -> None:
         self._writable = writable
@@ -57,6 +65,16 @@ class Holdings:
         self.tensors: list[torch.Tensor] = []
         self.dtensors: list[Any] = []
         self.has_copies = False
+        sketch = sketch_of(entries) if len(entries) >= _FEWEST_TO_REMEMBER else None
+        known = sketch and _remembered.get((writable, sketch.addresses))
+        if sketch and known and known[0] == sketch.marks:
+            self.by_name, self.tensors, self.dtensors = known[1], sketch.tensors, sketch.dtensors
+            return
+        self._hold_each(entries)
+        if sketch and not self.has_copies:
+            _remembered.put((writable, sketch.addresses), (sketch.marks, self.by_name))
+
+    def _hold_each(self, entries: Mapping[str, object]) -> None:
         for name, value in entries.items():
             if isinstance(value, TENSOR_TYPES):
                 try:
