@@ -51,9 +51,7 @@ needs() {
 base_layer() {
   local root=$layers/base program loaded_late
   mkdir -p "$root"/{etc,opt,tmp,usr/bin}
-  "$jdk/bin/jlink" --no-header-files --no-man-pages --output "$root/opt/java" --add-modules \
-    "java.desktop,java.instrument,java.naming,java.net.http,java.security.jgss,java.sql$(
-    ),jdk.jfr,jdk.management,jdk.net,jdk.unsupported"
+  link_runtime "$root/opt/java"
   for program in bash chmod dirname env readlink; do cp "$(type -P "$program")" "$root/usr/bin/"; done
   echo 'torchstore:x:65532:65532::/tmp:/usr/bin/bash' >"$root/etc/passwd"
   # For the native code in jars, for NVIDIA's driver, and for an older C library's resolver.
@@ -73,9 +71,12 @@ server_layer() {
   cp -r "$DIST/bin" "$copy/"
   cp "$DIST"/lib/*.jar "$copy/lib/"
   touch --date=@1 "$copy"/lib/* "$layers/base/opt/java/lib/modules"
-  JAVA_HOME=$layers/base/opt/java DIST=$copy \
-    quietly record service serve --owned --port 0 --http-port 0 </dev/null
-  mv "$copy-service.aot" "$copy/lib/service.aot"
+  (
+    cd "$target"
+    JAVA_HOME=$layers/base/opt/java DIST=$copy \
+      quietly record service serve --owned --port 0 --http-port 0 </dev/null
+  )
+  mv "$target/service.aot" "$copy/lib/"
 }
 
 # An image holds no links, so each library is there once, under the name by which it is loaded.
@@ -107,7 +108,7 @@ operator_layer() {
 # Lays a layer out again if the sources have changed since it was made.
 layer() {
   local stamp=$layers/$1.sha256 wanted
-  wanted=$(java_sources_hash images/build.sh "$jdk/release" "${@:2}")
+  wanted=$(java_sources_hash images/build.sh scripts/setup.sh "$jdk/release" "${@:2}")
   [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
   rm -rf "${layers:?}/$1" "$stamp"
   "$1_layer"

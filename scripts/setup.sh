@@ -2,6 +2,7 @@
 # Sourced by ./torchstore and ./check from the root of a clone. Builds what is missing or outdated.
 
 DIST=$PWD/cli/target/torchstore
+source cli/src/dist/lib/rehearsal.sh
 
 # Runs a command quietly, and shows its output only if it fails.
 quietly() {
@@ -23,39 +24,38 @@ java_sources_hash() {
     LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
 }
 
-# Runs a command, and records the JVM's ahead-of-time cache of the classes that it used.
-record() {
-  TORCHSTORE_JAVA_OPTIONS=-XX:AOTCacheOutput=${DIST#"$PWD"/}-$1.aot \
-    timeout --foreground --verbose --kill-after=10 300 "$DIST/bin/torchstore" "${@:2}"
-}
-
-# Runs the client commands against a store, which ends when its input is closed.
-rehearse() (
-  local address store input
-  unset "${!TORCHSTORE_@}"
-  coproc record service serve --owned --port 0 --http-port 0
-  store=$! input=${COPROC[1]}
-  read -r _ address _ <&"${COPROC[0]}" && record client rehearse --address "${address#grpc=}" || exit
-  exec {input}>&-
-  wait "$store"
-)
-
-# A JVM loads all of its cache as it starts, so client commands have one without Spring.
 finish_server() {
   rm -f "$DIST"/lib/*.aot
-  quietly rehearse
-  mv "$DIST-service.aot" "$DIST/lib/service.aot"
-  mv "$DIST-client.aot" "$DIST/lib/client.aot"
+  (cd cli/target && quietly rehearse)
+  mv cli/target/{service,client}.aot "$DIST/lib/"
   java_sources_hash >"$DIST/sources.sha256"
 }
 
-build_server() {
-  [[ -f $DIST/sources.sha256 && $(<"$DIST/sources.sha256") == "$(java_sources_hash)" ]] && return
+server_is_built() {
+  [[ -f $DIST/sources.sha256 && $(<"$DIST/sources.sha256") == "$(java_sources_hash)" ]]
+}
+
+# The distribution without its caches.
+build_jars() {
   cli/src/dist/bin/find-java javac >/dev/null
   echo "Building the server..." >&2
   rm -rf "$DIST"
   quietly maven package -Dmaven.test.skip --projects cli --also-make
+}
+
+build_server() {
+  server_is_built && return
+  build_jars
   finish_server
+}
+
+# Makes a Java runtime in that folder, with only the modules that we use. Options of jlink may follow.
+link_runtime() {
+  local jdk
+  jdk=$(cli/src/dist/bin/find-java jlink)
+  "$jdk/bin/jlink" --no-header-files --no-man-pages --output "$@" --add-modules \
+    "java.desktop,java.instrument,java.naming,java.net.http,java.security.jgss,java.sql$(
+    ),jdk.jfr,jdk.management,jdk.net,jdk.unsupported"
 }
 
 operator_sources_hash() {

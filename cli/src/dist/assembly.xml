@@ -11,7 +11,16 @@
       <outputDirectory>bin</outputDirectory>
       <fileMode>0755</fileMode>
     </fileSet>
+    <fileSet>
+      <directory>src/dist/lib</directory>
+      <outputDirectory>lib</outputDirectory>
+    </fileSet>
   </fileSets>
+  <files>
+    <file>
+      <source>../LICENSE</source>
+    </file>
+  </files>
   <dependencySets>
     <dependencySet>
       <outputDirectory>lib</outputDirectory>

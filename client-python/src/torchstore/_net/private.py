@@ -1,6 +1,7 @@
 """Stores that a program starts for itself, and how its other processes find them."""
 
 import hashlib
+import importlib.util
 import logging
 import os
 import pickle
@@ -9,6 +10,7 @@ import shutil
 import socket
 import stat
 import subprocess
+import sys
 import tempfile
 import threading
 from collections import deque
@@ -126,14 +128,18 @@ def find(name: str) -> Record | None:
 
 
 def _command() -> str:
-    in_clone = Path(__file__).parents[4] / "cli/target/torchstore/bin/torchstore"
-    command = str(in_clone) if in_clone.exists() else shutil.which("torchstore")
-    if command is None:
-        raise Unavailable(
-            "the torchstore command is not on PATH. Build it with ./torchstore in a clone, or set "
-            "TORCHSTORE_ADDRESS to use a running store."
-        )
-    return command
+    """The server of this clone, of this Python environment, or on PATH."""
+    places = [f"{Path(__file__).parent}/../../../../cli/target/torchstore/bin/torchstore"]
+    if wheel := importlib.util.find_spec("torchstore_server"):
+        places += (f"{each}/bin/torchstore" for each in wheel.submodule_search_locations or ())
+    for place in (*places, "torchstore"):
+        if command := shutil.which(place):
+            return command
+    raise Unavailable(
+        f"cannot start a store: {sys.executable} has no torchstore-server, and the torchstore "
+        "command is not on PATH. Install that wheel, which `./torchstore wheels` builds in a "
+        "clone, or set TORCHSTORE_ADDRESS to use a running store."
+    )
 
 
 class PrivateStore:
@@ -145,12 +151,13 @@ class PrivateStore:
         controller, token = launch.joining or ("", secrets.token_hex(32))
         path = _folder() / f"{_prefix(name)}-{secrets.token_hex(8)}.store"
         pickled_strategy = cloudpickle.dumps(strategy)
+        command = _command()
         # The store reads its end of this socket, and stops when the kernel closes ours.
         self._lifeline, theirs = socket.socketpair()
         forks.keep_from_children(self._lifeline)
         with theirs:
             self._process = subprocess.Popen(
-                [_command(), *launch.arguments, "--owned", "--port=0", "--http-port=0"],
+                [command, *launch.arguments, "--owned", "--port=0", "--http-port=0"],
                 env={**os.environ, "TORCHSTORE_TOKEN": token},
                 stdin=theirs.fileno(),
                 stdout=subprocess.PIPE,
