@@ -157,8 +157,8 @@ class ApiTest {
 
   @Test
   void theExampleReshardsAWeight() throws Exception {
-    Process example =
-        Programs.start(Server.LARGE, Server.CLONE.resolve("examples/JavaSync.java").toString());
+    var source = Server.CLONE.resolve("examples/java/src/main/java/JavaSync.java");
+    Process example = Programs.start(Server.LARGE, source.toString());
     assertThat(new String(example.getInputStream().readAllBytes(), UTF_8))
         .contains("step 7: [2.0, 3.0, 6.0, 7.0, 10.0, 11.0, 14.0, 15.0]");
     assertThat(example.waitFor()).isZero();

@@ -1,8 +1,9 @@
 // Two trainer ranks publish the rows of a weight, and an inference rank loads half its columns.
 // With a store from `./torchstore serve`, run this from the root of the clone:
 //
-//   TORCHSTORE_ADDRESS=localhost:7700 java --enable-native-access=ALL-UNNAMED \
-//     -cp 'cli/target/torchstore/lib/*' examples/JavaSync.java
+//   ./mvnw install -Dmaven.test.skip --projects client-java --also-make
+//   ./mvnw package --file examples/java
+//   TORCHSTORE_ADDRESS=localhost:7700 java -jar examples/java/target/java-sync.jar
 
 import static java.lang.foreign.ValueLayout.JAVA_FLOAT;
 
