@@ -160,12 +160,6 @@ def test_the_bundled_runtime_serves_tls_a_disk_files_and_rest(installed, tmp_pat
     assert working >= {"shm", "tcp", "grpc"}
 
 
-def test_the_client_finds_the_server_in_a_target_folder(folder, wheels):
-    environment, target = Environment(folder / "empty"), folder / "a target"
-    output(*environment.pip_install, "--no-deps", "--target", target, wheels.client, wheels.server)
-    assert_syncs(*NO_JAVA, environment.python, site=target, PYTHONPATH=target)
-
-
 def test_the_client_alone_says_what_to_install(folder, wheels):
     environment = Environment(folder / "client alone")
     output(*environment.pip_install, "--no-deps", wheels.client)
@@ -174,11 +168,11 @@ def test_the_client_alone_says_what_to_install(folder, wheels):
     assert "has no torchstore-server" in last_line
 
 
-def test_a_git_url_installs_a_server_that_ignores_java_home(folder, repository, jdk):
-    environment = Environment(folder / "from git")
+def test_a_git_url_installs_into_a_target_folder_and_ignores_java_home(folder, repository, jdk):
+    environment, target = Environment(folder / "empty"), folder / "from git"
     urls = (git_url(repository, each) for each in ("client-python", "cli"))
-    output(*environment.pip_install, "--no-deps", *urls)
-    assert_syncs(environment.python, site=environment.site, JAVA_HOME=jdk)
+    output(*environment.pip_install, "--no-deps", "--target", target, *urls)
+    assert_syncs(environment.python, site=target, PYTHONPATH=target, JAVA_HOME=jdk)
 
 
 def test_building_the_server_without_a_jdk_asks_for_one(repository):
