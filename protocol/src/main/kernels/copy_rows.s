@@ -27,10 +27,12 @@ row:    mov     rsi, r10
         mov     rcx, rdi                # up to the target's next cache line
         neg     rcx
         and     rcx, 63
-        jz      line
+        jz      lines
         sub     rdx, rcx
         rep movsb
-line:   movdqu  xmm0, [rsi]
+lines:  mov     rcx, [r8 + 32]
+line:   prefetcht1 [rsi + rcx]          # the processor does not foresee the jump to the next row
+        movdqu  xmm0, [rsi]
         movdqu  xmm1, [rsi + 16]
         movdqu  xmm2, [rsi + 32]
         movdqu  xmm3, [rsi + 48]
