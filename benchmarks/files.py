@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
 import torch
 from safetensors.torch import load_file, save_file
 
-from workloads import Weights, Workload
+from tables import milliseconds, spread, table
+from weights import Weights
+from workloads import WORKLOADS, Workload
 
 COMMAND = str(Path(__file__).parents[1] / "cli/target/torchstore/bin/torchstore")
 IMPORT_TARGET = 0.7
@@ -110,3 +113,28 @@ def measure_files(workload: Workload, rounds: int) -> Seconds:
         if not weights.hold(0):
             raise RuntimeError("the exported bytes differ from the imported ones")
     return seconds
+
+
+def report(rounds: int) -> None:
+    workload = WORKLOADS["dense-1b"]
+    print(
+        f"\nfiles: {workload.name} as one safetensors file in {tempfile.gettempdir()}, "
+        f"{workload.nbytes / 1e9:.2f} GB, {len(os.sched_getaffinity(0))} cores\n"
+    )
+    seconds = measure_files(workload, 1 + rounds)
+    medians = {name: median(each[1:]) for name, each in seconds.items()}
+    shares = {
+        name: (medians[limit] / medians[name], medians[limit] / (medians[name] - medians[START]))
+        for name, limit in LIMIT_OF.items()
+    }
+    rows = []
+    for name, (cold, *steady) in seconds.items():
+        speed = "" if name == START else f"{workload.nbytes / medians[name] / 1e9:.2f}"
+        percents = [f"{each:.0%}" for each in shares.get(name, ())] or ["", ""]
+        times = milliseconds(medians[name]), spread(steady), milliseconds(cold)
+        rows.append([name, *times, speed, *percents])
+    head = "", "Median, ms", "Range, ms", "Cold, ms", "GB/s", "Of the limit", "Without the start"
+    print(table(head, rows), end="\n\n")
+    for name in (DISK_IMPORT, CACHE_IMPORT):
+        whole, copy = ("met" if each >= IMPORT_TARGET else "MISSED" for each in shares[name])
+        print(f"Target of {IMPORT_TARGET:.0%} for {name}: {whole}; without the start: {copy}.")

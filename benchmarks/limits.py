@@ -1,4 +1,4 @@
-"""What the hardware takes to move a workload's bytes as one flat block, as often as a sync does."""
+"""What the hardware takes to read and write as many bytes as a sync does, in flat blocks."""
 
 import ctypes
 import os
@@ -11,30 +11,33 @@ from typing import Any
 import numpy as np
 import torch
 
-from ucx_limit import perftest_bytes_per_second
-from workloads import Workload, finish_gpu_work
+from weights import finish_gpu_work
+from workloads import Workload
 
 # As many as the client copies with.
 THREADS = min(len(os.sched_getaffinity(0)), 8)
-_BLOCK_BYTES = 2 << 30
+# Far larger than any cache. The contenders need the rest of the memory.
+_HOST_BLOCK_BYTES = 1 << 30
+_GPU_BLOCK_BYTES = 2 << 30
+
+Move = Callable[[Any, Any], object]
+"""Copies one block to another of the same size."""
 
 
-def _memmoves(nbytes: int) -> Callable[[], None]:
-    # NumPy asks for huge pages, which makes these buffers faster than any tensor's.
-    buffers = [np.ones(nbytes, np.uint8) for _ in range(2)]
-    share = nbytes // THREADS
+def _memmove() -> Move:
     pool = ThreadPoolExecutor(THREADS)
 
-    def run() -> None:
-        for ends in (buffers, buffers[::-1]):
-            starts = ([each.ctypes.data + n * share for n in range(THREADS)] for each in ends)
-            list(pool.map(ctypes.memmove, *starts, [share] * THREADS))
+    def move(source: Any, target: Any) -> None:
+        share = len(source) // THREADS
+        starts = (
+            [each.ctypes.data + n * share for n in range(THREADS)] for each in (target, source)
+        )
+        list(pool.map(ctypes.memmove, *starts, [share] * THREADS))
 
-    return run
+    return move
 
 
-def _sockets(nbytes: int) -> Callable[[], None]:
-    buffers = [np.ones(nbytes, np.uint8) for _ in range(2)]
+def _sockets() -> Move:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         pairs = [
             (socket.create_connection(listener.getsockname()), listener.accept()[0])
@@ -42,17 +45,16 @@ def _sockets(nbytes: int) -> Callable[[], None]:
         ]
     pool = ThreadPoolExecutor(2 * THREADS)
 
-    def run() -> None:
-        for ends in (buffers, buffers[::-1]):
-            moves: list[Future[Any]] = []
-            shares = (np.array_split(each, THREADS) for each in ends)
-            for (sender, receiver), source, target in zip(pairs, *shares, strict=True):
-                moves.append(pool.submit(sender.sendall, source.data))
-                moves.append(pool.submit(_receive, receiver, target.data))
-            for move in moves:
-                move.result()
+    def move(source: Any, target: Any) -> None:
+        moves: list[Future[Any]] = []
+        shares = (np.array_split(each, THREADS) for each in (source, target))
+        for (sender, receiver), sent, received in zip(pairs, *shares, strict=True):
+            moves.append(pool.submit(sender.sendall, sent.data))
+            moves.append(pool.submit(_receive, receiver, received.data))
+        for each in moves:
+            each.result()
 
-    return run
+    return move
 
 
 def _receive(receiver: socket.socket, target: memoryview) -> None:
@@ -60,51 +62,57 @@ def _receive(receiver: socket.socket, target: memoryview) -> None:
         target = target[receiver.recv_into(target, 0, socket.MSG_WAITALL) :]
 
 
-def _gpu_copies(nbytes: int, through_host: bool, passes: int) -> Callable[[], None]:
-    """In blocks far larger than the GPU's cache, as the contenders need most of its memory."""
-    here = torch.randint(256, (_BLOCK_BYTES,), dtype=torch.uint8, device="cuda")
-    there = here.cpu().pin_memory() if through_host else here.clone()
-    sizes = [min(_BLOCK_BYTES, nbytes - start) for start in range(0, nbytes, _BLOCK_BYTES)]
+def _gpu_copy(source: Any, target: Any) -> None:
+    target.copy_(source, non_blocking=True)
 
-    def run() -> None:
-        for source, target in ((here, there), (there, here))[:passes]:
-            for size in sizes:
-                target[:size].copy_(source[:size], non_blocking=True)
 
-    return run
+def _copies(workload: Workload) -> tuple[float, float]:
+    """How often the writers and the readers copy the model. A cast reads twice what it writes."""
+    written = 0 if workload.direct else 1.5 if workload.casts else 1
+    return written, 0 if workload.views else 1 if workload.reshards else workload.readers
+
+
+def name_of(workload: Workload) -> str:
+    if workload.transport == "ucx":
+        return "ucx_perftest's gets, there and back"
+    if workload.transport == "tcp":
+        return "a memmove, then sockets" if workload.writer_is_near else "sockets, there and back"
+    if workload.device == "cpu":
+        return f"{sum(_copies(workload)):g} x a memmove"
+    if workload.transport == "shm":
+        return "pinned copies, out and back"
+    return f"{sum(_copies(workload)):g} x a device copy"
 
 
 class Limit:
     def __init__(self, workload: Workload) -> None:
-        self.seconds: list[float] = []
         self._workload = workload
-        self._run: Callable[[], object] = bool
-        if workload.transport == "ucx":
-            self.name = "ucx_perftest's gets, there and back"
-        elif workload.transport == "tcp":
-            self.name = f"{THREADS} plain sockets, there and back"
-            self._run = _sockets(workload.nbytes)
-        elif workload.direct:
-            self.name = "one flat device copy"
-            self._run = _gpu_copies(workload.nbytes, through_host=False, passes=1)
-        elif workload.device == "cpu":
-            self.name = f"two flat memmoves on {THREADS} threads"
-            self._run = _memmoves(workload.nbytes)
+        self._blocks: list[Any]
+        self._moves: list[Move]
+        if workload.device == "cpu":
+            # NumPy asks for huge pages, which makes these buffers faster than any tensor's.
+            size = min(workload.nbytes, _HOST_BLOCK_BYTES)
+            self._blocks = [np.ones(size, np.uint8) for _ in range(2)]
+            far = _memmove() if workload.transport == "shm" else _sockets()
+            self._moves = [_memmove() if workload.writer_is_near else far, far]
         else:
-            through_host = workload.transport == "shm"
-            self.name = "pinned copies there and back" if through_host else "two flat device copies"
-            self._run = _gpu_copies(workload.nbytes, through_host, passes=2)
+            here = torch.randint(256, (_GPU_BLOCK_BYTES,), dtype=torch.uint8, device="cuda")
+            there = here.cpu().pin_memory() if workload.transport == "shm" else here.clone()
+            self._blocks, self._moves = [here, there], [_gpu_copy] * 2
 
-    def measure(self) -> None:
-        if self._workload.transport == "ucx":
-            self.seconds.append(2 * self._workload.nbytes / perftest_bytes_per_second())
-            return
+    def measure(self) -> float:
+        workload, blocks = self._workload, self._blocks
+        if workload.transport == "ucx":
+            # It imports our client, which a peer's environment lacks.
+            from ucx_limit import perftest_bytes_per_second
+
+            return 2 * workload.nbytes / perftest_bytes_per_second()
         finish_gpu_work()
         began = time.monotonic()
-        self._run()
+        ways = zip(self._moves, _copies(workload), (blocks, blocks[::-1]), strict=True)
+        for move, copies, (source, target) in ways:
+            nbytes = int(copies * workload.nbytes)
+            for left in range(nbytes, 0, -len(source)):
+                move(source[:left], target[:left])
         finish_gpu_work()
-        self.seconds.append(time.monotonic() - began)
-
-    def release(self) -> None:
-        del self._run
-        torch.cuda.empty_cache()
+        return time.monotonic() - began

@@ -1,13 +1,11 @@
-"""The state dicts that are measured, and the values that fill them in each round."""
+"""The state dicts that are measured, and who holds which part of them."""
 
+import functools
 import math
 from dataclasses import dataclass
 
-import torch
-
 Shapes = dict[str, tuple[int, ...]]
-StateDict = dict[str, torch.Tensor]
-_SHIFTS = 1 << 16
+Box = tuple[slice, ...]
 
 
 def _llama(layers: int, width: int, kv_width: int, mlp_width: int, has_head: bool) -> Shapes:
@@ -30,77 +28,89 @@ def _llama(layers: int, width: int, kv_width: int, mlp_width: int, has_head: boo
     return shapes | ({"lm_head.weight": (vocabulary, width)} if has_head else {})
 
 
-def _experts(rows: int) -> Shapes:
+def _experts(rows: int, columns: int = 2048) -> Shapes:
     return {
-        f"model.layers.{layer}.mlp.experts.{expert}.{name}_proj.weight": (rows, 2048)
+        f"model.layers.{layer}.mlp.experts.{expert}.{name}_proj.weight": (rows, columns)
         for layer in range(48)
         for expert in range(128)
         for name in ("gate", "up", "down")
     }
 
 
+def _shrunk(shapes: Shapes, times: int) -> Shapes:
+    return {name: (math.ceil(rows / times), *rest) for name, (rows, *rest) in shapes.items()}
+
+
 @dataclass(frozen=True)
 class Workload:
     name: str
+    about: str
     shapes: Shapes
-    device: str
-    transport: str
-    target: float
+    device: str = "cpu"
+    transport: str = "shm"
+    target: float | None = None
     """The most that a prepared sync should take, as a multiple of the limit."""
+    lead: float | None = None
+    """The least that the fastest peer or baseline should take, as a multiple of that sync."""
     direct: bool = False
+    casts: bool = False
+    """The writer has float32. All else is bfloat16."""
+    writers: int = 1
+    """Each has a block of rows. If there are several, each reader has a block of columns."""
+    readers: int = 1
+    writer_is_near: bool = False
+    """Only the reader uses `transport`."""
+    views: bool = False
+    one_by_one: bool = False
+    """Each tensor has a key of its own, and each call is timed."""
 
     @property
     def nbytes(self) -> int:
         return 2 * sum(map(math.prod, self.shapes.values()))
 
+    @property
+    def reshards(self) -> bool:
+        return self.writers > 1
 
-_DENSE_1B = _llama(16, 2048, 512, 8192, has_head=False)
-_DENSE_8B = _llama(32, 4096, 1024, 14336, has_head=True)
+    def box(self, shape: tuple[int, ...], writes: bool, rank: int) -> Box:
+        box = [slice(0, size) for size in shape]
+        if self.reshards:
+            dimension, count = (0, self.writers) if writes else (-1, self.readers)
+            box[dimension] = slice(*(n * shape[dimension] // count for n in (rank, rank + 1)))
+        return tuple(box)
+
+
+_1B = _llama(16, 2048, 512, 8192, has_head=False)
+_8B = _llama(32, 4096, 1024, 14336, has_head=True)
+_RESHARD = "4 writers with rows, 2 readers with columns"
+_CAST = "Written in float32, stored and read in bfloat16"
+_on_gpu = functools.partial(Workload, device="cuda", transport="cuda-ipc")
+_over_tcp = functools.partial(Workload, transport="tcp", lead=1)
+
 WORKLOADS = {
     each.name: each
     for each in (
-        Workload("dense-1b", _DENSE_1B, "cpu", "shm", 1.25),
-        Workload("experts-small", _experts(24), "cpu", "shm", 2),
-        Workload("dense-8b", _DENSE_8B, "cuda", "cuda-ipc", 1.5),
-        Workload("experts", _experts(96), "cuda", "cuda-ipc", 4),
-        Workload("dense-8b-host", _DENSE_8B, "cuda", "shm", 1.1),
-        Workload("dense-8b-direct", _DENSE_8B, "cuda", "cuda-ipc", 1.5, direct=True),
-        Workload("dense-1b-tcp", _DENSE_1B, "cpu", "tcp", 1 / 0.8),
-        Workload("dense-1b-ucx", _DENSE_1B, "cpu", "ucx", 1 / 0.85),
+        Workload("dense-1b", "Llama 3.2 1B's shapes", _1B, target=1.1, lead=1.5),
+        Workload("experts-small", "Experts of [24, 2048]", _experts(24), target=1.1, lead=1.5),
+        Workload("dense-1b-reshard", _RESHARD, _1B, writers=4, readers=2),
+        Workload("dense-1b-cast", _CAST, _1B, casts=True),
+        Workload("four-readers", "Each loads a third of dense-1b", _shrunk(_1B, 3), readers=4),
+        Workload("dense-1b-view", "The reader uses the store's memory", _1B, views=True),
+        _over_tcp("dense-1b-remote", "The reader is across TCP", _1B, writer_is_near=True),
+        _over_tcp("dense-1b-tcp", "Both are across TCP from the store", _1B, target=1.25),
+        Workload("dense-1b-ucx", "Both are across UCX", _1B, transport="ucx", target=1 / 0.85),
+        Workload("dense-100m", "A tenth of dense-1b", _shrunk(_1B, 10)),
+        Workload("dense-10m", "A hundredth of dense-1b", _shrunk(_1B, 100)),
+        Workload("dense-1m", "A thousandth of dense-1b", _shrunk(_1B, 1000)),
+        Workload("experts-tiny", "Experts of [2, 256]", _experts(2, 256)),
+        Workload(
+            "small", "Values of 1 KiB", {str(n): (512,) for n in range(1000)}, one_by_one=True
+        ),
+        _on_gpu("dense-8b", "Llama 3.1 8B's shapes", _8B, target=1.3),
+        _on_gpu("experts", "Experts of [96, 2048]", _experts(96), lead=3),
+        _on_gpu("dense-8b-reshard", _RESHARD, _8B, target=1.5, writers=4, readers=2),
+        _on_gpu("dense-8b-cast", _CAST, _8B, target=1.5, casts=True),
+        _on_gpu("dense-8b-host", "Through a host arena", _8B, target=1.1, transport="shm"),
+        _on_gpu("dense-8b-direct", "From the writer's own tensors", _8B, target=1.5, direct=True),
     )
 }
-
-
-class Weights:
-    """bfloat16 tensors, each allocated on its own. Each process knows every round's values."""
-
-    def __init__(self, workload: Workload) -> None:
-        device = workload.device
-        self.tensors: StateDict = {
-            name: torch.zeros(shape, dtype=torch.bfloat16, device=device)
-            for name, shape in workload.shapes.items()
-        }
-        self._bits = [tensor.view(torch.int16).view(-1) for tensor in self.tensors.values()]
-        length = max(map(len, self._bits)) + _SHIFTS
-        seeded = torch.Generator(device).manual_seed(0)
-        self._noise = torch.empty(length, dtype=torch.int16, device=device).random_(
-            generator=seeded
-        )
-
-    def _values(self, round_: int) -> list[torch.Tensor]:
-        starts = ((index + 1009 * round_) % _SHIFTS for index in range(len(self._bits)))
-        return [
-            self._noise[at : at + len(bits)] for at, bits in zip(starts, self._bits, strict=True)
-        ]
-
-    def fill(self, round_: int) -> None:
-        torch._foreach_copy_(self._bits, self._values(round_))
-        finish_gpu_work()
-
-    def hold(self, round_: int) -> bool:
-        return all(map(torch.equal, self._bits, self._values(round_)))
-
-
-def finish_gpu_work() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()

@@ -1,7 +1,7 @@
 """All that decides where some entries lie, read in bulk.
 
-A plain call usually gets the tensors of the last one again, as new objects. Checking each takes 3 µs,
-or 10 for a shard. Reading one property of all in one loop, into flat lists, takes a third of that
+A plain call usually gets the tensors of the last one again, as new objects. Checking each takes
+3 µs, or 10 for a shard. Reading one property of all at a time, into flat lists, takes about one,
 and leaves the garbage collector nothing to walk.
 """
 

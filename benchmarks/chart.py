@@ -1,0 +1,41 @@
+"""Results as a picture."""
+
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from results import Result
+from roster import OURS
+from tables import milliseconds
+from workloads import WORKLOADS
+
+_COLUMNS = 2
+# A longer bar is cut off, and its label still gives its time.
+_MOST_TIMES_THE_LIMIT = 8
+
+
+def draw(results: dict[str, Result], path: Path) -> None:
+    shown = {name: each for name, each in results.items() if not WORKLOADS[name].one_by_one}
+    rows = max(1, -(-len(shown) // _COLUMNS))
+    figure = Figure(figsize=(11, 1.7 * rows + 0.4), layout="constrained")
+    ours = {each.name for each in OURS}
+    for place, (name, result) in enumerate(shown.items(), start=1):
+        axes = figure.add_subplot(rows, _COLUMNS, place)
+        bars = axes.barh(
+            list(result.ran),
+            [min(each.sync / each.limit, _MOST_TIMES_THE_LIMIT) for each in result.ran.values()],
+            color=["#1f6feb" if each in ours else "#afb8c1" for each in result.ran],
+        )
+        labels = [f"{milliseconds(each.sync)} ms" for each in result.ran.values()]
+        axes.bar_label(bars, labels, padding=3, fontsize=8)
+        axes.axvline(1, color="black", linestyle=":", linewidth=1)
+        axes.set(xlim=(0, 1.25 * _MOST_TIMES_THE_LIMIT), xticks=[1, 2, 4, _MOST_TIMES_THE_LIMIT])
+        axes.set_title(name, loc="left", fontsize=10, fontweight="bold")
+        axes.tick_params(labelsize=8)
+        axes.invert_yaxis()
+        axes.spines[["top", "right"]].set_visible(False)
+    caption = f"A sync's time as a multiple of the limit. Bars end at {_MOST_TIMES_THE_LIMIT}."
+    figure.supxlabel(caption, fontsize=9)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "torchstore"}):
+        figure.savefig(path, metadata={"Date": None})
