@@ -63,8 +63,8 @@ def generate(out: Path) -> None:
     kernels = out / "torchstore/_copy"
     kernels.mkdir(parents=True, exist_ok=True)
     write_protobuf(out)
-    write_machine_code(kernels / "copy_rows.bin")
-    write_machine_code(kernels / "signals.bin")
+    for source in KERNELS.glob("*.s"):
+        write_machine_code(kernels / f"{source.stem}.bin")
     write_ptx(kernels / "copy_table.ptx")
 
 

@@ -36,9 +36,9 @@ def machine_code(name: str) -> int:
 
 
 @functools.cache
-def _copy_rows() -> _Routine | None:
+def _routine(name: str) -> _Routine | None:
     try:
-        address = machine_code("copy_rows.bin")
+        address = machine_code(name)
     except Unsupported:
         return None
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64)(address)
@@ -52,17 +52,18 @@ class HostProgram:
     """Holds addresses only: whoever runs it must know that they are still the right ones."""
 
     def __init__(self, families: Iterable[Copies], reading: bool) -> None:
-        by_rows: list[Copies] = []
+        by_file: dict[str, list[Copies]] = {}
         by_torch: list[Copies] = []
-        native = _copy_rows()
         for family in families:
-            (by_rows if native and _is_rows(family) else by_torch).append(family)
+            file = _file_for(family, reading)
+            (by_file.setdefault(file, []) if file and _routine(file) else by_torch).append(family)
         self._row_tasks = [
             functools.partial(
                 _run_table, native, np.concatenate([_table(f, reading) for f in batch])
             )
+            for file, by_rows in by_file.items()
+            if (native := _routine(file))
             for batch in batches(by_rows, _TASK_BYTES)
-            if native
         ]
         self._torch_tasks = [
             functools.partial(
@@ -77,12 +78,22 @@ class HostProgram:
         run_all(self._torch_tasks, max(1, count // torch.get_num_threads()))
 
 
+def _file_for(family: Copies, reading: bool) -> str | None:
+    """The machine code that can run it."""
+    if not _is_rows(family):
+        return None
+    source, target = family.ends(reading)
+    if (source.dtype, target.dtype) == (torch.float32, torch.bfloat16):
+        return "narrow_rows.bin"
+    return None if family.casts else "copy_rows.bin"
+
+
 def _is_rows(family: Copies) -> bool:
     row_bytes = family.shape[-1] * family.stored.dtype.itemsize
     long_enough = len(family.shape) == 1 or row_bytes >= _SHORTEST_ROW_BYTES
     # Dimensions beyond two take a table entry for each index, so each must be worth one.
     few_entries = len(family.shape) <= 2 or family.shape[-2] * row_bytes >= 16 * _SHORTEST_ROW_BYTES
-    return not family.casts and family.has_dense_rows and long_enough and few_entries
+    return family.has_dense_rows and long_enough and few_entries
 
 
 def _table(family: Copies, reading: bool) -> Addresses:
@@ -90,7 +101,7 @@ def _table(family: Copies, reading: bool) -> Addresses:
     family = family.with_rank(2)
     rows, columns = (1, *family.shape)[-2:]
     table = np.empty((family.members, 6), np.int64)
-    table[:, 2:4] = columns * family.stored.dtype.itemsize, rows
+    table[:, 2:4] = columns * family.ends(reading)[1].dtype.itemsize, rows
     for column, side in enumerate(family.ends(reading)):
         table[:, column] = side.starts
         table[:, column + 4] = side.strides[0]
