@@ -19,6 +19,8 @@ THREADS = min(len(os.sched_getaffinity(0)), 8)
 # Far larger than any cache. The contenders need the rest of the memory.
 _HOST_BLOCK_BYTES = 1 << 30
 _GPU_BLOCK_BYTES = 2 << 30
+# Below this size memmove writes through the cache, at half the speed. By default it can be 192 MiB.
+TUNABLES = f"glibc.cpu.x86_non_temporal_threshold={64 << 20}"
 
 Move = Callable[[Any, Any], object]
 """Copies one block to another of the same size."""

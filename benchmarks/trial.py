@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import isolation
+import limits
 import side
 from contenders.base import Contender
-from limits import Limit
 from results import Calls, Timings
 from workloads import Workload
 
@@ -44,6 +44,7 @@ def run(contender: str, workload: Workload, rounds: int, home: Path | None = Non
         python, environment = sys.executable, {**os.environ, "TMPDIR": folder}
         for name in ("TORCHSTORE_ADDRESS", "TORCHSTORE_TRANSPORT"):
             environment.pop(name, None)
+        environment["GLIBC_TUNABLES"] = limits.TUNABLES
         environment["JAVA_TOOL_OPTIONS"] = f"-Djava.io.tmpdir={folder}"
         if home:
             python = str(home / "bin/python")
@@ -72,7 +73,7 @@ class _Trial:
     """The clock is the system's, from the first writer's call until the last reader is ready."""
 
     def __init__(self, workload: Workload, listener: Listener) -> None:
-        self._limit = Limit(workload)
+        self._limit = limits.Limit(workload)
         arrived = [listener.accept() for _ in range(workload.writers + workload.readers)]
         places = {each: each.recv() for each in arrived}
         self._writers = [each for each in arrived if places[each][0]]
@@ -148,6 +149,7 @@ def _measure(contender: Contender, rounds: int) -> Timings:
 
 def _main(folder: Path) -> None:
     isolation.raise_loopback()
+    del os.environ["GLIBC_TUNABLES"]  # They are for the limit, which this process measures.
     name, workload, rounds = pickle.loads((folder / "order").read_bytes())
     timings = _measure(pkgutil.resolve_name(name)(workload, folder), rounds)
     (folder / "timings").write_bytes(pickle.dumps(timings))
