@@ -85,7 +85,7 @@ def page(title: str, chart: str, results: dict[str, Result]) -> str:
         f"`./torchstore benchmark --write` made this page, on {hardware}. "
         "[Benchmarks](../benchmarks.md) has the method, and the causes of what is missed."
         + (f" The peers are {packages}." if packages else ""),
-        f"![Each contender's time, as a multiple of the limit]({chart})",
+        f"![Each contender's time, beside the limit]({chart})",
         table(head, filter(None, (_standing(*each) for each in results.items())), texts=3),
         "## Targets",
         _targets(results),
