@@ -41,11 +41,9 @@ public final class PodFaults {
     ContainerStateWaiting waiting = container.getState().getWaiting();
     String reason = waiting == null ? "" : requireNonNullElse(waiting.getReason(), "");
     if (OF_THE_IMAGE.contains(reason)) {
+      // The message names it. The status's own field may still have the image that ran before.
       return Optional.of(
-          new Note(
-              "BadImage",
-              "%s cannot get the image %s: %s"
-                  .formatted(pod, container.getImage(), waiting.getMessage())));
+          new Note("BadImage", "%s cannot get its image: %s".formatted(pod, waiting.getMessage())));
     }
     ContainerStateTerminated end =
         container.getState().getTerminated() != null
