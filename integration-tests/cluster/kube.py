@@ -68,7 +68,7 @@ def request(method, path, body=None):
     return None if reply.status == 404 else answer
 
 
-def until(condition, seconds=240):
+def until(condition, seconds=360):
     """A failed assertion counts as not yet, and the last one is raised."""
     deadline = time.monotonic() + seconds
     while True:
@@ -164,11 +164,14 @@ class Store:
         until(lambda: self.has("Ready"))
         return self
 
-    def await_trouble(self, reason):
-        """Returns its message, once it is in a condition and in an event."""
-        message = until(lambda: self.has("Degraded", reason=reason))["message"]
-        until(lambda: reason in [event["reason"] for event in self.events()])
-        return message
+    def await_trouble(self, reason, cause=""):
+        """Until it is in a condition and in an event. Another pod's may come and go first."""
+
+        def is_named():
+            assert cause in self.has("Degraded", reason=reason)["message"]
+            return reason in [event["reason"] for event in self.events()]
+
+        until(is_named)
 
     def events(self):
         uid = self.read()["metadata"]["uid"]

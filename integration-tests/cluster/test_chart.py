@@ -58,7 +58,7 @@ def test_an_upgrade_a_standby_and_an_uninstall(system, tmp_path):
     leader = system.kubectl("get", "lease/torchstore-operator", "-ojsonpath={.spec.holderIdentity}")
     system.kubectl("delete", "pod", leader)
     store.change({"volumes": {"perNode": True}})
-    assert "rbac.listNodes" in store.await_trouble("CannotListNodes")
+    store.await_trouble("CannotListNodes", "rbac.listNodes")
     assert "status" not in ignored.read()
 
     run("helm", "uninstall", "--wait", "--namespace=system", "torchstore")

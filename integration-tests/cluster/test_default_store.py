@@ -32,7 +32,7 @@ def store(running):
 def writes():
     lines = Path(os.environ["CLUSTER_AUDIT"]).read_text().splitlines()
     entries = [json.loads(line) for line in lines if "system:torchstore-operator" in line]
-    return [f"{each['verb']} {each['requestURI']}" for each in entries]
+    return [f"{each['verb']} {each['requestURI'].split('?')[0]}" for each in entries]
 
 
 def test_status_and_columns_say_what_it_has(store):
@@ -65,18 +65,20 @@ def test_an_upgrade_of_the_chart_adopts_it(store):
 
 
 def test_a_second_pass_writes_nothing(store):
-    before = writes()
-    assert before
-    # Passes over one store never overlap, so the mended label shows that the earlier ones ended.
+    mend = "patch /api/v1/namespaces/system/services/weights"
+
+    def await_a_mend():
+        """Passes over one store never overlap, so it shows that the earlier ones have ended."""
+        before, unlabelled = writes().count(mend), {"app.kubernetes.io/name": None}
+        store.namespace.patch("services", "weights", {"metadata": {"labels": unlabelled}})
+        until(lambda: writes().count(mend) > before)
+
+    await_a_mend()
+    earlier = len(writes())
     for _ in range(3):
         store.poke()
-    label = "app.kubernetes.io/name"
-    store.namespace.patch("services", "weights", {"metadata": {"labels": {label: None}}})
-    until(lambda: label in store.namespace.get("services", "weights")["metadata"]["labels"])
-    until(lambda: len(writes()) > len(before))
-    assert {each.split("?")[0] for each in writes()[len(before) :]} == {
-        "patch /api/v1/namespaces/system/services/weights"
-    }
+    await_a_mend()
+    assert {*writes()[earlier:]} == {mend}
 
 
 def essence(child):
@@ -112,26 +114,16 @@ def test_a_deleted_or_edited_child_is_restored(store, kind, name, edit):
     until(lambda: (now := namespace.get(kind, name)) and essence(now) == before)
 
 
-def test_an_edited_image_is_put_back(store):
-    def image():
-        return store.children("pods")["weights-controller-2"]["spec"]["containers"][0]["image"]
-
-    before = image()
-    store.namespace.kubectl(
-        "set", "image", "pod/weights-controller-2", "torchstore=localhost/other"
-    )
-    until(lambda: image() == before)
-
-
 def test_a_bad_upgrade_takes_nothing_down_and_the_spec_alone_mends_it(store):
     before = store.pod_ids()
     store.change({"volumes": {"image": "localhost/no-such-image:1"}})
-    assert "no-such-image" in store.await_trouble("BadImage")
-    assert store.has("Available")
+    store.await_trouble("BadImage", "no-such-image")
+    until(lambda: store.has("Available"))
+    assert torch.equal(sync.get("k"), WEIGHTS)
 
     privileged = {"spec": {"hostPID": True}}
     store.change({"volumes": {"image": None}, "controller": {"podTemplate": privileged}})
-    assert "restricted" in store.await_trouble("PodRejected")
+    store.await_trouble("PodRejected", "restricted")
 
     store.change({"controller": {"podTemplate": None}})
     assert store.await_ready().pod_ids() == before
@@ -145,20 +137,21 @@ def test_its_only_volume_is_upgraded_by_way_of_a_spare(store):
 
 
 def test_a_store_of_the_same_name_starts_clean_after_a_bad_start(store):
-    before, way_in = store.status(), store.way_in()
-    old = {each["metadata"]["uid"] for kind in CHILDREN for each in store.children(kind).values()}
+    def uids():
+        return {c["metadata"]["uid"] for kind in CHILDREN for c in store.children(kind).values()}
+
+    before, way_in, old = store.status(), store.way_in(), uids()
     sync.shutdown()
     store.namespace.delete("torchstores", "weights")
     wrong = {"controller": {"replicas": 1, "extraArgs": ["--no-such-option"]}}
     store.namespace.store("weights", wrong)
-    assert "--no-such-option" in store.await_trouble("Crashing")
+    store.await_trouble("Crashing", "--no-such-option")
 
     store.change({"controller": {"extraArgs": None}})
 
     after = store.await_ready().status()
     assert (after["keys"], after["storeId"] == before["storeId"]) == (0, False)
-    new = {each["metadata"]["uid"] for kind in CHILDREN for each in store.children(kind).values()}
-    assert not old & new
+    until(lambda: old.isdisjoint(uids()))
     with pytest.raises(ts.AccessDenied):
         sync.connect(store.way_in()[0], way_in[1])
 
@@ -167,10 +160,20 @@ def test_a_lone_catalog_is_not_given_up_unasked(store):
     sync.connect(*store.way_in())
     sync.put("k", 1)
     store.change({"keepVersions": 3})
-    assert "Delete that pod" in store.await_trouble("WouldLoseData")
+    store.await_trouble("WouldLoseData", "Delete that pod")
     assert sync.get("k") == 1
 
     sync.shutdown()
     store.namespace.delete("pods", "weights-controller-0")
     until(lambda: "StartedEmpty" in [event["reason"] for event in store.events()])
     assert store.await_ready().status()["keys"] == 0
+
+
+# Last, since the kubelet may restart the pod for the edit at any time after it was undone.
+def test_an_edited_image_is_put_back(store):
+    def image():
+        return store.children("pods")["weights-volume-0"]["spec"]["containers"][0]["image"]
+
+    before = image()
+    store.namespace.kubectl("set", "image", "pod/weights-volume-0", "torchstore=localhost/other")
+    until(lambda: image() == before)

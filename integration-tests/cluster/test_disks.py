@@ -88,7 +88,7 @@ def test_two_stores_on_a_node_keep_apart_and_a_missing_device_is_named(namespace
     pinned = namespace.store(
         "pinned", {"controller": {"replicas": 1}, "volumes": volumes | devices}
     )
-    assert "pinned-volume-0 has no GPU" in pinned.await_trouble("NoGpu")
+    pinned.await_trouble("NoGpu", "pinned-volume-0 has no GPU")
     for store in (plain, pinned):
         command = "exec", f"{store.await_ready().name}-volume-0", "--container=torchstore", "--"
         found = json.loads(namespace.kubectl(*command, "torchstore", "doctor", "--json"))

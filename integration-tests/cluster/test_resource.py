@@ -104,7 +104,7 @@ def idle(tmp_path_factory):
         authority.issue()
         namespace.apply(tls_secret(name, authority))
     store = namespace.store("s", {**UNPLACED, "openMetrics": False, "tls": {"secretName": "first"}})
-    assert "selector" in store.await_trouble("Unschedulable")
+    store.await_trouble("Unschedulable", "selector")
     until(lambda: len(store.children("pods")) == 4)
     yield store
     assert store.delete() == set()
@@ -196,21 +196,21 @@ def test_the_longest_name_fits_and_scaling_obeys_the_rules(namespace):
 )
 def test_a_mistake_that_the_schema_lets_through_is_named(namespace, spec, reason, cause):
     store = namespace.store("s", {**UNPLACED, **spec})
-    assert cause in store.await_trouble(reason)
+    store.await_trouble(reason, cause)
 
 
 def test_no_stores_spec_stops_the_operator(namespace):
     heavy = {"weight": 2**40, "preference": TERM}
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [heavy]}}
     store = namespace.store("s", {**UNPLACED, "volumes": {"affinity": affinity}})
-    assert "affinity" in store.await_trouble("InvalidSpec")
+    store.await_trouble("InvalidSpec", "affinity")
 
 
 def test_another_s_object_is_left_alone(namespace):
     namespace.kubectl("create", "service", "clusterip", "s", "--tcp=80")
     before = namespace.get("services", "s")
     store = namespace.store("s", UNPLACED)
-    assert "Service s exists" in store.await_trouble("NameTaken")
+    store.await_trouble("NameTaken", "Service s exists")
     assert namespace.get("services", "s") == before
 
 

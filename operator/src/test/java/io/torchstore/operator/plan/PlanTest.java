@@ -8,6 +8,7 @@ import io.fabric8.kubernetes.api.model.Pod;
 import io.fabric8.kubernetes.api.model.PodStatusBuilder;
 import io.torchstore.operator.Stores;
 import io.torchstore.operator.admin.Report;
+import io.torchstore.operator.children.ControllerPod;
 import io.torchstore.operator.children.Names;
 import io.torchstore.operator.children.Role;
 import io.torchstore.operator.children.VolumePod;
@@ -89,6 +90,17 @@ class PlanTest {
     running("volumes: {replicas: 2}");
     states.put("s-volume-1", "AWAY");
     assertThat(steps("keepVersions: 3, volumes: {replicas: 2, memory: 3Gi}")).isEmpty();
+  }
+
+  @Test
+  void leaderIsReplacedAfterItsFollowers() {
+    running("");
+    for (String next : List.of("s-controller-1", "s-controller-2", "s-controller-0")) {
+      assertThat(steps("keepVersions: 3")).containsExactly("REMOVE " + next);
+      pods.put(next, ControllerPod.of(Stores.of("keepVersions: 3"), Stores.IMAGES, next));
+      setReady(next, "True");
+    }
+    assertThat(steps("keepVersions: 3")).isEmpty();
   }
 
   @Test
