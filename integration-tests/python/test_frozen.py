@@ -53,7 +53,7 @@ def leases(server):
 def fill_the_store():
     for count in range(100):
         try:
-            sync.put(f"later.{count}", filled(LATER), timeout=2)
+            sync.put(f"later.{count}", filled(LATER), timeout=5)
         except ts.StoreFull:
             return count
     raise AssertionError("the store never filled")

@@ -174,7 +174,7 @@ def test_byte_counts_equal_what_was_moved(watched):
         }
 
     with contextlib.suppress(AssertionError):
-        eventually(lambda: counted() == watched.moved, seconds=20)
+        eventually(lambda: counted() == watched.moved)
     assert counted() == watched.moved
 
 
@@ -198,7 +198,7 @@ def test_every_panel_shows_data_of_the_chosen_store_only(watched, has_labels):
         ]
 
     with contextlib.suppress(AssertionError):
-        eventually(lambda: not empty(), seconds=20)
+        eventually(lambda: not empty())
     assert not empty()
     for title, query in PANELS:
         assert not prometheus.query(_filled(query, "other", chosen[1])), title

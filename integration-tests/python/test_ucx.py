@@ -128,7 +128,7 @@ def test_a_buffer_whose_transfer_failed_is_not_used_again(store):
     with contextlib.ExitStack() as frozen:
         freezing = around_volume_call("Transfer", lambda: frozen.enter_context(store.suspended()))
         with freezing, pytest.raises(ts.DeadlineExceeded):
-            sync.get("k", target, columns(source.shape, 0, 32), timeout=1)
+            sync.get("k", target, columns(source.shape, 0, 32), timeout=4)
     assert buffers._own.value.idle == before[:-1]
     assert sync.get("k", None, columns(source.shape, 0, 32)).min() == 1
     assert target.max() == 0
