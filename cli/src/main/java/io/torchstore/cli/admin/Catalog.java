@@ -1,5 +1,6 @@
 package io.torchstore.cli.admin;
 
+import com.google.common.base.Stopwatch;
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
 import io.torchstore.cli.client.ClientOptions;
@@ -47,12 +48,13 @@ final class Catalog implements AutoCloseable {
   }
 
   <Q extends Message, R extends Message> R ask(MethodDescriptor<Q, R> method, Q request) {
-    long endNanos = System.nanoTime() + options.timeout().toNanos();
+    var asking = Stopwatch.createStarted();
     for (int unanswered = 0; ; LockSupport.parkNanos(PAUSE.toNanos())) {
       try {
-        return members.ask(method, request, Duration.ofNanos(endNanos - System.nanoTime()));
+        return members.ask(method, request, options.timeout().minus(asking.elapsed()));
       } catch (StoreException refusal) {
-        boolean over = endNanos - System.nanoTime() < 2 * PAUSE.toNanos();
+        boolean over =
+            asking.elapsed().plus(PAUSE.multipliedBy(2)).compareTo(options.timeout()) > 0;
         boolean lost = refusal.code() == ErrorCode.UNAVAILABLE && refusal.patience().isZero();
         unanswered = lost ? unanswered + 1 : 0;
         if (lost && (over || unanswered == members.size())) {
