@@ -30,17 +30,20 @@ public final class Progress implements AutoCloseable {
     long now = System.nanoTime();
     if (ON_TERMINAL && now - drawnNanos >= REDRAW_NANOS) {
       drawnNanos = now;
-      int full = (int) Math.min(CELLS, CELLS * doneBytes / totalBytes);
       draw(
-          "%s [%s%s] %s of %s, %s/s"
+          "%s [%s] %s of %s, %s/s"
               .formatted(
                   label,
-                  "#".repeat(full),
-                  "-".repeat(CELLS - full),
+                  bar(doneBytes, totalBytes),
                   Sizes.format(doneBytes),
                   Sizes.format(totalBytes),
                   Sizes.format((long) (doneBytes * 1e9 / (now - startNanos + 1)))));
     }
+  }
+
+  static String bar(long doneBytes, long totalBytes) {
+    int full = Math.clamp(CELLS * doneBytes / totalBytes, 0, CELLS);
+    return "#".repeat(full) + "-".repeat(CELLS - full);
   }
 
   /** The cursor goes back to the start, so that a message overwrites the bar. */
