@@ -2,6 +2,7 @@ package io.torchstore.cli.files;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.torchstore.cli.client.Output;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Sizes;
 import java.io.IOException;
@@ -109,7 +110,7 @@ final class Extras {
 
   /** From any version's metadata, which may hold none of this. */
   static Extras parse(String json) {
-    JsonNode root = Json.PYTHONS.readTree(json);
+    JsonNode root = treeOf(json);
     var extras = new Extras();
     // transformers asks for it.
     extras.header.put("format", "pt");
@@ -120,5 +121,15 @@ final class Extras {
       root.path(FILES).path(name).stringValueOpt().ifPresent(text -> extras.files.put(name, text));
     }
     return extras;
+  }
+
+  /** Python writes longer numbers and deeper nests than Jackson reads. */
+  private static JsonNode treeOf(String json) {
+    try {
+      return Json.PYTHONS.readTree(json);
+    } catch (JacksonException unreadable) {
+      Output.say("left out the version's metadata: " + unreadable.getOriginalMessage());
+      return JsonMapper.shared().missingNode();
+    }
   }
 }

@@ -196,4 +196,10 @@ class CheckpointTest {
     assertThat(extras.header).isEqualTo(Map.of("format", "pt"));
     assertThat(extras.files).isEmpty();
   }
+
+  @Test
+  void metadataThatOnlyPythonCanReadDoesNotStopAnExport() {
+    Extras extras = Extras.parse("{\"seed\": %s}".formatted("9".repeat(2000)));
+    assertThat(extras.header).isEqualTo(Map.of("format", "pt"));
+  }
 }
