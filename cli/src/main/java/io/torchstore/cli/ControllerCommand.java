@@ -1,5 +1,6 @@
 package io.torchstore.cli;
 
+import io.torchstore.cli.options.Values;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import java.io.IOException;

@@ -1,5 +1,6 @@
 package io.torchstore.cli;
 
+import io.torchstore.cli.options.Values;
 import io.torchstore.controller.ControllerSettings;
 import io.torchstore.controller.catalog.Settings;
 import io.torchstore.controller.raft.LogSettings;

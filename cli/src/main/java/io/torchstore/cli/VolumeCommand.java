@@ -3,6 +3,7 @@ package io.torchstore.cli;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
 import com.google.common.base.Ascii;
+import io.torchstore.cli.options.Values;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.VolumeSettings.Identity;

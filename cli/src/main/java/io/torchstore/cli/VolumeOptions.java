@@ -2,6 +2,7 @@ package io.torchstore.cli;
 
 import com.sun.management.OperatingSystemMXBean;
 import io.torchstore.cli.access.Tls;
+import io.torchstore.cli.options.Values;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.ForcedTransport;
 import io.torchstore.transport.remote.Carriers;

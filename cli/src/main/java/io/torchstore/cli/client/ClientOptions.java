@@ -1,6 +1,6 @@
 package io.torchstore.cli.client;
 
-import io.torchstore.cli.Values;
+import io.torchstore.cli.options.Values;
 import io.torchstore.client.TorchStore;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;

@@ -2,10 +2,10 @@ package io.torchstore.cli.files;
 
 import static io.torchstore.cli.client.Failure.badInput;
 
-import io.torchstore.cli.Values;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Output;
 import io.torchstore.cli.client.Progress;
+import io.torchstore.cli.options.Values;
 import io.torchstore.client.ChunkHandler;
 import io.torchstore.client.Description;
 import io.torchstore.client.GetOptions;

@@ -1,12 +1,12 @@
 package io.torchstore.cli.probe;
 
 import com.sun.management.OperatingSystemMXBean;
-import io.torchstore.cli.Values;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Failure;
 import io.torchstore.cli.client.Progress;
 import io.torchstore.cli.client.Table;
+import io.torchstore.cli.options.Values;
 import io.torchstore.cli.probe.RoundTrips.Timing;
 import io.torchstore.client.TorchStore;
 import io.torchstore.client.TorchStoreException;

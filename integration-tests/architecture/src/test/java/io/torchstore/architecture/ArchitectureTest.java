@@ -13,7 +13,6 @@ import com.tngtech.archunit.core.importer.ImportOption;
 import com.tngtech.archunit.core.importer.Location;
 import com.tngtech.archunit.core.importer.Locations;
 import com.tngtech.archunit.lang.ArchRule;
-import io.torchstore.cli.Values;
 import io.torchstore.protocol.Controllers;
 import io.torchstore.transport.remote.Carriers;
 import java.io.IOException;
@@ -137,9 +136,7 @@ class ArchitectureTest {
                   // It lists the transports, which are built on its package.
                   .ignoreDependency(belongToAnyOf(Carriers.class), alwaysTrue())
                   // It takes credentials, whose package uses the errors and limits beside it.
-                  .ignoreDependency(belongToAnyOf(Controllers.class), alwaysTrue())
-                  // It reads the options of all commands, and lies beside the list of them.
-                  .ignoreDependency(alwaysTrue(), belongToAnyOf(Values.class)),
+                  .ignoreDependency(belongToAnyOf(Controllers.class), alwaysTrue()),
               "controller.placement",
               "io.torchstore.controller.catalog.Catalog"));
 

@@ -1,4 +1,4 @@
-package io.torchstore.cli;
+package io.torchstore.cli.options;
 
 import com.google.common.primitives.Ints;
 import io.torchstore.protocol.Addresses;
@@ -51,7 +51,7 @@ public final class Values {
     }
   }
 
-  static final class HostName implements ITypeConverter<String> {
+  public static final class HostName implements ITypeConverter<String> {
     @Override
     public String convert(String text) {
       return parsed(() -> Addresses.host(text));
@@ -67,51 +67,45 @@ public final class Values {
     }
   }
 
-  static final class Name implements ITypeConverter<String> {
+  public static final class Name implements ITypeConverter<String> {
     @Override
     public String convert(String text) {
-      if (!text.matches("\\p{Graph}+") || text.length() > 253) {
-        throw new TypeConversionException("must be 1 to 253 ASCII characters, with no space");
-      }
-      return text;
+      return word(text, 253);
     }
   }
 
-  static final class Id implements ITypeConverter<String> {
+  public static final class Id implements ITypeConverter<String> {
     @Override
     public String convert(String text) {
-      if (!text.matches("\\p{Graph}{1,64}")) {
-        throw new TypeConversionException("must be 1 to 64 ASCII characters, with no space");
-      }
-      return text;
+      return word(text, 64);
     }
   }
 
-  static final class Port extends Range {
+  public static final class Port extends Range {
     Port() {
       super(0, 65_535);
     }
   }
 
-  static final class Versions extends Range {
+  public static final class Versions extends Range {
     Versions() {
       super(1, Integer.MAX_VALUE);
     }
   }
 
-  static final class VolumeCount extends Range {
+  public static final class VolumeCount extends Range {
     VolumeCount() {
       super(1, 256);
     }
   }
 
-  static final class Replication extends Range {
+  public static final class Replication extends Range {
     Replication() {
       super(1, 8);
     }
   }
 
-  static final class Member extends Range {
+  public static final class Member extends Range {
     Member() {
       super(0, 6);
     }
@@ -130,12 +124,19 @@ public final class Values {
     public Integer convert(String text) {
       Integer value = Ints.tryParse(text.strip());
       if (value == null || value < least || value > most) {
-        String range =
-            least == most ? Integer.toString(least) : "from %d to %d".formatted(least, most);
-        throw new TypeConversionException("must be %s, not %s".formatted(range, text));
+        throw new TypeConversionException(
+            "must be from %d to %d, not %s".formatted(least, most, text));
       }
       return value;
     }
+  }
+
+  private static String word(String text, int mostChars) {
+    if (!text.matches("\\p{Graph}+") || text.length() > mostChars) {
+      throw new TypeConversionException(
+          "must be 1 to %d ASCII characters, with no space".formatted(mostChars));
+    }
+    return text;
   }
 
   private static <T> T parsed(Supplier<T> parse) {
