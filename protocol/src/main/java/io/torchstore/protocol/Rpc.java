@@ -14,7 +14,6 @@ import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Failure;
 import io.torchstore.wire.LocalReply;
 import java.io.IOException;
-import java.time.Duration;
 import java.util.Optional;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
@@ -74,12 +73,7 @@ public final class Rpc {
 
   public static StatusRuntimeException toStatus(StoreException refusal) {
     var trailers = new Metadata();
-    trailers.put(
-        FAILURE,
-        Failure.newBuilder()
-            .setCode(refusal.code())
-            .setPatienceMillis(refusal.patience().toMillis())
-            .build());
+    trailers.put(FAILURE, refusal.toFailure());
     return statusOf(refusal.code())
         .withDescription(Ascii.truncate(refusal.getMessage(), MESSAGE_CHARS, "..."))
         .asRuntimeException(trailers);
@@ -95,10 +89,7 @@ public final class Rpc {
         default -> new StoreException(ErrorCode.UNAVAILABLE, whyUnanswered(error));
       };
     }
-    return new StoreException(
-        failure.getCode(),
-        String.valueOf(error.getStatus().getDescription()),
-        Duration.ofMillis(failure.getPatienceMillis()));
+    return StoreException.of(failure, String.valueOf(error.getStatus().getDescription()));
   }
 
   private static String whyUnanswered(StatusRuntimeException error) {
@@ -131,10 +122,7 @@ public final class Rpc {
   /** The reply's body. A failure is thrown, as by {@link #fromStatus}. */
   public static ByteString fromReply(LocalReply reply) {
     if (reply.hasFailure()) {
-      throw new StoreException(
-          reply.getFailure().getCode(),
-          reply.getDescription(),
-          Duration.ofMillis(reply.getFailure().getPatienceMillis()));
+      throw StoreException.of(reply.getFailure(), reply.getDescription());
     }
     if (reply.getStatus() != Status.Code.OK.value()) {
       throw new StoreException(ErrorCode.UNAVAILABLE, reply.getDescription());

@@ -1,6 +1,7 @@
 package io.torchstore.protocol;
 
 import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Failure;
 import java.time.Duration;
 
 /** A refusal. Its message gives the cause; the client adds the call and the key. */
@@ -24,6 +25,11 @@ public final class StoreException extends RuntimeException {
     this.patience = patience;
   }
 
+  public static StoreException of(Failure failure, String message) {
+    return new StoreException(
+        failure.getCode(), message, Duration.ofMillis(failure.getPatienceMillis()));
+  }
+
   public static StoreException invalid(String message) {
     return new StoreException(ErrorCode.INVALID_INPUT, message);
   }
@@ -35,6 +41,11 @@ public final class StoreException extends RuntimeException {
   /** For how long the same call is worth repeating. */
   public Duration patience() {
     return patience;
+  }
+
+  /** All of it but its message, as it travels and is stored. */
+  public Failure toFailure() {
+    return Failure.newBuilder().setCode(code).setPatienceMillis(patience.toMillis()).build();
   }
 
   @Override

@@ -17,7 +17,6 @@ import io.torchstore.wire.log.SnapshotProto.Receipt;
 import io.torchstore.wire.log.SnapshotProto.StoredPiece;
 import io.torchstore.wire.log.SnapshotProto.Summary;
 import io.torchstore.wire.log.SnapshotProto.Unfinished;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.List;
@@ -193,11 +192,7 @@ public final class SnapshotReader implements Consumer<Part> {
   }
 
   private static Outcome refused(Receipt.Refused stored) {
-    return new Outcome.Refused(
-        new StoreException(
-            stored.getFailure().getCode(),
-            stored.getMessage(),
-            Duration.ofMillis(stored.getFailure().getPatienceMillis())));
+    return new Outcome.Refused(StoreException.of(stored.getFailure(), stored.getMessage()));
   }
 
   private static Series series(PutSeries stored) {

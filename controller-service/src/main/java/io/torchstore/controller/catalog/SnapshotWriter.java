@@ -198,9 +198,7 @@ public final class SnapshotWriter {
         receipt
             .getPutRefusedBuilder()
             .setMessage(reason.getMessage())
-            .getFailureBuilder()
-            .setCode(reason.code())
-            .setPatienceMillis(reason.patience().toMillis());
+            .setFailure(reason.toFailure());
       }
       receipt(id, receipt);
     });
