@@ -5,7 +5,6 @@ import static io.torchstore.protocol.Rpc.answer;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import com.google.protobuf.ByteString;
-import io.grpc.Context;
 import io.grpc.stub.StreamObserver;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
@@ -13,7 +12,6 @@ import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.Copies;
-import io.torchstore.controller.meeting.Meetings;
 import io.torchstore.controller.meters.Loads;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.watch.Watchers;
@@ -56,7 +54,6 @@ import io.torchstore.wire.WaitRequest;
 import io.torchstore.wire.log.LogRecord;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.stream.Stream;
 
 /** The gRPC face of the catalog. Its calls block, and run on virtual threads. */
@@ -66,7 +63,6 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   private final Copies copies;
   private final Loads loads;
   private final Operations operations;
-  private final Meetings meetings = new Meetings();
 
   public ControllerEndpoint(
       CatalogLog log, Watchers watchers, Copies copies, Operations operations, Loads loads) {
@@ -211,12 +207,12 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   private Optional<Located> awaitNext(WaitRequest request) {
     var next = new CompletableFuture<Version>();
     Runnable withdraw = log.readLatest(catalog -> subscribe(catalog, request, next));
-    onCallEnd(() -> {
+    Waits.onCallEnd(() -> {
       withdraw.run();
       next.completeExceptionally(
           new StoreException(ErrorCode.DEADLINE_EXCEEDED, "no newer version came in time"));
     });
-    Version version = join(next);
+    Version version = Waits.join(next);
     return log.read(catalog ->
         Optional.of(version)
             .filter(_ -> catalog.hasPiece(version.pieces().getFirst().id()))
@@ -256,35 +252,12 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
 
   @Override
   public void meet(MeetRequest request, StreamObserver<MeetReply> reply) {
-    answer(
-        reply,
-        () -> {
-          Limits.check(
-              "the size of a rank's word", request.getWord().size(), Limits.MEETING_WORD_BYTES);
-          Meetings.Seat seat =
-              meetings.join(
-                  Records.key(request.getKey()),
-                  request.getTopic(),
-                  Records.member(request.getMember()),
-                  request.getWord());
-          return await(seat, request.getWaitMillis());
-        });
-  }
-
-  private static MeetReply await(Meetings.Seat seat, long waitMillis) {
-    onCallEnd(seat::leave);
-    if (!seat.words()
-        .handle((_, _) -> true)
-        .completeOnTimeout(false, waitMillis, MILLISECONDS)
-        .join()) {
-      seat.leave();
-    }
-    return MeetReply.newBuilder().addAllWords(join(seat.words())).build();
+    answer(reply, () -> operations.groups.meet(request));
   }
 
   @Override
   public void join(JoinRequest request, StreamObserver<MeetReply> reply) {
-    answer(reply, () -> await(operations.groups.join(request), request.getWaitMillis()));
+    answer(reply, () -> operations.groups.join(request));
   }
 
   @Override
@@ -300,18 +273,5 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   @Override
   public void report(ClientReport request, StreamObserver<Done> reply) {
     acknowledge(reply, () -> loads.take(request));
-  }
-
-  /** Runs when the call is answered, cancelled or past its deadline. */
-  static void onCallEnd(Runnable action) {
-    Context.current().addListener(_ -> action.run(), Runnable::run);
-  }
-
-  private static <T> T join(CompletableFuture<T> future) {
-    try {
-      return future.join();
-    } catch (CompletionException failure) {
-      throw failure.getCause() instanceof StoreException refusal ? refusal : failure;
-    }
   }
 }

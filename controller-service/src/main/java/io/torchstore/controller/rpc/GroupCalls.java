@@ -1,8 +1,13 @@
 package io.torchstore.controller.rpc;
 
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+
 import com.google.common.base.Ticker;
 import com.google.common.base.Utf8;
+import com.google.protobuf.ByteString;
+import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Records;
+import io.torchstore.controller.catalog.Writer;
 import io.torchstore.controller.meeting.Groups;
 import io.torchstore.controller.meeting.Meetings;
 import io.torchstore.protocol.Limits;
@@ -11,16 +16,43 @@ import io.torchstore.wire.GroupInfo;
 import io.torchstore.wire.GroupRank;
 import io.torchstore.wire.JoinRequest;
 import io.torchstore.wire.ListGroupsReply;
+import io.torchstore.wire.MeetReply;
+import io.torchstore.wire.MeetRequest;
 
 /** The calls on groups of processes, in the wire's types. */
 public final class GroupCalls {
   private static final int HOST_BYTES = 253;
   private final Groups groups = new Groups(Ticker.systemTicker());
+  private final Meetings meetings = new Meetings();
 
-  Meetings.Seat join(JoinRequest request) {
-    Limits.check("the size of a rank's word", request.getWord().size(), Limits.MEETING_WORD_BYTES);
-    return groups.join(
-        Records.key(request.getGroup()), request.getRank(), request.getSize(), request.getWord());
+  MeetReply meet(MeetRequest request) {
+    ByteString word = checked(request.getWord());
+    KeyName key = Records.key(request.getKey());
+    Writer member = Records.member(request.getMember());
+    return await(meetings.join(key, request.getTopic(), member, word), request.getWaitMillis());
+  }
+
+  MeetReply join(JoinRequest request) {
+    ByteString word = checked(request.getWord());
+    KeyName name = Records.key(request.getGroup());
+    return await(
+        groups.join(name, request.getRank(), request.getSize(), word), request.getWaitMillis());
+  }
+
+  private static ByteString checked(ByteString word) {
+    Limits.check("the size of a rank's word", word.size(), Limits.MEETING_WORD_BYTES);
+    return word;
+  }
+
+  private static MeetReply await(Meetings.Seat seat, long waitMillis) {
+    Waits.onCallEnd(seat::leave);
+    if (!seat.words()
+        .handle((_, _) -> true)
+        .completeOnTimeout(false, waitMillis, MILLISECONDS)
+        .join()) {
+      seat.leave();
+    }
+    return MeetReply.newBuilder().addAllWords(Waits.join(seat.words())).build();
   }
 
   void attend(Attendance attendance) {

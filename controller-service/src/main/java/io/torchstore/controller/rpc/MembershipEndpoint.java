@@ -60,7 +60,7 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
       var follower = new Sender(orders);
       presence.arrive(request, follower, catalog -> orders.onNext(missed(catalog, request)));
       VolumeRef volume = request.getVolume().getRef();
-      ControllerEndpoint.onCallEnd(
+      Waits.onCallEnd(
           () -> Thread.startVirtualThread(() -> presence.depart(volume, follower, reign)));
     } catch (StoreException refusal) {
       orders.onError(Rpc.toStatus(refusal));

@@ -47,11 +47,12 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
         throw CatalogLog.deposed();
       }
     } catch (StoreException noLeaderHere) {
-      shared.sendElsewhere(noLeaderHere);
+      shared.refuse(noLeaderHere, /* tryAnother= */ true);
       return new ServerCall.Listener<>() {};
     }
     // The caller stays: this member will know the next leader, and another may be the frozen one.
-    ControllerEndpoint.onCallEnd(reign.whenEnded(() -> shared.refuse(CatalogLog.deposed())));
+    Waits.onCallEnd(
+        reign.whenEnded(() -> shared.refuse(CatalogLog.deposed(), /* tryAnother= */ false)));
     return reign
         .toLeader()
         .map(leader -> forwarding(leader, method, shared))
@@ -89,11 +90,12 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
       } else if (failure.getStatus().getCode() == Status.Code.DEADLINE_EXCEEDED) {
         reply.onError(Status.DEADLINE_EXCEEDED.asException());
       } else {
-        call.sendElsewhere(
+        call.refuse(
             new StoreException(
                 ErrorCode.UNAVAILABLE,
                 "the controllers' leader does not answer (%s)".formatted(failure.getMessage()),
-                StoreException.UNTIL_DEADLINE));
+                StoreException.UNTIL_DEADLINE),
+            /* tryAnother= */ true);
       }
     }
 
@@ -111,15 +113,12 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
       super(call);
     }
 
-    void refuse(StoreException cause) {
-      StatusRuntimeException refusal = Rpc.toStatus(cause);
-      close(refusal.getStatus(), requireNonNull(refusal.getTrailers()));
-    }
-
-    void sendElsewhere(StoreException cause) {
+    void refuse(StoreException cause, boolean tryAnother) {
       StatusRuntimeException refusal = Rpc.toStatus(cause);
       Metadata trailers = requireNonNull(refusal.getTrailers());
-      trailers.put(Controllers.TRY_ANOTHER, "1");
+      if (tryAnother) {
+        trailers.put(Controllers.TRY_ANOTHER, "1");
+      }
       close(refusal.getStatus(), trailers);
     }
 
