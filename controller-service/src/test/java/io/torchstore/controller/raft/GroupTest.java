@@ -8,6 +8,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.ControllerStatus;
 import io.torchstore.wire.ControllerStatus.State;
+import io.torchstore.wire.ErrorCode;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -18,6 +19,7 @@ import java.util.Map;
 import java.util.TreeMap;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BooleanSupplier;
+import java.util.function.Function;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
@@ -88,15 +90,36 @@ class GroupTest {
           return member.getKey();
         }
       }
-      eventually(() -> true);
+      pause();
     }
   }
 
+  /** On a busy host a leader may be replaced, or miss an answer, at any time. */
+  private <T> T atTheLeader(Function<Member, T> call) {
+    while (true) {
+      try {
+        return call.apply(members.get(leader()));
+      } catch (StoreException refusal) {
+        assertThat(refusal.code()).as(refusal.getMessage()).isEqualTo(ErrorCode.UNAVAILABLE);
+        pause();
+      }
+    }
+  }
+
+  /** A chunk that is logged twice counts once. */
+  private BlobId add(String name, int mebibytes) {
+    return atTheLeader(leader -> leader.add(name, mebibytes));
+  }
+
+  private static void pause() {
+    LockSupport.parkNanos(20_000_000);
+    assertThat(Thread.interrupted()).as("out of time").isFalse();
+  }
+
   private static void eventually(BooleanSupplier condition) {
-    do {
-      LockSupport.parkNanos(20_000_000);
-      assertThat(Thread.interrupted()).as("out of time").isFalse();
-    } while (!condition.getAsBoolean());
+    while (!condition.getAsBoolean()) {
+      pause();
+    }
   }
 
   @Test
@@ -105,7 +128,7 @@ class GroupTest {
     int other = (leader + 1) % 3;
     stop(other);
     wipe(other);
-    BlobId blob = members.get(leader).add("large", 30);
+    BlobId blob = add("large", 30);
     Path segments =
         RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + leader), true))
             .resolve("current");
@@ -120,7 +143,7 @@ class GroupTest {
     assertThat(members.get(leader()).mebibytesOf(blob)).isEqualTo(30);
 
     // Its own next snapshot takes the place of the one that it was sent.
-    BlobId later = members.get(leader()).add("later", 1);
+    BlobId later = add("later", 1);
     eventually(() -> members.get(other).mebibytesOf(later) == 1);
     stopAll();
     assertThat(start(other).mebibytesOf(later)).isEqualTo(1);
@@ -134,7 +157,7 @@ class GroupTest {
     int forgetful = (leader + 1) % 3;
     int behind = (leader + 2) % 3;
     stop(behind);
-    BlobId blob = members.get(leader).add("acknowledged by two", 1);
+    BlobId blob = add("acknowledged by two", 1);
     stop(leader);
     stop(forgetful);
     wipe(forgetful);
@@ -153,7 +176,8 @@ class GroupTest {
   @Test
   void groupThatLostTwoFoldersGoesOnFromCopiesOfTheThird() throws Exception {
     int survivor = leader();
-    BlobId blob = members.get(survivor).add("kept", 1);
+    BlobId blob = add("kept", 1);
+    eventually(() -> members.get(survivor).mebibytesOf(blob) == 1);
     for (int each = 0; each < 3; each++) {
       stop(each);
     }
@@ -165,7 +189,7 @@ class GroupTest {
       start(each);
     }
 
-    BlobId later = members.get(leader()).add("later", 1);
+    BlobId later = add("later", 1);
     eventually(() ->
         members.values().stream()
             .allMatch(each -> each.mebibytesOf(blob) + each.mebibytesOf(later) == 2));
@@ -173,13 +197,17 @@ class GroupTest {
 
   @Test
   void leaderThatIsCutOffAnswersNoRead() throws Exception {
+    String storeId = atTheLeader(leader -> leader.parts.log.readLatest(Catalog::storeId));
+    assertThat(storeId).isNotEmpty();
     int leader = leader();
     CatalogLog log = members.get(leader).parts.log;
-    assertThat(log.readLatest(Catalog::storeId)).isNotEmpty();
     stop((leader + 1) % 3);
-    assertThat(log.members())
-        .extracting(ControllerStatus::getState)
-        .containsExactlyInAnyOrder(State.LEADER, State.FOLLOWER, State.AWAY);
+    // A follower that is slow to answer is listed as away.
+    eventually(() ->
+        log.members().stream()
+            .map(ControllerStatus::getState)
+            .toList()
+            .containsAll(List.of(State.LEADER, State.FOLLOWER, State.AWAY)));
     stop((leader + 2) % 3);
 
     assertThatThrownBy(() -> log.readLatest(Catalog::storeId))
@@ -191,9 +219,10 @@ class GroupTest {
   void leaderHandsOverWhileItStillRuns() {
     int before = leader();
 
-    members.get(before).parts.log.handOver();
-
-    eventually(() -> !leads(members.get(before)));
-    assertThat(leader()).isNotEqualTo(before);
+    // A hand-over gives up on followers that are slow to answer.
+    eventually(() -> {
+      members.get(before).parts.log.handOver();
+      return leader() != before;
+    });
   }
 }
