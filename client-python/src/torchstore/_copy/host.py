@@ -22,7 +22,7 @@ _SHORTEST_ROW_BYTES = 256
 
 _EXECUTABLE = mmap.PROT_READ | mmap.PROT_EXEC
 
-_Routine = Callable[[int, int], None]
+_Routine = Callable[[Addresses], None]
 _code: list[mmap.mmap] = []
 
 
@@ -41,7 +41,8 @@ def _routine(name: str) -> _Routine | None:
         address = machine_code(name)
     except Unsupported:
         return None
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64)(address)
+    native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64)(address)
+    return lambda table: native(table.ctypes.data, len(table))
 
 
 def threads() -> int:
@@ -52,24 +53,20 @@ class HostProgram:
     """Holds addresses only: whoever runs it must know that they are still the right ones."""
 
     def __init__(self, families: Iterable[Copies], reading: bool) -> None:
-        by_file: dict[str, list[Copies]] = {}
-        by_torch: list[Copies] = []
+        by_routine: dict[_Routine | None, list[Copies]] = {}
         for family in families:
-            file = _file_for(family, reading)
-            (by_file.setdefault(file, []) if file and _routine(file) else by_torch).append(family)
+            by_routine.setdefault(_routine_for(family, reading), []).append(family)
         self._row_tasks = [
-            functools.partial(
-                _run_table, native, np.concatenate([_table(f, reading) for f in batch])
-            )
-            for file, by_rows in by_file.items()
-            if (native := _routine(file))
+            functools.partial(routine, np.concatenate([_table(f, reading) for f in batch]))
+            for routine, by_rows in by_routine.items()
+            if routine
             for batch in batches(by_rows, _TASK_BYTES)
         ]
         self._torch_tasks = [
             functools.partial(
                 _run_each, [c for f in batch for c in torch_copies(f, reading, False)]
             )
-            for batch in batches(by_torch, _TASK_BYTES)
+            for batch in batches(by_routine.get(None, ()), _TASK_BYTES)
         ]
 
     def __call__(self) -> None:
@@ -78,14 +75,14 @@ class HostProgram:
         run_all(self._torch_tasks, max(1, count // torch.get_num_threads()))
 
 
-def _file_for(family: Copies, reading: bool) -> str | None:
+def _routine_for(family: Copies, reading: bool) -> _Routine | None:
     """The machine code that can run it."""
     if not _is_rows(family):
         return None
     source, target = family.ends(reading)
     if (source.dtype, target.dtype) == (torch.float32, torch.bfloat16):
-        return "narrow_rows.bin"
-    return None if family.casts else "copy_rows.bin"
+        return _routine("narrow_rows.bin")
+    return None if family.casts else _routine("copy_rows.bin")
 
 
 def _is_rows(family: Copies) -> bool:
@@ -106,10 +103,6 @@ def _table(family: Copies, reading: bool) -> Addresses:
         table[:, column] = side.starts
         table[:, column + 4] = side.strides[0]
     return table
-
-
-def _run_table(native: _Routine, table: Addresses) -> None:
-    native(table.ctypes.data, len(table))
 
 
 def _run_each(copies: list[Callable[[], object]]) -> None:
