@@ -86,7 +86,7 @@ def _routine_for(family: Copies, reading: bool) -> _Routine | None:
 
 
 def _is_rows(family: Copies) -> bool:
-    row_bytes = family.shape[-1] * family.stored.dtype.itemsize
+    row_bytes = family.row_bytes
     long_enough = len(family.shape) == 1 or row_bytes >= _SHORTEST_ROW_BYTES
     # Dimensions beyond two take a table entry for each index, so each must be worth one.
     few_entries = len(family.shape) <= 2 or family.shape[-2] * row_bytes >= 16 * _SHORTEST_ROW_BYTES

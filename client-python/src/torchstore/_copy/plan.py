@@ -79,6 +79,10 @@ class Copies:
         return math.prod(self.shape) * self.stored.dtype.itemsize
 
     @property
+    def row_bytes(self) -> int:
+        return self.shape[-1] * self.stored.dtype.itemsize
+
+    @property
     def nbytes(self) -> int:
         return self.members * self.member_bytes
 
@@ -95,6 +99,13 @@ class Copies:
     def is_one_host_run(self) -> bool:
         is_one_row = self.members == len(self.shape) == 1
         return is_one_row and self.device == HOST and self.has_dense_rows and not self.casts
+
+    def stored_run(self) -> tuple[int, int]:
+        """How many of the inner dimensions are dense on the stored side, and their bytes."""
+        rank, nbytes = 0, self.stored.dtype.itemsize
+        while rank < len(self.shape) and self.stored.strides[-1 - rank] == nbytes:
+            rank, nbytes = rank + 1, nbytes * self.shape[-1 - rank]
+        return rank, nbytes
 
     def reach(self, side: Side) -> int:
         """The bytes from a member's first element to the end of its last."""

@@ -42,10 +42,9 @@ class Access(NamedTuple):
         """Names the stored bytes of a batch, in the order that `packed` lays them out."""
         request = wire.ChunkRequest(lease=self.lease.ref, piece=self.grant.piece)
         for family in batch:
-            counts, strides = family.shape, family.stored.strides
-            run_bytes = family.stored.dtype.itemsize
-            while counts and strides[-1] == run_bytes:
-                counts, strides, run_bytes = counts[:-1], strides[:-1], run_bytes * counts[-1]
+            rank, run_bytes = family.stored_run()
+            outer = len(family.shape) - rank
+            counts, strides = family.shape[:outer], family.stored.strides[:outer]
             offsets = family.stored.starts.tolist()
             request.regions.add(
                 offsets=offsets, counts=counts, strides=strides, run_bytes=run_bytes

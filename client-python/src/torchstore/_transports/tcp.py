@@ -110,19 +110,17 @@ def pour(stream: Stream, families: Iterable[Copies], sending: bool) -> None:
 
 
 def _goes_in_place(family: Copies) -> bool:
-    row_bytes = family.shape[-1] * family.stored.dtype.itemsize
     return (
         family.device == HOST
         and not family.casts
         and family.has_dense_rows
-        and (row_bytes >= _IN_PLACE_BYTES or len(family.shape) == 1)
+        and (family.row_bytes >= _IN_PLACE_BYTES or len(family.shape) == 1)
     )
 
 
 def _rows(family: Copies) -> Addresses:
     starts = family.with_rank(1).local.starts
-    row_bytes = family.shape[-1] * family.stored.dtype.itemsize
-    return np.stack([starts, np.full_like(starts, row_bytes)], axis=1)
+    return np.stack([starts, np.full_like(starts, family.row_bytes)], axis=1)
 
 
 def _through_buffer(stream: Stream, batch: list[Copies], sending: bool) -> None:

@@ -28,17 +28,9 @@ _ALIGNMENT_BYTES = 16
 _BATCH_BYTES = buffers.BUFFER_BYTES // 2
 
 
-def _stored_run(family: Copies) -> tuple[int, int]:
-    """How many of the inner dimensions are dense on the stored side, and their bytes."""
-    rank, nbytes = 0, family.stored.dtype.itemsize
-    while rank < len(family.shape) and family.stored.strides[-1 - rank] == nbytes:
-        rank, nbytes = rank + 1, nbytes * family.shape[-1 - rank]
-    return rank, nbytes
-
-
 def has_short_rows(family: Copies) -> bool:
     """Whether the holder had better pack it."""
-    rank, nbytes = _stored_run(family)
+    rank, nbytes = family.stored_run()
     return rank < len(family.shape) and nbytes < _SHORTEST_ROW_BYTES
 
 
@@ -47,7 +39,7 @@ def goes_in_place(family: Copies, worker: Worker, least_bytes: int) -> bool:
         family.device in (HOST, worker.direct_gpu)
         and family.has_dense_rows
         and not family.casts
-        and family.shape[-1] * family.stored.dtype.itemsize >= least_bytes
+        and family.row_bytes >= least_bytes
     )
 
 
@@ -70,7 +62,7 @@ def tasks(
             moves = _moves(remotes, rows.stored.starts, rows.local.starts, sizes)
             in_place.setdefault(family.device, []).extend(moves)
         else:
-            staged.append(family.with_rank(_stored_run(family)[0]))
+            staged.append(family.with_rank(family.stored_run()[0]))
     for device, moves in in_place.items():
         yield functools.partial(_get_in_place, worker, moves, device, patience)
     for batch in batches(staged, _BATCH_BYTES):
