@@ -1,7 +1,6 @@
 """Meets the other ranks at the controller, and connects to each."""
 
 import hmac
-import json
 import os
 import secrets
 import socket
@@ -29,8 +28,6 @@ from torchstore.v1.handles_pb2 import TcpHandle
 MOST_RANKS = 256
 _HELLO_BYTES = 1024
 PATIENCE_SECONDS = 30.0
-# The controller ends a meeting itself, a little before the call's own deadline.
-_GRACE_SECONDS = 2.0
 # A host that vanishes closes nothing, and is given up after 15 s.
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 2, socket.TCP_KEEPCNT: 5}
 
@@ -174,15 +171,9 @@ def join(
             "id": secrets.randbits(63),
             "rdma": has_rdma(),
         }
-        request = wire.JoinRequest(
-            group=connection.key(name),
-            rank=rank,
-            size=size,
-            word=json.dumps(about).encode(),
-            wait_millis=int(call.attempt_seconds() * 1000),
-        )
-        met = connection.controller.wait_for("Join", request, wire.MeetReply, call, _GRACE_SECONDS)
-        links = [Link(each, json.loads(word)) for each, word in enumerate(met.words)]
+        request = wire.JoinRequest(group=connection.key(name), rank=rank, size=size)
+        words = connection.meet("Join", request, about, call)
+        links = [Link(each, word) for each, word in enumerate(words)]
         links[rank].is_local = True
         peers = links[rank + 1 :] + links[:rank]
         # All have met, so the rest takes a moment, however little of the timeout is left.

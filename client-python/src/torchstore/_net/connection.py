@@ -1,5 +1,6 @@
 """This process's connection to one store name."""
 
+import json
 import os
 import threading
 import time
@@ -24,6 +25,8 @@ from torchstore.v1 import controller_pb2 as wire
 
 # A node's volume may start after its clients.
 _LOOK_AGAIN_SECONDS = 10.0
+# The controller ends a meeting itself, a little before the call's own deadline.
+_GRACE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,15 @@ class Connection:
         located = self.controller.ask("Locate", request, wire.Located, call)
         self.store_id = located.store_id
         return located
+
+    def meet(
+        self, method: str, request: wire.JoinRequest | wire.MeetRequest, word: object, call: Call
+    ) -> list[Any]:
+        """What each rank has said, once all have come."""
+        request.word = json.dumps(word).encode()
+        request.wait_millis = int(call.attempt_seconds() * 1000)
+        reply = self.controller.wait_for(method, request, wire.MeetReply, call, _GRACE_SECONDS)
+        return [json.loads(each) for each in reply.words]
 
     def link(self, volume: common.VolumeInfo, call: Call) -> Link:
         if volume.offer:

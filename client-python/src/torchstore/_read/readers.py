@@ -3,7 +3,6 @@
 They meet at the controller. A collective could interleave with those of the engine that they serve.
 """
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -15,8 +14,6 @@ from torchstore._net import groups
 from torchstore._net.connection import Connection
 from torchstore.v1 import controller_pb2 as wire
 
-# The controller ends a meeting itself, a little before the call's own deadline.
-_GRACE_SECONDS = 2.0
 _MESSAGE_CHARS = 500
 
 
@@ -59,14 +56,6 @@ class Readers:
             raise
 
     def _exchange(self, connection: Connection, word: dict[str, Any], call: Call) -> list[Any]:
-        request = wire.MeetRequest(
-            key=connection.key(self._key),
-            topic="subscriber",
-            member=self._member,
-            word=json.dumps(word).encode(),
-            wait_millis=int(call.attempt_seconds() * 1000),
-        )
-        reply = connection.controller.wait_for(
-            "Meet", request, wire.MeetReply, call, _GRACE_SECONDS
-        )
-        return [json.loads(each) for each in reply.words]
+        key = connection.key(self._key)
+        request = wire.MeetRequest(key=key, topic="subscriber", member=self._member)
+        return connection.meet("Meet", request, word, call)
