@@ -19,7 +19,7 @@ from torchstore._net import addresses, forks
 from torchstore._net.connection import Connection
 from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort
-from torchstore._net.stream import Stream, TlsStream
+from torchstore._net.stream import Stream, accepted, for_at_most
 from torchstore._ucx.worker import has_rdma
 from torchstore.v1 import controller_pb2 as wire
 from torchstore.v1.data_port_pb2 import DataHello
@@ -30,11 +30,6 @@ _HELLO_BYTES = 1024
 PATIENCE_SECONDS = 30.0
 # A host that vanishes closes nothing, and is given up after 15 s.
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 2, socket.TCP_KEEPCNT: 5}
-
-
-def _impatient(silent_seconds: float) -> None:
-    if silent_seconds > PATIENCE_SECONDS:
-        raise TimeoutError
 
 
 class _Door:
@@ -102,14 +97,9 @@ class _Door:
             raise ConnectionError
 
     def _greet(self, sock: socket.socket) -> None:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in _KEEPALIVE.items():
             sock.setsockopt(socket.IPPROTO_TCP, option, value)
-        if self._tls:
-            secured = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
-            stream: Stream = TlsStream(secured, _impatient)
-        else:
-            stream = Stream(sock, _impatient)
+        stream = accepted(sock, self._tls, for_at_most(PATIENCE_SECONDS))
         self._check(DataHello.FromString(stream.receive(_HELLO_BYTES)).secret)
         stream.fill(who := memoryview(bytearray(2)))
         stream.vigil = lambda _: None

@@ -133,3 +133,19 @@ class TlsStream(Stream):
         for address, nbytes in ranges.tolist():
             data = memoryview((ctypes.c_char * nbytes).from_address(address))
             (self.send_bytes if sending else self.fill)(data)
+
+
+def accepted(sock: socket.socket, tls: ssl.SSLContext | None, vigil: Vigil) -> Stream:
+    """The listener's end of a connection."""
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if tls is None:
+        return Stream(sock, vigil)
+    return TlsStream(tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False), vigil)
+
+
+def for_at_most(seconds: float) -> Vigil:
+    def vigil(silent_seconds: float) -> None:
+        if silent_seconds > seconds:
+            raise TimeoutError
+
+    return vigil

@@ -15,7 +15,7 @@ from torchstore._copy.plan import Copies
 from torchstore._errors import TorchStoreError, TransportUnavailable
 from torchstore._net import forks, local
 from torchstore._net.rpc import failure_of
-from torchstore._net.stream import Stream, TlsStream, Vigil
+from torchstore._net.stream import Stream, accepted, for_at_most
 from torchstore._offer.ipc import IpcExport
 from torchstore._offer.shelf import LEASE_SECONDS, Offered, Shelf
 from torchstore._offer.ucx import Putter, UcxExport
@@ -78,23 +78,20 @@ class Server:
                 ).start()
 
     def _attend(self, sock: socket.socket) -> None:
-        with suppress(OSError, DecodeError), sock, closing(self._stream_over(sock)) as stream:
+        with (
+            suppress(OSError, DecodeError),
+            sock,
+            closing(accepted(sock, self._tls, for_at_most(_HELLO_SECONDS))) as stream,
+        ):
             self._connections.add(stream.socket)
             hello = port.DataHello.FromString(stream.receive(_HELLO_BYTES))
-            stream.vigil = _for_at_most(LEASE_SECONDS)
+            stream.vigil = for_at_most(LEASE_SECONDS)
             trusted = hmac.compare_digest(hello.secret, self._secret)
             if trusted or hmac.compare_digest(hello.secret, self._guarded_secret):
                 while not self._closed.is_set():
                     stream.await_peer()
                     self._answer(stream, port.DataRequest.FromString(stream.receive()), trusted)
         self._seats.release()
-
-    def _stream_over(self, sock: socket.socket) -> Stream:
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        if self._tls is None:
-            return Stream(sock, _for_at_most(_HELLO_SECONDS))
-        secured = self._tls.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
-        return TlsStream(secured, _for_at_most(_HELLO_SECONDS))
 
     def _answer(self, stream: Stream, request: port.DataRequest, trusted: bool) -> None:
         try:
@@ -196,11 +193,3 @@ def _grant(offered: Offered) -> wire.Grant:
     piece = offered.piece
     extent = wire.Extent(arena=offered.exposed.arena, size_bytes=piece.size_bytes)
     return wire.Grant(piece=piece.id, gpu=piece.holders[0].gpu, extents=[extent])
-
-
-def _for_at_most(seconds: float) -> Vigil:
-    def vigil(silent_seconds: float) -> None:
-        if silent_seconds > seconds:
-            raise TimeoutError
-
-    return vigil
