@@ -14,7 +14,7 @@ from ctypes import Structure, byref, c_char_p, c_int, c_size_t, c_uint32, c_uint
 
 from torchstore._errors import TransportUnavailable
 
-OK, IN_PROGRESS, UNREACHABLE, BUSY, CANCELED, REJECTED = 0, 1, -6, -15, -16, -23
+OK, IN_PROGRESS, CANCELED, REJECTED = 0, 1, -16, -23
 HOST_MEMORY, CUDA_MEMORY = 0, 1
 
 _OLDEST_VERSION = (1, 13)
