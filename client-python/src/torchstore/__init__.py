@@ -50,8 +50,8 @@ from torchstore._errors import (
 )
 from torchstore._group.awaited import Group, SymmetricBuffer, group
 from torchstore._group.operations import Recv, Send
-from torchstore._lifecycle import reset_client
 from torchstore._net.groups import Ranks
+from torchstore._operations.lifecycle import reset_client
 from torchstore._read.info import VersionInfo
 from torchstore._stats import stats
 from torchstore._strategy import (

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from torchstore import _lifecycle, _operations
 from torchstore._call import awaitable, wrapping
 from torchstore._group.awaited import group
 from torchstore._limits import Seconds
-from torchstore._operations import DEFAULT_NAME
+from torchstore._net.directory import DEFAULT_NAME
+from torchstore._operations import catalog, lifecycle, reading, writing
 from torchstore._read.info import VersionInfo
 from torchstore._read.stream import DEFAULT_BATCH_BYTES, Streaming
 from torchstore._read.subscriber import Staging, Subscribing
@@ -73,27 +73,27 @@ class Subscriber:
         return Staged(await self._subscribing.prefetch(version, timeout).run_async())
 
 
-initialize = awaitable(_lifecycle.initialize)
-initialize_spmd = awaitable(_lifecycle.initialize_spmd)
-connect = awaitable(_lifecycle.connect)
-shutdown = awaitable(_lifecycle.shutdown)
-put = awaitable(_operations.put)
-put_batch = awaitable(_operations.put_batch)
-put_state_dict = awaitable(_operations.put_state_dict)
-retract = awaitable(_operations.retract)
-get = awaitable(_operations.get)
-get_batch = awaitable(_operations.get_batch)
-get_state_dict = awaitable(_operations.get_state_dict)
-wait = awaitable(_operations.wait)
-versions = awaitable(_operations.versions)
-exists = awaitable(_operations.exists)
-keys = awaitable(_operations.keys)
-delete = awaitable(_operations.delete)
-delete_batch = awaitable(_operations.delete_batch)
-pin = awaitable(_operations.pin)
-unpin = awaitable(_operations.unpin)
-publisher = awaitable(wrapping(_operations.publisher, Publisher))
-subscriber = awaitable(wrapping(_operations.subscriber, Subscriber))
+initialize = awaitable(lifecycle.initialize)
+initialize_spmd = awaitable(lifecycle.initialize_spmd)
+connect = awaitable(lifecycle.connect)
+shutdown = awaitable(lifecycle.shutdown)
+put = awaitable(writing.put)
+put_batch = awaitable(writing.put_batch)
+put_state_dict = awaitable(writing.put_state_dict)
+retract = awaitable(writing.retract)
+get = awaitable(reading.get)
+get_batch = awaitable(reading.get_batch)
+get_state_dict = awaitable(reading.get_state_dict)
+wait = awaitable(reading.wait)
+versions = awaitable(catalog.versions)
+exists = awaitable(catalog.exists)
+keys = awaitable(catalog.keys)
+delete = awaitable(catalog.delete)
+delete_batch = awaitable(catalog.delete_batch)
+pin = awaitable(catalog.pin)
+unpin = awaitable(catalog.unpin)
+publisher = awaitable(wrapping(writing.publisher, Publisher))
+subscriber = awaitable(wrapping(reading.subscriber, Subscriber))
 
 
 async def stream(
@@ -159,5 +159,5 @@ class Client:
 
 async def client(store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None) -> Client:
     """Connects, and gives the calls as methods."""
-    await _lifecycle.reach(store_name, timeout).run_async()
+    await lifecycle.reach(store_name, timeout).run_async()
     return Client(store_name)

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from torchstore import _lifecycle, _operations
 from torchstore._call import blocking, wrapping
 from torchstore._group.blocking import Group, SymmetricBuffer, group
-from torchstore._lifecycle import reset_client
 from torchstore._limits import Seconds
-from torchstore._operations import DEFAULT_NAME
+from torchstore._net.directory import DEFAULT_NAME
+from torchstore._operations import catalog, lifecycle, reading, writing
+from torchstore._operations.lifecycle import reset_client
 from torchstore._read.info import VersionInfo
 from torchstore._read.stream import DEFAULT_BATCH_BYTES, Streaming
 from torchstore._read.subscriber import Staging, Subscribing
@@ -111,27 +111,27 @@ class Subscriber:
         return Staged(self._subscribing.prefetch(version, timeout).run())
 
 
-initialize = blocking(_lifecycle.initialize)
-initialize_spmd = blocking(_lifecycle.initialize_spmd)
-connect = blocking(_lifecycle.connect)
-shutdown = blocking(_lifecycle.shutdown)
-put = blocking(_operations.put)
-put_batch = blocking(_operations.put_batch)
-put_state_dict = blocking(_operations.put_state_dict)
-retract = blocking(_operations.retract)
-get = blocking(_operations.get)
-get_batch = blocking(_operations.get_batch)
-get_state_dict = blocking(_operations.get_state_dict)
-wait = blocking(_operations.wait)
-versions = blocking(_operations.versions)
-exists = blocking(_operations.exists)
-keys = blocking(_operations.keys)
-delete = blocking(_operations.delete)
-delete_batch = blocking(_operations.delete_batch)
-pin = blocking(_operations.pin)
-unpin = blocking(_operations.unpin)
-publisher = blocking(wrapping(_operations.publisher, Publisher))
-subscriber = blocking(wrapping(_operations.subscriber, Subscriber))
+initialize = blocking(lifecycle.initialize)
+initialize_spmd = blocking(lifecycle.initialize_spmd)
+connect = blocking(lifecycle.connect)
+shutdown = blocking(lifecycle.shutdown)
+put = blocking(writing.put)
+put_batch = blocking(writing.put_batch)
+put_state_dict = blocking(writing.put_state_dict)
+retract = blocking(writing.retract)
+get = blocking(reading.get)
+get_batch = blocking(reading.get_batch)
+get_state_dict = blocking(reading.get_state_dict)
+wait = blocking(reading.wait)
+versions = blocking(catalog.versions)
+exists = blocking(catalog.exists)
+keys = blocking(catalog.keys)
+delete = blocking(catalog.delete)
+delete_batch = blocking(catalog.delete_batch)
+pin = blocking(catalog.pin)
+unpin = blocking(catalog.unpin)
+publisher = blocking(wrapping(writing.publisher, Publisher))
+subscriber = blocking(wrapping(reading.subscriber, Subscriber))
 
 
 def stream(
@@ -197,5 +197,5 @@ class Client:
 
 def client(store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None) -> Client:
     """Connects, and gives the calls as methods."""
-    _lifecycle.reach(store_name, timeout).run()
+    lifecycle.reach(store_name, timeout).run()
     return Client(store_name)

@@ -26,7 +26,7 @@ from torchstore._group.sharing import Sharing
 from torchstore._limits import Seconds
 from torchstore._net import directory, reports
 from torchstore._net.connection import Connection
-from torchstore._operations import DEFAULT_NAME
+from torchstore._net.directory import DEFAULT_NAME
 from torchstore.v1 import controller_pb2 as wire
 from torchstore.v1.common_pb2 import Done
 from torchstore.v1.report_pb2 import DIRECTION_DIRECT

@@ -15,6 +15,7 @@ from torchstore._net.credentials import Credentials
 from torchstore._process import PerProcess
 from torchstore._strategy import TorchStoreStrategy
 
+DEFAULT_NAME = "torchstore"
 _STORE_NAME_BYTES = 256
 _ADDRESS = re.compile(
     r"(?:(?P<scheme>[a-z][\w+.-]*):///?)?(?P<host>\[[\w:.%-]+\]|[\w.-]+)(?::(?P<port>\d{1,5}))?/?",

@@ -1,4 +1,4 @@
-"""The calls that start, find and leave a store. Each gives a Job, like those on its contents."""
+"""The calls that start, find and leave a store."""
 
 import itertools
 import math
@@ -14,8 +14,8 @@ from torchstore._hosts import torchrun
 from torchstore._hosts.spmd_env import SPMDEnv
 from torchstore._limits import Seconds
 from torchstore._net import directory
+from torchstore._net.directory import DEFAULT_NAME
 from torchstore._net.private import Launch, Record
-from torchstore._operations import DEFAULT_NAME
 from torchstore._strategy import TorchStoreStrategy
 
 

@@ -1,0 +1,1 @@
+"""The calls of the API. Each gives a Job, which is then run blocking or awaited."""

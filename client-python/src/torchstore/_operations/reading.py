@@ -1,0 +1,134 @@
+"""The calls that load versions, or wait for them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torchstore import _limits
+from torchstore._call import Call, Job
+from torchstore._errors import InvalidInput, StoreReplaced, quoted
+from torchstore._limits import Seconds
+from torchstore._net.connection import Connection
+from torchstore._net.directory import DEFAULT_NAME
+from torchstore._operations.arguments import Group, job, key_list
+from torchstore._read import get as gets
+from torchstore._read.info import VersionInfo, info_of
+from torchstore._read.snapshot import await_newer
+from torchstore._read.subscriber import Subscribing
+from torchstore._read.targets import Strict
+from torchstore.transport.types import TensorSlice
+
+
+def get(
+    key: str,
+    inplace_tensor: Any = None,
+    tensor_slice_spec: TensorSlice | None = None,
+    store_name: str = DEFAULT_NAME,
+    *,
+    entry: str | None = None,
+    version: int | None = None,
+    timeout: Seconds | None = None,
+) -> Job[Any]:
+    """Returns a new CPU tensor, the object, or `inplace_tensor` filled.
+
+    `entry="a.b"` reads one entry of a state dict, as does the key `"key/a.b"`.
+    """
+
+    def work(connection: Connection, call: Call) -> Any:
+        return gets.get_value(
+            connection, key, version, entry, inplace_tensor, tensor_slice_spec, call
+        )
+
+    return job(f"get {quoted(key)}", store_name, timeout, work)
+
+
+def get_batch(
+    keys: Iterable[str] | Mapping[str, Any],
+    store_name: str = DEFAULT_NAME,
+    *,
+    timeout: Seconds | None = None,
+) -> Job[dict[str, Any]]:
+    """Gets a list of keys, or a dict of key to destination or None. One missing key fails all."""
+    what = "get the batch"
+    names = key_list(what, keys)
+    destinations = dict(keys) if isinstance(keys, Mapping) else dict.fromkeys(names)
+    if not names or len(destinations) < len(names):
+        cause = (
+            f"{quoted(Counter(names).most_common(1)[0][0])} is repeated"
+            if names
+            else "it has no keys"
+        )
+        raise InvalidInput(f"cannot {what}: {cause}")
+    return job(
+        what,
+        store_name,
+        timeout,
+        lambda connection, call: gets.get_values(connection, destinations, call),
+    )
+
+
+def get_state_dict(
+    key: str,
+    user_state_dict: Mapping[Any, Any] | None = None,
+    strict: Strict = True,
+    store_name: str = DEFAULT_NAME,
+    direct_rdma: bool = False,
+    *,
+    version: int | None = None,
+    timeout: Seconds | None = None,
+) -> Job[dict[Any, Any]]:
+    """Fills `user_state_dict` in place from one version, or returns new CPU tensors.
+
+    Floats are cast to each destination's dtype. `direct_rdma` changes nothing: the writer has
+    chosen whether a version is direct.
+    """
+    what = f"get {quoted(key)}"
+
+    def work(connection: Connection, call: Call) -> Any:
+        return gets.get_state_dict(connection, key, version, user_state_dict, strict, call)
+
+    return job(what, store_name, timeout, work)
+
+
+def wait(
+    key: str,
+    after: int | None = None,
+    timeout: Seconds | None = None,
+    *,
+    store_name: str = DEFAULT_NAME,
+) -> Job[VersionInfo]:
+    """Returns the newest version's `VersionInfo`, as soon as there is one above `after`."""
+
+    def work(connection: Connection, call: Call) -> VersionInfo:
+        number = 0 if after is None else _limits.integer("after", after, -1)
+        place = _limits.text("the key", key)
+        store_id = (connection.waited_on.get(place) or connection.store_id) if number > 0 else ""
+        try:
+            located = await_newer(connection, key, max(number, 0), store_id, call)
+        except StoreReplaced:
+            connection.waited_on.put(place, connection.describe(call).store_id)
+            raise
+        connection.waited_on.put(place, located.store_id)
+        return info_of(located.version)
+
+    return job(f"wait for {quoted(key)}", store_name, timeout, work, waits=True)
+
+
+def subscriber(
+    key: str,
+    state_dict: Mapping[Any, Any],
+    store_name: str = DEFAULT_NAME,
+    *,
+    strict: Strict = True,
+    readers: Group | None = None,
+    timeout: Seconds | None = None,
+) -> Job[Subscribing]:
+    """Plans once how to fill this state dict, and returns a `Subscriber`.
+
+    All ranks in `readers` get the same version. `strict` is True or "subset".
+    """
+    return Job(
+        f"subscribe to {quoted(key)}",
+        Call(timeout),
+        lambda call: Subscribing(store_name, key, state_dict, strict, readers, call),
+    )

@@ -1,0 +1,161 @@
+"""The calls that make versions."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from torchstore import _limits
+from torchstore._call import Call, Job, explaining
+from torchstore._errors import InvalidInput, quoted
+from torchstore._limits import Seconds
+from torchstore._net import directory
+from torchstore._net.connection import Connection
+from torchstore._net.directory import DEFAULT_NAME
+from torchstore._offer import offers
+from torchstore._operations.arguments import Group, job, key_list
+from torchstore._write.options import Casting, Labels
+from torchstore._write.publisher import Publishing
+from torchstore._write.put import put_all
+
+
+def put(
+    key: str,
+    value: object,
+    store_name: str = DEFAULT_NAME,
+    *,
+    writers: Group | None = None,
+    step: int | None = None,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> Job[int]:
+    """Stores a tensor, this rank's shard of one, or an object. Returns the version's number."""
+    what, call = f"put {quoted(key)}", Call(timeout)
+    work = put_all(
+        store_name,
+        dict.fromkeys(key_list(what, [key]), value),
+        writers,
+        Labels(step, metadata, ttl, durable),
+    )
+    return Job(what, call, lambda call: work(call)[key])
+
+
+def put_batch(
+    entries: Mapping[str, object],
+    store_name: str = DEFAULT_NAME,
+    *,
+    writers: Group | None = None,
+    step: int | None = None,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> Job[dict[str, int]]:
+    """Puts each key, once all values have been checked. Returns each one's version number."""
+    what, call = "put the batch", Call(timeout)
+    if not isinstance(entries, Mapping):
+        raise InvalidInput(f"cannot {what}: entries must be a dict, not {type(entries).__name__}")
+    return Job(
+        what, call, put_all(store_name, entries, writers, Labels(step, metadata, ttl, durable))
+    )
+
+
+def put_state_dict(
+    state_dict: Mapping[Any, Any] | None,
+    key: str,
+    store_name: str = DEFAULT_NAME,
+    direct_rdma: bool = False,
+    transfer_dtype: torch.dtype | None = None,
+    *,
+    keep_dtype: Iterable[str] | None = None,
+    writers: Group | None = None,
+    step: int | None = None,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> Job[int]:
+    """Stores this rank's part of a nested state dict. Returns the version's number.
+
+    `transfer_dtype` casts float16, bfloat16, float32 and float64 entries, but for the names that
+    match a pattern in `keep_dtype`.
+
+    The version is visible once every writer has put its part. With `direct_rdma` nothing is stored:
+    readers copy from these tensors, which must not change until `retract`. None then offers the
+    tensors of the key's last offer again.
+    """
+    what, call = f"put {quoted(key)}", Call(timeout)
+    key_list(what, [key])
+    value = _Value(state_dict, writers, transfer_dtype, keep_dtype)
+    if direct_rdma and state_dict is None:
+        with explaining(what):
+            value = _offered_again(store_name, key, value)
+    casting = functools.cache(lambda: Casting.checked(value.transfer_dtype, value.keep_dtype))
+    labels, entries = Labels(step, metadata, ttl, durable), {key: value.state_dict}
+    put_ = put_all(store_name, entries, value.writers, labels, True, casting, bool(direct_rdma))
+
+    def work(call: Call) -> int:
+        version = put_(call)[key]
+        if direct_rdma:
+            given = value._replace(keep_dtype=casting().keep)
+            offers.of(directory.connection(store_name)).remember(key, given)
+        return version
+
+    return Job(what, call, work)
+
+
+class _Value(NamedTuple):
+    state_dict: object
+    writers: object
+    transfer_dtype: object
+    keep_dtype: object
+
+
+def _offered_again(store_name: str, key: str, given: _Value) -> _Value:
+    """What is not given again is as it was."""
+    known = directory.connection(store_name).offers
+    last = known.remembered(key) if known else None
+    if last is None:
+        raise InvalidInput("the state dict is None, and this process has not offered that key")
+    return _Value(*(old if new is None else new for new, old in zip(given, last, strict=True)))
+
+
+def retract(
+    key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
+) -> Job[None]:
+    """Ends this process's direct offer of the key. Returns when its tensors may be changed."""
+
+    def work(connection: Connection, call: Call) -> None:
+        checked = _limits.text("the key", key)
+        if connection.offers:
+            connection.offers.retract(checked, call)
+
+    return job(f"retract {quoted(key)}", store_name, timeout, work, waits=True)
+
+
+def publisher(
+    key: str,
+    state_dict: Mapping[Any, Any],
+    store_name: str = DEFAULT_NAME,
+    *,
+    direct_rdma: bool = False,
+    transfer_dtype: torch.dtype | None = None,
+    keep_dtype: Iterable[str] | None = None,
+    writers: Group | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> Job[Publishing]:
+    """Plans once how to put this state dict, and returns a `Publisher`."""
+
+    def work(call: Call) -> Publishing:
+        casting = Casting.checked(transfer_dtype, keep_dtype)
+        labels = Labels(ttl=ttl, durable=durable)
+        return Publishing(
+            store_name, key, state_dict, writers, casting, labels, bool(direct_rdma), call
+        )
+
+    return Job(f"prepare to publish {quoted(key)}", Call(timeout), work)
