@@ -25,3 +25,9 @@ def test_every_call_has_a_blocking_twin():
     coroutines = {name for name, each in vars(ts).items() if inspect.iscoroutinefunction(each)}
     assert len(coroutines) > 20
     assert coroutines | {"stream", "view"} <= set(ts.sync.__all__)
+
+
+@pytest.mark.parametrize("face", [ts, ts.sync])
+def test_every_call_can_be_handed_to_another_process(face):
+    calls = list(filter(inspect.isfunction, vars(face).values()))
+    assert pickle.loads(pickle.dumps(calls)) == calls

@@ -188,6 +188,7 @@ def blocking(operation: Callable[P, Job[T]]) -> Callable[P, T]:
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return operation(*args, **kwargs).run()
 
+    call.__module__ = "torchstore.sync"  # Pickle finds a function by its module and its name.
     return call
 
 
@@ -196,6 +197,7 @@ def awaitable(operation: Callable[P, Job[T]]) -> Callable[P, Coroutine[Any, Any,
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return await operation(*args, **kwargs).run_async()
 
+    call.__module__ = "torchstore"
     return call
 
 
