@@ -1,14 +1,13 @@
 """Writes the CRD and its page from the operator's build, and the chart's copies of other files."""
 
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
+from committed import ROOT, write_or_check
 
-ROOT = Path(__file__).parents[1]
 GENERATED = ROOT / "operator/target/crds/torchstores.torchstore.io-v1.yml"
 # The generator sorts them by their paths.
 COLUMNS = ["Ready", "Reason", "Controllers", "Volumes", "Keys", "Used", "Age", "Leader", "Message"]
@@ -67,13 +66,5 @@ def outputs() -> dict[Path, str]:
     }
 
 
-def main() -> None:
-    for path, text in outputs().items():
-        if sys.argv[1:] != ["--check"]:
-            path.write_text(text)
-        elif path.read_text() != text:
-            sys.exit(f"{path.relative_to(ROOT)} is outdated: run scripts/crds.py")
-
-
 if __name__ == "__main__":
-    main()
+    write_or_check(__doc__, outputs)

@@ -1,12 +1,11 @@
-"""Writes the Grafana dashboards, which are committed. With --check, fails if they are outdated."""
+"""Writes the Grafana dashboards."""
 
-import argparse
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
-FOLDER = Path(__file__).resolve().parent.parent / "dashboards"
+from committed import ROOT, write_or_check
+
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 Json = dict[str, Any]
 
@@ -370,18 +369,13 @@ def dashboard(name: str, rows: list[list[Json]]) -> Json:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    checking = parser.parse_args().check
-    for rows in (overview, transports, capacity):
-        file = FOLDER / f"{rows.__name__}.json"
-        text = json.dumps(dashboard(rows.__name__, rows()), indent=2) + "\n"
-        if not checking:
-            file.write_text(text)
-        elif file.read_text() != text:
-            sys.exit(f"{file} is outdated: run scripts/dashboards.py")
+def outputs() -> dict[Path, str]:
+    pages = {"overview": overview(), "transports": transports(), "capacity": capacity()}
+    return {
+        ROOT / f"dashboards/{name}.json": json.dumps(dashboard(name, rows), indent=2) + "\n"
+        for name, rows in pages.items()
+    }
 
 
 if __name__ == "__main__":
-    main()
+    write_or_check(__doc__, outputs)

@@ -1,17 +1,16 @@
 """Writes the Python client's generated files: protobuf modules and the kernels.
 
-They are committed, so that installing the client needs no compiler. With --check, it fails if
-they differ from what their sources give.
+They are committed, so that installing the client needs no compiler.
 """
 
-import argparse
 import ctypes
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from committed import ROOT, write_or_check
+
 PROTOS = ROOT / "protocol/src/main/proto"
 KERNELS = ROOT / "protocol/src/main/kernels"
 SOURCES = ROOT / "client-python/src"
@@ -26,8 +25,8 @@ def run(*command: object) -> None:
 
 def write_protobuf(out: Path) -> None:
     files = sorted(PROTOS.glob("torchstore/v1/*.proto"))
-    outputs = [f"--python_out={out}", f"--pyi_out={out}"]
-    run(sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTOS}", *outputs, *files)
+    targets = [f"--python_out={out}", f"--pyi_out={out}"]
+    run(sys.executable, "-m", "grpc_tools.protoc", f"-I{PROTOS}", *targets, *files)
 
 
 def write_machine_code(target: Path) -> None:
@@ -61,26 +60,19 @@ def write_ptx(target: Path) -> None:
 
 def generate(out: Path) -> None:
     kernels = out / "torchstore/_copy"
-    kernels.mkdir(parents=True, exist_ok=True)
+    kernels.mkdir(parents=True)
     write_protobuf(out)
     for source in KERNELS.glob("*.s"):
         write_machine_code(kernels / f"{source.stem}.bin")
     write_ptx(kernels / "copy_table.ptx")
 
 
-def check() -> None:
+def outputs() -> dict[Path, bytes]:
     with tempfile.TemporaryDirectory() as folder:
         generate(Path(folder))
-        for fresh in filter(Path.is_file, Path(folder).rglob("*")):
-            kept = SOURCES / fresh.relative_to(folder)
-            if not kept.exists() or kept.read_bytes() != fresh.read_bytes():
-                sys.exit(f"{kept} is outdated: run scripts/generate.py")
+        files = filter(Path.is_file, Path(folder).rglob("*"))
+        return {SOURCES / each.relative_to(folder): each.read_bytes() for each in files}
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true")
-    if parser.parse_args().check:
-        check()
-    else:
-        generate(SOURCES)
+    write_or_check(__doc__, outputs)
