@@ -50,7 +50,8 @@ class Loader:
     """Copies what a reader needs of each writer's tensors, with one call for each writer."""
 
     def __init__(self, workload: Workload, side: Side) -> None:
-        self._reshards = workload.reshards
+        self._reshards, self._views = workload.reshards, workload.views
+        self._held: list[Tensors] = []
         self._targets: list[list[torch.Tensor]] = []
         self._cuts: list[list[Box]] = []
         for theirs in writers_boxes(workload):
@@ -64,6 +65,18 @@ class Loader:
             if self._reshards:
                 sources = list(map(torch.Tensor.__getitem__, sources, cuts))
             torch._foreach_copy_(targets, list(sources))
+
+    def take(self, by_writer: list[Tensors]) -> None:
+        """Tensors over a store's own memory, of which a view needs no copy."""
+        self._held = by_writer
+        if not self._views:
+            self.load(by_writer)
+
+    def before_check(self) -> None:
+        """Off the clock, it copies a view for the check, and lets the store's memory go."""
+        if self._views:
+            self.load(self._held)
+        self._held = []
 
 
 def _shared_part(box: Box, other: Box) -> Box:

@@ -68,16 +68,12 @@ class Ray(Contender):
         def read() -> None:
             references = sorted(queue.get() for _ in range(self.workload.writers))
             by_writer = ray.get([reference for _, reference in references])
-            self._held = [list(map(_tensor, arrays)) for arrays in by_writer]
-            if not self.workload.views:
-                self._loader.load(self._held)
+            self._loader.take([list(map(_tensor, arrays)) for arrays in by_writer])
 
         return read
 
     def before_check(self, side: Side) -> None:
-        if self.workload.views:
-            self._loader.load(self._held)
-        self._held = []
+        self._loader.before_check()
 
     def put_one(self, key: str, tensor: torch.Tensor) -> object:
         return ray.cloudpickle.dumps(ray.put(_array(tensor)))

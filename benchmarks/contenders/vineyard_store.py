@@ -74,18 +74,10 @@ class Vineyard(Contender):
     def reader(self, side: Side) -> Step:
         self._loader = Loader(self.workload, side)
         flats = list(map(Flat, writers_boxes(self.workload)))
-
-        def read() -> None:
-            self._seen = list(map(Flat.views, flats, map(self._get, side.hear())))
-            if not self.workload.views:
-                self._loader.load(self._seen)
-
-        return read
+        return lambda: self._loader.take(list(map(Flat.views, flats, map(self._get, side.hear()))))
 
     def before_check(self, side: Side) -> None:
-        if self.workload.views:
-            self._loader.load(self._seen)
-        self._seen = []
+        self._loader.before_check()
 
     def put_one(self, key: str, tensor: torch.Tensor) -> object:
         return self._put(Flat([(slice(0, len(tensor)),)]), [tensor])
