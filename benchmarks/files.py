@@ -6,18 +6,18 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
 import torch
 from safetensors.torch import load_file, save_file
 
+from services import COMMAND, Service
 from tables import milliseconds, spread, table
 from weights import Weights
 from workloads import WORKLOADS, Workload
 
-COMMAND = str(Path(__file__).parents[1] / "cli/target/torchstore/bin/torchstore")
 IMPORT_TARGET = 0.7
 # As many and as large as the command's.
 _THREADS = min(max(len(os.sched_getaffinity(0)), 4), 8)
@@ -62,15 +62,10 @@ def _uncache(path: Path) -> None:
 @contextmanager
 def _store(nbytes: int) -> Iterator[Callable[..., None]]:
     """Gives a function that runs a command on it."""
-    options = ["--owned", "--port=0", "--http-port=0", f"--memory={3 * nbytes}"]
-    with subprocess.Popen(
-        [COMMAND, "serve", "--keep-versions=1", *options],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    ) as server:
-        assert server.stdout
-        address = server.stdout.readline().split()[1].replace("grpc=", "--address=")
+    with closing(
+        Service("serve", "--keep-versions=1", "--port=0", f"--memory={3 * nbytes}")
+    ) as store:
+        address = f"--address={store.await_ready().address}"
 
         def run(*arguments: str | Path) -> None:
             subprocess.run([COMMAND, *arguments, address], check=True, stdout=subprocess.DEVNULL)

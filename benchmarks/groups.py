@@ -17,6 +17,7 @@ from figures import Figure, print_figures
 from torchstore import sync
 from torchstore._copy import cuda
 from torchstore._group.region import GpuBlock
+from weights import finish_gpu_work
 
 Work = Callable[[int], object]
 """Does that many repeats."""
@@ -41,8 +42,7 @@ def _timed(works: list[Work], count: int, rounds: int) -> list[float]:
             dist.barrier()
             began = time.perf_counter()
             work(count)
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
+            finish_gpu_work()
             its.append(time.perf_counter() - began)
     return [median(its[1:]) / count * 1e6 for its in seconds]
 

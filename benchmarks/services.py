@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DIST = Path(__file__).parents[1] / "cli/target/torchstore"
+COMMAND = str(DIST / "bin/torchstore")
 
 
 class Service:
     def __init__(self, *arguments: str) -> None:
-        self._command = [str(DIST / "bin/torchstore"), *arguments, "--owned", "--http-port=0"]
+        self._command = [COMMAND, *arguments, "--owned", "--http-port=0"]
         self.start()
 
     def start(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from workloads import Workload
+from workloads import Workload, sizes_of
 
 StateDict = dict[str, torch.Tensor]
 _SHIFTS = 1 << 16
@@ -26,7 +26,7 @@ class Weights:
         dtype = torch.float32 if workload.casts and writes else torch.bfloat16
         self.boxes = {name: workload.box(shape, writes, rank) for name, shape in shapes.items()}
         self.tensors: StateDict = {
-            name: empty([cut.stop - cut.start for cut in box], dtype=dtype, device=device)
+            name: empty(sizes_of(box), dtype=dtype, device=device)
             for name, box in self.boxes.items()
         }
         # Rows are windows on one short run of noise, each a little further on than the last.

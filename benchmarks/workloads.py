@@ -8,6 +8,10 @@ Shapes = dict[str, tuple[int, ...]]
 Box = tuple[slice, ...]
 
 
+def sizes_of(box: Box) -> list[int]:
+    return [cut.stop - cut.start for cut in box]
+
+
 def _llama(layers: int, width: int, kv_width: int, mlp_width: int, has_head: bool) -> Shapes:
     vocabulary = 128_256
     layer = {

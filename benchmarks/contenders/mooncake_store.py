@@ -13,7 +13,8 @@ from mooncake.store import MooncakeDistributedStore
 
 from contenders.base import Contender, Side, Step
 from contenders.daemons import serving
-from contenders.packing import Loader, Tensors, narrowed, sizes_of, writers_boxes
+from contenders.packing import Loader, Tensors, narrowed, writers_boxes
+from workloads import sizes_of
 
 _MASTER_PORT, _NODE_PORT = 50051, 50052
 _MASTER = f"127.0.0.1:{_MASTER_PORT}"

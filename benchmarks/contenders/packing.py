@@ -7,13 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 import torch
 
 from contenders.base import Side
-from workloads import Box, Workload
+from workloads import Box, Workload, sizes_of
 
 Tensors = Sequence[torch.Tensor]
-
-
-def sizes_of(box: Box) -> list[int]:
-    return [cut.stop - cut.start for cut in box]
 
 
 def writers_boxes(workload: Workload) -> list[list[Box]]:
