@@ -16,7 +16,9 @@ _MOST_TIMES_OURS = 6
 
 
 def draw(results: dict[str, Result], path: Path) -> None:
-    shown = {name: each for name, each in results.items() if not WORKLOADS[name].one_by_one}
+    shown = {
+        name: each for name, each in results.items() if each.ran and not WORKLOADS[name].one_by_one
+    }
     rows = max(1, -(-len(shown) // _COLUMNS))
     figure = Figure(figsize=(11, 1.7 * rows + 0.4), layout="constrained")
     ours = {each.name for each in OURS}

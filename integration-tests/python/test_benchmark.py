@@ -128,6 +128,12 @@ def test_a_run_replaces_its_workload_on_the_page_and_shows_a_loss(tmp_path):
     assert "4,000 ms" in (tmp_path / "cpu.svg").read_text()
 
 
+def test_a_workload_that_nobody_could_run_is_written_with_the_reason(tmp_path):
+    result = Result("a test", left_out={roster.PREPARED.name: "it needs a network namespace"})
+    compare.write(WORKLOADS["dense-1b-ucx"], result, tmp_path)
+    assert "it needs a network namespace" in (tmp_path / "cpu.md").read_text()
+
+
 def test_the_docs_show_what_was_measured():
     kept = list(DOCS.glob("*.jsonl"))
     assert kept
