@@ -14,6 +14,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 import torchstore as ts
 from torchstore._values import holdings
 from torchstore._values.holdings import Holdings
+from torchstore._values.prepared import Prepared
 
 WRAPPERS = {
     "tensor": lambda t: t.detach(),
@@ -83,6 +84,14 @@ def test_a_move_of_one_tensor_is_noticed(tensors, wrapper, move, assert_noticed)
 def test_another_shard_of_the_same_memory_is_noticed(tensors, other, assert_noticed):
     entries = wrapped(tensors, WRAPPERS["shard"])
     assert_noticed(outcome(entries), entries | {"17": other(tensors["17"])})
+
+
+def test_state_dicts_that_are_prepared_once_do_not_push_out_a_plain_calls(tensors):
+    first = Holdings(tensors, writable=True)
+    others = [{name: each.clone() for name, each in tensors.items()} for _ in range(20)]
+    for each in others:
+        Prepared(each, writable=True)
+    assert Holdings(tensors, writable=True).by_name is first.by_name
 
 
 def test_other_names_are_noticed(tensors, assert_noticed):

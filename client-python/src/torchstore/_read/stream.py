@@ -66,7 +66,8 @@ class Streaming:
             room -= contents.forms[names[-1]].nbytes
         # A loader may change a tensor in place, so tied entries are not given the same one.
         made = {name: targets.new_tensors(contents, [name], self._device)[name] for name in names}
-        snapshot.prepare(Incoming(contents, Holdings(made, writable=True).by_name), call)(call)
+        held = Holdings(made, writable=True, recurs=False).by_name
+        snapshot.prepare(Incoming(contents, held), call)(call)
         if not self._names:
             snapshot.note_loaded()
             self.close()

@@ -52,7 +52,7 @@ class Subscribing:
     def _load(self, snapshot: Snapshot, call: Call) -> Load:
         if not self._prepared.is_current():
             self._planned = None
-            self._prepared = Prepared(self._state_dict, writable=True)
+            self._prepared = Prepared(self._state_dict, writable=True, recurs=True)
         contents, prepared = snapshot.contents, self._prepared
         if self._planned is None or self._planned[1].contents is not contents:
             target = targets.state_dict(contents, prepared.tree, prepared.holdings, self._strict)

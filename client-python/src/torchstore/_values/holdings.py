@@ -56,16 +56,17 @@ _remembered: Lru[tuple[list[list[Any]], dict[str, Held]]] = Lru(8)
 class Holdings:
     """Checks the tensors among some entries. It keeps them alive; `by_name` alone does not.
 
-    Entries that lie as recent ones did share their `by_name`, which nobody may change.
+    Entries that lie as recent ones did share their `by_name`, which nobody may change. Without
+    `recurs` they are not expected again, and are neither looked up nor remembered.
     """
 
-    def __init__(self, entries: Mapping[str, object], writable: bool) -> None:
+    def __init__(self, entries: Mapping[str, object], writable: bool, recurs: bool = True) -> None:
         self._writable = writable
         self.by_name: dict[str, Held] = {}
         self.tensors: list[torch.Tensor] = []
         self.dtensors: list[Any] = []
         self.has_copies = False
-        sketch = sketch_of(entries) if len(entries) >= _FEWEST_TO_REMEMBER else None
+        sketch = sketch_of(entries) if recurs and len(entries) >= _FEWEST_TO_REMEMBER else None
         known = sketch and _remembered.get((writable, sketch.addresses))
         if sketch and known and known[0] == sketch.marks:
             self.by_name, self.tensors, self.dtensors = known[1], sketch.tensors, sketch.dtensors

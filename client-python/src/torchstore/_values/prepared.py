@@ -11,9 +11,9 @@ _LOCAL_TENSOR = operator.attrgetter("_local_tensor")
 class Prepared:
     """A state dict as it was last seen, and how to tell that it still is."""
 
-    def __init__(self, state_dict: object, writable: bool) -> None:
+    def __init__(self, state_dict: object, writable: bool, recurs: bool = False) -> None:
         self.tree = Tree(state_dict, is_state_dict=True)
-        self.holdings = Holdings(self.tree.entries, writable)
+        self.holdings = Holdings(self.tree.entries, writable, recurs)
         self._locals = list(map(_LOCAL_TENSOR, self.holdings.dtensors))
         self._imprint = None if self.holdings.has_copies else self.holdings.imprint
 

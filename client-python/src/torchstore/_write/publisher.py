@@ -38,15 +38,15 @@ class Publishing:
         self._lock = threading.Lock()
         labels.ttl_millis()
         labels.is_durable(direct)
-        self._prepare()
+        self._prepare(recurs=False)
         connection = directory.connection(store_name)
         connection.local_links(call)
         if self._group:
             self._group.member(connection, call)
 
-    def _prepare(self) -> None:
+    def _prepare(self, recurs: bool) -> None:
         self._group = writers_of(self._state_dict, True, self._writers)
-        prepared = Prepared(self._state_dict, writable=False)
+        prepared = Prepared(self._state_dict, writable=False, recurs=recurs)
         skips_replicas = self._writers is None and self._group is not None
         outgoing = Outgoing(prepared.tree, prepared.holdings, self._casting, skips_replicas)
         self._prepared = prepared
@@ -66,7 +66,7 @@ class Publishing:
                 put.group = self._group
                 with call.holding(self._lock), call.touching():
                     if not self._prepared.is_current():
-                        self._prepare()
+                        self._prepare(recurs=True)
                     put.group = self._group
                     put.check(self._source)
                 return put.send(directory.connection(self._store_name), call)
