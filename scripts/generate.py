@@ -31,7 +31,7 @@ def write_protobuf(out: Path) -> None:
 
 def write_machine_code(target: Path) -> None:
     with tempfile.NamedTemporaryFile() as assembled:
-        run("as", "--64", "-o", assembled.name, KERNELS / f"{target.stem}.s")
+        run("as", "--64", "-I", KERNELS, "-o", assembled.name, KERNELS / f"{target.stem}.s")
         run("objcopy", "-O", "binary", "--only-section=.text", assembled.name, target)
 
 

@@ -94,7 +94,7 @@ def _is_rows(family: Copies) -> bool:
 
 
 def _table(family: Copies, reading: bool) -> Addresses:
-    """The entries that copy_rows.s takes."""
+    """The entries that rows.inc describes."""
     family = family.with_rank(2)
     rows, columns = (1, *family.shape)[-2:]
     table = np.empty((family.members, 6), np.int64)

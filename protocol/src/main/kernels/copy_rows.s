@@ -6,22 +6,11 @@
 #
 #   void copy_rows(const struct Entry *table, uint64_t count)      System V calling convention
 #
-#   Entry   0 source | 8 target | 16 row bytes | 24 rows (1 or more) | 32 source stride | 40 target stride
-#
 # It needs only SSE2 and refers to no address, so the bare bytes can be mapped anywhere.
 
-        .intel_syntax noprefix
+        .include "rows.inc"
         .text
-        mov     r8, rdi                 # the entry
-        mov     r9, rsi                 # entries left
-entry:  test    r9, r9
-        jz      done
-        mov     r10, [r8]               # the row's source
-        mov     r11, [r8 + 8]           # the row's target
-        mov     rax, [r8 + 24]          # rows left
-row:    mov     rsi, r10
-        mov     rdi, r11
-        mov     rdx, [r8 + 16]          # bytes left
+        begin_rows
         cmp     rdx, 256
         jb      tail
         mov     rcx, rdi                # up to the target's next cache line
@@ -48,12 +37,4 @@ line:   prefetcht1 [rsi + rcx]          # the processor does not foresee the jum
 tail:   mov     rcx, rdx
         jrcxz   next
         rep movsb
-next:   add     r10, [r8 + 32]
-        add     r11, [r8 + 40]
-        dec     rax
-        jnz     row
-        add     r8, 48
-        dec     r9
-        jmp     entry
-done:   sfence                          # these stores are not ordered with the call that follows
-        ret
+        end_rows

@@ -3,10 +3,8 @@
 # It rounds to the nearest, and ties to even, as PyTorch does. A NaN stays one, and loses its payload.
 #
 #   void narrow_rows(const struct Entry *table, uint64_t count)    System V calling convention
-#
-# An entry is as in copy_rows.s, and its row bytes are the target's.
 
-        .intel_syntax noprefix
+        .include "rows.inc"
         .macro  narrow floats           # leaves each result in its lane, with the sign extended
         movdqa  xmm2, \floats
         movdqa  xmm3, \floats
@@ -22,16 +20,7 @@
         .text
         pcmpeqd xmm4, xmm4
         psrld   xmm4, 17                # 0x7fff
-        mov     r8, rdi                 # the entry
-        mov     r9, rsi                 # entries left
-entry:  test    r9, r9
-        jz      done
-        mov     r10, [r8]               # the row's source
-        mov     r11, [r8 + 8]           # the row's target
-        mov     rax, [r8 + 24]          # rows left
-row:    mov     rsi, r10
-        mov     rdi, r11
-        mov     rdx, [r8 + 16]          # the target's bytes left
+        begin_rows
 step:   test    dil, 63
         jnz     one
         cmp     rdx, 64
@@ -60,12 +49,4 @@ one:    test    rdx, rdx
         add     rdi, 2
         sub     rdx, 2
         jmp     step
-next:   add     r10, [r8 + 32]
-        add     r11, [r8 + 40]
-        dec     rax
-        jnz     row
-        add     r8, 48
-        dec     r9
-        jmp     entry
-done:   sfence                          # these stores are not ordered with the call that follows
-        ret
+        end_rows
