@@ -13,9 +13,11 @@ quietly() {
 }
 
 maven() {
-  local jdk
+  local jdk options=${MAVEN_OPTS:-}
   jdk=$(cli/src/dist/bin/find-java javac) || return
-  JAVA_HOME=$jdk ./mvnw --batch-mode --no-transfer-progress "$@"
+  # Java takes the home folder from the account and not from HOME, and a service's account has none.
+  [[ -w $(getent passwd "$UID" | cut -d : -f 6) ]] || options="-Duser.home=$HOME $options"
+  JAVA_HOME=$jdk MAVEN_OPTS=$options ./mvnw --batch-mode --no-transfer-progress "$@"
 }
 
 java_sources_hash() {
