@@ -108,10 +108,11 @@ setup_python() {
     return
   fi
   PYTHON=$PWD/.venv/bin/python
-  local extra=${1:-} stamp=.venv/installed-${1:-client} wanted base
+  local extra=${1:-} stamp=.venv/installed-${1:-client} wanted base size=
   wanted=$(cat client-python/pyproject.toml client-python/constraints.txt | sha256sum)
   [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
-  echo "Installing Python packages into .venv (with PyTorch, about 5 GB)..." >&2
+  compgen -G '.venv/installed-*' >/dev/null || size=" (with PyTorch, about 5 GB)"
+  echo "Installing Python packages into .venv$size..." >&2
   if [[ ! -x $PYTHON ]]; then
     base=$(find_python)
     "$base" -m venv .venv
