@@ -101,6 +101,12 @@ def holding_itself():
     return loop
 
 
+def with_a_list_that_holds_itself_twice():
+    loop = []
+    loop += loop, loop
+    return {"loop": loop, "bad": torch.empty(1, device="meta")}
+
+
 BAD_CALLS = {
     "must be a string": lambda: sync.put(["k"], 1),
     "limit is 1024": lambda: sync.put("é" * 513, 1),
@@ -108,6 +114,7 @@ BAD_CALLS = {
     "must be a dict": lambda: sync.put_state_dict(torch.ones(2), "k"),
     'both be entry "a.b"': lambda: sync.put_state_dict({"a.b": 1, "a": {"b": 2}}, "k"),
     "holds itself": lambda: sync.put_state_dict(holding_itself(), "k"),
+    "bad.*meta": lambda: sync.put_state_dict(with_a_list_that_holds_itself_twice(), "k"),
     "key .* not valid Unicode": lambda: sync.put_state_dict({"\ud800": 1}, "k"),
     "transfer_dtype": lambda: sync.put_state_dict({}, "k", transfer_dtype=torch.int8),
     "step must be an integer": lambda: sync.put("k", 1, step=1.5),

@@ -25,12 +25,16 @@ def _is_key(key: object) -> bool:
     return isinstance(key, str) or (type(key) is int and abs(key) <= INT64_MAX)
 
 
-def _holds(value: object, types: tuple[type, ...], depth: int = 0) -> bool:
-    if isinstance(value, types):
-        return True
-    if not isinstance(value, Mapping | list | tuple) or depth > MOST_DEPTH:
-        return False
-    return any(_holds(each, types, depth + 1) for each in _children(value))
+def _holds(container: Any, types: tuple[type, ...]) -> bool:
+    pending, seen = [container], {id(container): container}
+    while pending:
+        for each in _children(pending.pop()):
+            if isinstance(each, types):
+                return True
+            if isinstance(each, Mapping | list | tuple) and id(each) not in seen:
+                seen[id(each)] = each
+                pending.append(each)
+    return False
 
 
 def _children(container: Any) -> Iterable[Any]:
