@@ -4,9 +4,8 @@ import hmac
 import secrets
 import socket
 import threading
-import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from google.protobuf.message import DecodeError, Message
 
@@ -56,7 +55,7 @@ class Server:
             for secret in (self._secret, self._guarded_secret)
         )
         self._closed = threading.Event()
-        self._connections: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._connections: set[socket.socket] = set()
         self._watchers: set[socket.socket] = set()
         self._seats = threading.Semaphore(_MOST_CONNECTIONS)
         self._copies = threading.Semaphore(_MOST_COPIES)
@@ -78,12 +77,13 @@ class Server:
                 ).start()
 
     def _attend(self, sock: socket.socket) -> None:
-        with (
-            suppress(OSError, DecodeError),
-            sock,
-            closing(accepted(sock, self._tls, for_at_most(_HELLO_SECONDS))) as stream,
-        ):
+        with suppress(OSError, DecodeError), ExitStack() as undo:
+            undo.callback(self._seats.release)
+            undo.enter_context(sock)
+            stream = accepted(sock, self._tls, for_at_most(_HELLO_SECONDS))
+            undo.callback(stream.close)
             self._connections.add(stream.socket)
+            undo.callback(self._connections.remove, stream.socket)
             hello = port.DataHello.FromString(stream.receive(_HELLO_BYTES))
             stream.vigil = for_at_most(LEASE_SECONDS)
             trusted = hmac.compare_digest(hello.secret, self._secret)
@@ -91,7 +91,6 @@ class Server:
                 while not self._closed.is_set():
                     stream.await_peer()
                     self._answer(stream, port.DataRequest.FromString(stream.receive()), trusted)
-        self._seats.release()
 
     def _answer(self, stream: Stream, request: port.DataRequest, trusted: bool) -> None:
         try:
@@ -185,7 +184,7 @@ class Server:
 
     def close(self) -> None:
         self._closed.set()
-        for sock in (self._listener, *self._connections):
+        for sock in (self._listener, *self._connections.copy()):
             local.hang_up(sock)
 
 
