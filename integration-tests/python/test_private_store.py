@@ -13,7 +13,7 @@ import torch
 from torch.distributed.tensor import DTensor, Shard, init_device_mesh
 
 import torchstore as ts
-from harness.checks import MIB, eventually
+from harness.checks import MIB, eventually, listeners
 from harness.processes import CONTEXT, Child, run, run_ranks
 from torchstore import sync
 from torchstore._call import Call
@@ -78,6 +78,27 @@ def test_the_store_ends_with_its_killed_owner_though_a_forked_child_lives_on():
             eventually(lambda: has_ended(store))
         finally:
             os.kill(orphan, signal.SIGKILL)
+
+
+def own_until_told(pipe):
+    sync.initialize(memory="64Mi")
+    pipe.send(None)
+    pipe.recv()
+    sync.shutdown()
+
+
+def test_an_offers_port_closes_once_its_store_is_found_gone():
+    ours, theirs = CONTEXT.Pipe()
+    before = listeners(os.getpid())
+    with Child(own_until_told, theirs) as owner:
+        ours.recv()
+        sync.put_state_dict({"w": torch.ones(MIB)}, "k", direct_rdma=True)
+        (port,) = listeners(os.getpid()) - before
+        ours.send(None)
+        owner.result()
+    with pytest.raises(ts.Unavailable, match="no store named"):
+        sync.exists("k")
+    eventually(lambda: port not in listeners(os.getpid()), seconds=20)
 
 
 def test_initialize_and_shutdown_leave_a_shared_store_running(store):

@@ -18,7 +18,7 @@ import pytest
 import torch
 
 import torchstore as ts
-from harness.checks import MIB, assert_same, eventually
+from harness.checks import MIB, assert_same, eventually, listeners
 from harness.processes import CONTEXT, Child, around_volume_call, run
 from harness.server import Server
 from harness.ucx import filled, needs_the_holder, needs_ucx, this_worker
@@ -67,11 +67,6 @@ def not_local(server):
         yield
     finally:
         hidden.rename(path)
-
-
-def listeners(pid):
-    connections = psutil.Process(pid).net_connections("tcp")
-    return {each.laddr for each in connections if each.status == psutil.CONN_LISTEN}
 
 
 def test_long_rows_are_got_and_short_ones_are_packed_by_the_holder(store, gets):

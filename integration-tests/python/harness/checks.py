@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import torch
 
 MIB = 1 << 20
@@ -27,6 +28,11 @@ def assert_same(actual, expected):
     """Bit for bit, in any dtype and on any device."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     assert torch.equal(bits(actual), bits(expected))
+
+
+def listeners(pid):
+    connections = psutil.Process(pid).net_connections("tcp")
+    return {each.laddr for each in connections if each.status == psutil.CONN_LISTEN}
 
 
 def status_bytes(field, pid="self"):

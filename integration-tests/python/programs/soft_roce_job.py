@@ -5,12 +5,11 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 import torch
 
 import torchstore as ts
-from harness.checks import MIB, assert_same, eventually
+from harness.checks import MIB, assert_same, eventually, listeners
 from harness.processes import around_volume_call
 from harness.server import Server
 from torchstore import sync
@@ -26,11 +25,6 @@ def passed(check):
 def moved():
     counts = {name: (c["bytes_written"], c["bytes_read"]) for name, c in ts.stats().items()}
     return {name: pair for name, pair in counts.items() if any(pair)}
-
-
-def listeners(pid):
-    connections = psutil.Process(pid).net_connections("tcp")
-    return {each.laddr for each in connections if each.status == psutil.CONN_LISTEN}
 
 
 def not_by_transfer():

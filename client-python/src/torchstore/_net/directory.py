@@ -81,6 +81,7 @@ def connection(name: str) -> Connection:
     with owned.lock:
         known = owned.connections.get(checked_name(name))
         if known is None or not _is_live(known.target):
+            reset(name)
             known = owned.connections[name] = _resolve(name)
         return known
 
