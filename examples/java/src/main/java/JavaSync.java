@@ -1,9 +1,10 @@
 // Two trainer ranks publish the rows of a weight, and an inference rank loads half its columns.
 // With a store from `./torchstore serve`, run this from the root of the clone:
 //
+//   export JAVA_HOME=$(cli/src/dist/bin/find-java javac)
 //   ./mvnw install -Dmaven.test.skip --projects client-java --also-make
 //   ./mvnw package --file examples/java
-//   TORCHSTORE_ADDRESS=localhost:7700 java -jar examples/java/target/java-sync.jar
+//   TORCHSTORE_ADDRESS=localhost:7700 $JAVA_HOME/bin/java -jar examples/java/target/java-sync.jar
 
 import static java.lang.foreign.ValueLayout.JAVA_FLOAT;
 
