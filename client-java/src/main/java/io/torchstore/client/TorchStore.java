@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.transport.ForcedTransport;
+import io.torchstore.transport.choice.ForcedTransport;
 import java.lang.foreign.SegmentAllocator;
 import java.nio.file.Path;
 import java.time.Duration;

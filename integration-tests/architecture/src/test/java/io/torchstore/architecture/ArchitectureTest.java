@@ -14,7 +14,7 @@ import com.tngtech.archunit.core.importer.Location;
 import com.tngtech.archunit.core.importer.Locations;
 import com.tngtech.archunit.lang.ArchRule;
 import io.torchstore.protocol.Controllers;
-import io.torchstore.transport.remote.Carriers;
+import io.torchstore.transport.choice.Carriers;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;

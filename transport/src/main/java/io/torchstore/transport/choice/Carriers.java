@@ -1,8 +1,9 @@
-package io.torchstore.transport.remote;
+package io.torchstore.transport.choice;
 
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.grpc.GrpcCarrier;
 import io.torchstore.transport.grpc.GrpcTransport;
+import io.torchstore.transport.remote.Carrier;
 import io.torchstore.transport.tcp.TcpCarrier;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.transport.ucx.UcxCarrier;

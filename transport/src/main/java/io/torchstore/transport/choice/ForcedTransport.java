@@ -1,8 +1,7 @@
-package io.torchstore.transport;
+package io.torchstore.transport.choice;
 
 import com.google.common.base.Ascii;
 import io.torchstore.protocol.StoreException;
-import io.torchstore.transport.remote.Carriers;
 import java.util.List;
 import java.util.Locale;
 import java.util.Optional;

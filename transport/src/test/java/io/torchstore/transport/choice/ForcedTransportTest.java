@@ -1,4 +1,4 @@
-package io.torchstore.transport;
+package io.torchstore.transport.choice;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;

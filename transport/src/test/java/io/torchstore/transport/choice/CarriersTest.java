@@ -1,9 +1,10 @@
-package io.torchstore.transport.remote;
+package io.torchstore.transport.choice;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import com.google.protobuf.ByteString;
+import io.torchstore.transport.remote.Carrier;
 import io.torchstore.transport.ucx.UcxTransport;
 import io.torchstore.wire.VolumeInfo;
 import java.util.List;
