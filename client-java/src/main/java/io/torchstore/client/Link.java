@@ -42,7 +42,7 @@ final class Link {
   private @Nullable VolumeLink session;
   private volatile Reports.Account account;
 
-  private Link(
+  Link(
       VolumeInfo info,
       String clientId,
       Credentials credentials,
@@ -57,20 +57,9 @@ final class Link {
     this.reports = reports;
     account = reports.controller;
     socket = new VolumeSocket(info);
-  }
-
-  static Link open(
-      VolumeInfo info,
-      String clientId,
-      Credentials credentials,
-      Workers workers,
-      Reports reports,
-      Runnable freed) {
-    var link = new Link(info, clientId, credentials, workers, reports, freed);
-    if (!link.isOffer()) {
-      link.socket.open(clientId, credentials.token(), link::retire);
+    if (!isOffer()) {
+      socket.open(clientId, credentials.token(), this::retire);
     }
-    return link;
   }
 
   VolumeInfo info() {

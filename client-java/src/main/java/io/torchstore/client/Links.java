@@ -51,7 +51,7 @@ final class Links implements AutoCloseable {
         link.retire();
       }
       unfreed.enter();
-      link = Link.open(volume, clientId, credentials, workers, reports, unfreed::leave);
+      link = new Link(volume, clientId, credentials, workers, reports, unfreed::leave);
     }
     byId.put(volume.getRef().getId(), link);
     if (byId.size() > MOST_LINKS) {

@@ -12,7 +12,9 @@ public interface Transport extends AutoCloseable {
   /** As users spell it in TORCHSTORE_TRANSPORT. */
   String name();
 
-  boolean reaches(Memory memory);
+  default boolean reaches(Memory memory) {
+    return true;
+  }
 
   /**
    * The handle by which this transport's other end reaches the memory. It is the same for every

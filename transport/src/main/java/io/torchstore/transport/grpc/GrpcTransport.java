@@ -26,11 +26,6 @@ public final class GrpcTransport implements Transport {
   }
 
   @Override
-  public boolean reaches(Memory memory) {
-    return true;
-  }
-
-  @Override
   public ByteString export(Memory memory) {
     return ByteString.EMPTY;
   }

@@ -1,5 +1,7 @@
 package io.torchstore.transport.tcp;
 
+import static com.google.common.collect.Comparators.min;
+
 import com.google.protobuf.ByteString;
 import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.Addresses;
@@ -93,7 +95,7 @@ final class Connections implements VolumeLink.Detachable {
     Connection connection = null;
     try {
       connection = new Connection(SocketChannel.open());
-      connection.allowInAll(patience.compareTo(CONNECT) < 0 ? patience : CONNECT);
+      connection.allowInAll(min(patience, CONNECT));
       connection.connect(handle.getHost(), handle.getPort());
       unreachable = ErrorCode.UNAVAILABLE;
       if (trust.isPresent()) {

@@ -1,5 +1,7 @@
 package io.torchstore.transport.tcp;
 
+import static com.google.common.collect.Comparators.min;
+
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Rpc;
@@ -39,7 +41,7 @@ final class Conversation {
 
   /** Returns or throws when the connection is to be closed. */
   void hold(ByteString secret) throws IOException {
-    peer.allowInAll(silence.compareTo(HELLO_DUE) < 0 ? silence : HELLO_DUE);
+    peer.allowInAll(min(silence, HELLO_DUE));
     DataHello hello = peer.receive(DataHello.parser(), HELLO_BYTES);
     boolean goesOn = MessageDigest.isEqual(secret.toByteArray(), hello.getSecret().toByteArray());
     while (goesOn) {

@@ -123,11 +123,6 @@ public final class TcpTransport implements Transport {
   }
 
   @Override
-  public boolean reaches(Memory memory) {
-    return true;
-  }
-
-  @Override
   public ByteString export(Memory memory) {
     return handle.toByteString();
   }

@@ -66,11 +66,6 @@ public final class UcxTransport implements Transport {
   }
 
   @Override
-  public boolean reaches(Memory memory) {
-    return true;
-  }
-
-  @Override
   public ByteString export(Memory memory) {
     Registration registration = served(memory).whole.lasting();
     return registration == null ? ByteString.EMPTY : registration.handle().toByteString();

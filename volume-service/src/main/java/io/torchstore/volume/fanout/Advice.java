@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import com.google.common.collect.Maps;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.ledger.Copy;
+import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.internal.CopyAdvice;
@@ -27,8 +28,7 @@ final class Advice {
   /** Best first. Empty for an offered piece, and when the controller did not answer. */
   List<VolumeInfo> sources(Copy copy) {
     if (gone.contains(copy.id())) {
-      throw new StoreException(
-          ErrorCode.VERSION_EVICTED, "the version was evicted before it could be read");
+      throw Ledger.evicted();
     }
     CopyAdvice.Sources sources = byPiece.get(copy.id());
     if (sources == null) {

@@ -203,7 +203,7 @@ public final class Ledger {
     return found;
   }
 
-  static StoreException evicted() {
+  public static StoreException evicted() {
     return new StoreException(
         ErrorCode.VERSION_EVICTED, "the version was evicted before it could be read");
   }
