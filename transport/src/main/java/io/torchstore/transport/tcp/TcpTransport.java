@@ -1,5 +1,6 @@
 package io.torchstore.transport.tcp;
 
+import com.google.common.util.concurrent.Uninterruptibles;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.access.Tokens;
 import io.torchstore.transport.Transport;
@@ -11,6 +12,7 @@ import io.torchstore.wire.TcpHandle;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.InetSocketAddress;
+import java.nio.channels.ClosedChannelException;
 import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
 import java.security.SecureRandom;
@@ -48,6 +50,7 @@ public final class TcpTransport implements Transport {
   private final Holder holder;
   private final Guard guard;
   private final Duration silence;
+  private final Thread acceptor;
 
   /**
    * Listens at once.
@@ -78,14 +81,16 @@ public final class TcpTransport implements Transport {
             .setTls(guard.tls.isPresent())
             .setSecret(ByteString.copyFrom(secret))
             .build();
-    Thread.ofPlatform().daemon().name("data-port").start(this::acceptAll);
+    acceptor = Thread.ofPlatform().daemon().name("data-port").start(this::acceptAll);
   }
 
   private void acceptAll() {
     while (listener.isOpen()) {
       try {
         admit(listener.accept());
-      } catch (IOException closedOrOutOfDescriptors) {
+      } catch (ClosedChannelException _) {
+        // The loop ends.
+      } catch (IOException outOfDescriptors) {
         LockSupport.parkNanos(ACCEPT_RETRY.toNanos());
       }
     }
@@ -140,6 +145,8 @@ public final class TcpTransport implements Transport {
     } catch (IOException failure) {
       throw new UncheckedIOException(failure);
     }
+    // The kernel goes on listening until that thread has left its accept.
+    Uninterruptibles.joinUninterruptibly(acceptor);
     connections.forEach(this::hangUp);
   }
 }

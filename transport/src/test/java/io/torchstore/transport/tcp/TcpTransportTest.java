@@ -26,6 +26,7 @@ import java.io.IOException;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.net.ServerSocket;
 import java.net.Socket;
 import java.net.SocketException;
@@ -37,6 +38,7 @@ import java.util.Random;
 import java.util.concurrent.CompletableFuture;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.RepeatedTest;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -96,11 +98,12 @@ class TcpTransportTest {
   }
 
   private Socket connect(boolean greets) throws IOException {
+    // The port times the hello from the connection on, and a cold JVM is slow to make one.
+    byte[] hello = frame(DataHello.newBuilder().setSecret(holder.handle().getSecret()));
     var socket = new Socket(holder.handle().getHost(), holder.handle().getPort());
     socket.setSoTimeout(8000);
     if (greets) {
-      var hello = DataHello.newBuilder().setSecret(holder.handle().getSecret());
-      socket.getOutputStream().write(frame(hello));
+      socket.getOutputStream().write(hello);
     }
     return socket;
   }
@@ -254,6 +257,18 @@ class TcpTransportTest {
     try (VolumeLink fresh = OnePiece.linkTo(holder.handle().toByteString())) {
       piece = OnePiece.leased(fresh, OnePiece.ID, LONG);
       assertFails(ErrorCode.TRANSPORT_UNAVAILABLE, () -> read(Runs.of(0, 1)));
+    }
+  }
+
+  @RepeatedTest(20)
+  void portIsFreeOnceCloseHasReturned() throws IOException {
+    start(LONG);
+    assertStillServes();
+    var address = new InetSocketAddress(holder.handle().getHost(), holder.handle().getPort());
+
+    try (var successor = new ServerSocket()) {
+      holder.port.close();
+      successor.bind(address);
     }
   }
 
