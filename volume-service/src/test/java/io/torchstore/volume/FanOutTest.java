@@ -12,6 +12,7 @@ import static io.torchstore.wire.VolumeGrpc.getLeaseMethod;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.google.protobuf.ByteString;
+import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.remote.Leased;
 import io.torchstore.transport.remote.VolumeLink;
@@ -142,11 +143,10 @@ class FanOutTest {
       Leased leased = client.fetch(node, piece, 1).orElseThrow();
       places.addAll(leased.grant().getExtentsList());
       client.assertHolds(leased, piece);
+      eventually("two are kept", () -> node.copyBytes() <= 2 * Limits.footprint(SMALL));
     }
 
-    assertThat(places)
-        .as("two kept, one new, and one whose order is on its way")
-        .hasSizeLessThanOrEqualTo(4);
+    assertThat(places).as("two kept, and one new").hasSizeLessThanOrEqualTo(3);
   }
 
   @Test

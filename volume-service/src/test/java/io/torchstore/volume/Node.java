@@ -70,6 +70,10 @@ final class Node implements AutoCloseable {
             .sum();
   }
 
+  long copyBytes() {
+    return (long) meters.get("torchstore.arena.copies.bytes").gauge().value();
+  }
+
   long onDisk(String what) {
     return (long)
         meters.get("torchstore.disk." + what).meter().measure().iterator().next().getValue();
