@@ -155,6 +155,10 @@ final class Tensors implements AutoCloseable {
     }
   }
 
+  static Tensor transposed(Tensor x) {
+    return x.view(0, at(x.shape()[1], x.shape()[0]), at(x.strides()[1], x.strides()[0]));
+  }
+
   /** One of {@code count} chunks of a dimension, cut as PyTorch cuts them. */
   static Tensor chunk(Tensor whole, int dimension, int index, int count) {
     long size = whole.shape()[dimension];
