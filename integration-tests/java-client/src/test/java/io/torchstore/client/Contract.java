@@ -44,7 +44,7 @@ abstract class Contract implements LayoutContract, VersionContract, LargeCopyCon
       probe.put("k", tensors.zeros(UINT8, 1));
       probe.delete("k");
     } catch (TorchStoreException refusal) {
-      assumeFalse(refusal.getMessage().matches(".*(cannot load|has no) UCX.*"), refusal.getMessage());
+      assumeFalse(refusal.getMessage().contains("UCX cannot be loaded"), refusal.getMessage());
       throw refusal;
     }
   }
