@@ -18,11 +18,11 @@ import io.grpc.stub.ServerCalls;
 import io.grpc.stub.StreamObserver;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.raft.Reign;
-import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
 import io.torchstore.protocol.access.Credentials;
+import io.torchstore.protocol.routing.Controllers;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.ErrorCode;
 

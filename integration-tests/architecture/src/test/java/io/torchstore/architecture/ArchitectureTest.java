@@ -1,7 +1,5 @@
 package io.torchstore.architecture;
 
-import static com.tngtech.archunit.base.DescribedPredicate.alwaysTrue;
-import static com.tngtech.archunit.core.domain.JavaClass.Predicates.belongToAnyOf;
 import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.classes;
 import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.noClasses;
 import static com.tngtech.archunit.library.dependencies.SlicesRuleDefinition.slices;
@@ -13,8 +11,6 @@ import com.tngtech.archunit.core.importer.ImportOption;
 import com.tngtech.archunit.core.importer.Location;
 import com.tngtech.archunit.core.importer.Locations;
 import com.tngtech.archunit.lang.ArchRule;
-import io.torchstore.protocol.Controllers;
-import io.torchstore.transport.choice.Carriers;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -129,14 +125,7 @@ class ArchitectureTest {
           handle("Ucx", "ucx"),
           new Rule(
               "packages form no cycle",
-              slices()
-                  .matching("io.(**)")
-                  .should()
-                  .beFreeOfCycles()
-                  // It lists the transports, which are built on its package.
-                  .ignoreDependency(belongToAnyOf(Carriers.class), alwaysTrue())
-                  // It takes credentials, whose package uses the errors and limits beside it.
-                  .ignoreDependency(belongToAnyOf(Controllers.class), alwaysTrue()),
+              slices().matching("io.(**)").should().beFreeOfCycles(),
               "controller.placement",
               "io.torchstore.controller.catalog.Catalog"));
 

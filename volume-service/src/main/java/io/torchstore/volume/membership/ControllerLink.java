@@ -2,9 +2,9 @@ package io.torchstore.volume.membership;
 
 import io.grpc.Context;
 import io.grpc.StatusRuntimeException;
-import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.routing.Controllers;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeInfo;

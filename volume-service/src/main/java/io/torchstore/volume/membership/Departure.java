@@ -1,8 +1,8 @@
 package io.torchstore.volume.membership;
 
 import com.google.common.base.Stopwatch;
-import io.torchstore.protocol.Controllers;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.routing.Controllers;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DescribeRequest;
 import io.torchstore.wire.DrainRequest;

@@ -1,4 +1,4 @@
-package io.torchstore.protocol;
+package io.torchstore.protocol.routing;
 
 import static java.util.Objects.requireNonNull;
 import static java.util.concurrent.TimeUnit.SECONDS;
@@ -18,6 +18,7 @@ import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
 import io.grpc.stub.MetadataUtils;
+import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.Done;
