@@ -11,13 +11,15 @@ import torch
 from torchstore import LocalShard, LocalShards
 from torchstore._copy import gpu
 from torchstore._copy.host import HostProgram
-from torchstore._copy.plan import Plan, Span, batches, placed
+from torchstore._copy.plan import HOST, Copies, Plan, Side, Span, batches, placed
+from torchstore._net.stream import FRAME_BYTES
 from torchstore._read.contents import Contents
 from torchstore._read.incoming import Incoming
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import Tree
 from torchstore._write.options import Casting
 from torchstore._write.outgoing import Outgoing
+from torchstore.v1.volume_pb2 import ChunkRequest
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 OTHERS = [torch.uint8, torch.int16, torch.int64, torch.complex128]
@@ -175,6 +177,13 @@ def check_one(rng, seed, run, device):
         assert torch.equal(shard.tensor.cpu(), expected), f"seed {seed}"
         shard.tensor.fill_(UNTOUCHED)
         assert (backing == UNTOUCHED).all(), f"seed {seed} touched a neighbour"
+
+
+def test_the_largest_batch_of_tiny_tensors_is_described_within_a_frame():
+    side = Side(torch.uint8, (1,), (1 << 40) + 64 * np.arange(1 << 20))
+    batch = next(batches([Copies((1,), side, side, HOST)], 64 << 20))
+    request = ChunkRequest(regions=[{"offsets": each.stored.starts.tolist()} for each in batch])
+    assert request.ByteSize() < FRAME_BYTES
 
 
 @pytest.mark.parametrize("nbytes", [1, 63, 255, 256, 257, 319, 320, 4097])

@@ -16,6 +16,8 @@ Addresses = npt.NDArray[np.int64]
 HOST = -1
 """The device of memory that is not on a GPU."""
 
+_MOST_MEMBERS = 1 << 18
+
 
 class Side(NamedTuple):
     """One end of a family of copies."""
@@ -169,7 +171,7 @@ def batches(families: Iterable[Copies], most_bytes: int) -> Iterator[list[Copies
     room = most_bytes
     for family in (cut for whole in families for cut in whole.cut_members(most_bytes)):
         # A floor on each member's cost bounds the size of a batch's description too.
-        cost = min(max(family.member_bytes, 64), most_bytes)
+        cost = min(max(family.member_bytes, 64, most_bytes // _MOST_MEMBERS), most_bytes)
         done = 0
         while done < family.members:
             if room < cost:

@@ -17,7 +17,8 @@ from torchstore._net.stream import Stream
 from torchstore._transports.base import Access, Copy, Programs, Transport
 from torchstore.v1.data_port_pb2 import DataRequest
 
-_REQUEST_BYTES = 16 << 20
+# Each request stalls its stream for a moment. The most is the data port's limit.
+_LEAST_REQUEST_BYTES, _MOST_REQUEST_BYTES = 16 << 20, 64 << 20
 _LEAST_STREAMS = 4
 # The kernel fills shorter rows more slowly than it fills a buffer that they are then copied from.
 _IN_PLACE_BYTES = 1024
@@ -63,16 +64,24 @@ class Tcp(Transport):
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:
         ports = [self._port(access, call) for access in accesses]
+        streams = max(host.threads(), _LEAST_STREAMS)
+        request_bytes = _request_bytes(sum(access.plan.nbytes for access in accesses) // streams)
 
         def copy(call: Call) -> None:
             tasks = [
                 functools.partial(_request, port, access, batch, reading, call)
                 for port, access in zip(ports, accesses, strict=True)
-                for batch in batches(access.plan.families, _REQUEST_BYTES)
+                for batch in batches(access.plan.families, request_bytes)
             ]
-            call.run_all(tasks, max(host.threads(), _LEAST_STREAMS))
+            call.run_all(tasks, streams)
 
         return copy
+
+
+def _request_bytes(bytes_per_stream: int) -> int:
+    """As large as leaves each stream four requests, so that the streams end together."""
+    steps = max(1, bytes_per_stream // (4 * _LEAST_REQUEST_BYTES))
+    return min(steps * _LEAST_REQUEST_BYTES, _MOST_REQUEST_BYTES)
 
 
 def _request(
