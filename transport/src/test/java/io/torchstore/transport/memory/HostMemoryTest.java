@@ -6,8 +6,10 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.PosixFilePermissions;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 
@@ -22,8 +24,11 @@ class HostMemoryTest {
     return target.array();
   }
 
-  private static Path fileOf(HostMemory memory) {
-    return Path.of("/proc/self/fd/" + memory.descriptor());
+  /** Java cannot use the descriptor itself, and only root may open the file anew as it is. */
+  private FileChannel openedToWrite() throws IOException {
+    Path path = Path.of("/proc/self/fd/" + memory.descriptor());
+    Files.setPosixFilePermissions(path, PosixFilePermissions.fromString("rw-------"));
+    return FileChannel.open(path, StandardOpenOption.WRITE);
   }
 
   @Test
@@ -35,7 +40,7 @@ class HostMemoryTest {
 
   @Test
   void holderOfTheDescriptorSharesTheBytes() throws IOException {
-    try (var file = FileChannel.open(fileOf(memory), StandardOpenOption.WRITE)) {
+    try (var file = openedToWrite()) {
       file.write(ByteBuffer.wrap(new byte[] {7}), SIZE - 1);
     }
 
@@ -44,7 +49,7 @@ class HostMemoryTest {
 
   @Test
   void holderOfTheDescriptorCannotShrinkTheFile() throws IOException {
-    try (var file = FileChannel.open(fileOf(memory), StandardOpenOption.WRITE)) {
+    try (var file = openedToWrite()) {
       assertThatThrownBy(() -> file.truncate(0)).isInstanceOf(IOException.class);
       assertThat(file.size()).isEqualTo(SIZE);
     }
