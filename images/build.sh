@@ -52,6 +52,9 @@ base_layer() {
   local root=$layers/base program loaded_late
   mkdir -p "$root"/{etc,opt,tmp,usr/bin}
   link_runtime "$root/opt/java"
+  # A pod's name leads nowhere at first, and to a new address each time that the pod is replaced.
+  # These are security properties, which -D does not set.
+  printf 'networkaddress.cache.%s\n' ttl=2 negative.ttl=1 >>"$root/opt/java/conf/security/java.security"
   for program in bash chmod dirname env readlink; do cp "$(type -P "$program")" "$root/usr/bin/"; done
   echo 'torchstore:x:65532:65532::/tmp:/usr/bin/bash' >"$root/etc/passwd"
   # For the native code in jars, for NVIDIA's driver, and for an older C library's resolver.

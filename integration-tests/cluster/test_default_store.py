@@ -57,6 +57,12 @@ def test_status_and_columns_say_what_it_has(store):
     assert "Warning" not in [event["type"] for event in store.events()]
 
 
+def test_a_pod_soon_looks_a_name_up_again(store):
+    show = "java -XshowSettings:security:properties -version 2>&1"
+    settings = store.namespace.kubectl("exec", "weights-volume-0", "--", "bash", "-c", show).split()
+    assert {"networkaddress.cache.ttl=2", "networkaddress.cache.negative.ttl=1"} <= set(settings)
+
+
 def test_an_upgrade_of_the_chart_adopts_it(store):
     before = store.pod_ids()
     install_chart(*EVERYTHING, "store.spec.networkPolicy.clients[0].ipBlock.cidr=10.9.0.0/16")

@@ -43,8 +43,6 @@ final class Pack {
                     "-Xms48m",
                     "-XX:MaxRAMPercentage=50",
                     "-XX:+ExitOnOutOfMemoryError",
-                    "-Dsun.net.inetaddr.ttl=2",
-                    "-Dsun.net.inetaddr.negative.ttl=1",
                     "-jar",
                     "/opt/operator/operator.jar"));
     try {

@@ -59,12 +59,7 @@ public final class Pods {
         .withTerminationMessagePolicy("FallbackToLogsOnError");
     port("grpc", Names.GRPC_PORT);
     port("http", Names.HTTP_PORT);
-    // A volume's name leads to a new address each time that its pod is replaced.
-    variable(
-        "TORCHSTORE_JAVA_OPTIONS",
-        heap
-            + " -XX:+ExitOnOutOfMemoryError -Dnetworkaddress.cache.ttl=2 -Dsun.net.inetaddr.ttl=2"
-            + " -Dsun.net.inetaddr.negative.ttl=1");
+    variable("TORCHSTORE_JAVA_OPTIONS", heap + " -XX:+ExitOnOutOfMemoryError");
     mount(new VolumeBuilder().withName("tmp").withNewEmptyDir().endEmptyDir().build(), "/tmp");
     pod.withAutomountServiceAccountToken(false)
         .withEnableServiceLinks(false)
