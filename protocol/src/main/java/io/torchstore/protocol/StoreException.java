@@ -3,6 +3,8 @@ package io.torchstore.protocol;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Failure;
 import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 
 /** A refusal. Its message gives the cause; the client adds the call and the key. */
 public final class StoreException extends RuntimeException {
@@ -32,6 +34,15 @@ public final class StoreException extends RuntimeException {
 
   public static StoreException invalid(String message) {
     return new StoreException(ErrorCode.INVALID_INPUT, message);
+  }
+
+  /** Waits for the result. A refusal is thrown as itself. */
+  public static <T> T join(CompletableFuture<T> future) {
+    try {
+      return future.join();
+    } catch (CompletionException failure) {
+      throw failure.getCause() instanceof StoreException refusal ? refusal : failure;
+    }
   }
 
   public ErrorCode code() {

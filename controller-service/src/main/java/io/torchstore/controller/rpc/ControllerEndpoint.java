@@ -212,7 +212,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
       next.completeExceptionally(
           new StoreException(ErrorCode.DEADLINE_EXCEEDED, "no newer version came in time"));
     });
-    Version version = Waits.join(next);
+    Version version = StoreException.join(next);
     return log.read(catalog ->
         Optional.of(version)
             .filter(_ -> catalog.hasPiece(version.pieces().getFirst().id()))

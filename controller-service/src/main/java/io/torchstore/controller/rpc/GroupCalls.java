@@ -11,6 +11,7 @@ import io.torchstore.controller.catalog.Writer;
 import io.torchstore.controller.meeting.Groups;
 import io.torchstore.controller.meeting.Meetings;
 import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.Attendance;
 import io.torchstore.wire.GroupInfo;
 import io.torchstore.wire.GroupRank;
@@ -52,7 +53,7 @@ public final class GroupCalls {
         .join()) {
       seat.leave();
     }
-    return MeetReply.newBuilder().addAllWords(Waits.join(seat.words())).build();
+    return MeetReply.newBuilder().addAllWords(StoreException.join(seat.words())).build();
   }
 
   void attend(Attendance attendance) {

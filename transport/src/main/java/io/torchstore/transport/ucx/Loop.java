@@ -4,7 +4,6 @@ import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
@@ -46,11 +45,7 @@ final class Loop {
   }
 
   <T> T call(Supplier<T> task) {
-    try {
-      return CompletableFuture.supplyAsync(task, this::post).join();
-    } catch (CompletionException failed) {
-      throw failed.getCause() instanceof StoreException refusal ? refusal : failed;
-    }
+    return StoreException.join(CompletableFuture.supplyAsync(task, this::post));
   }
 
   private void run(BooleanSupplier step) {
