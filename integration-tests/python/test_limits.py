@@ -22,6 +22,16 @@ def test_4096_writers_fit(store):
     assert len(entry["parts"]) == len(rows)
 
 
+@pytest.mark.slow
+def test_250_000_entries_fit(store):
+    rows = torch.rand(250_000, 8)
+    names = [f"model.layers.{n // 4096}.mlp.experts.{n % 4096}.weight" for n in range(len(rows))]
+    sync.put_state_dict(dict(zip(names, rows, strict=True)), "k")
+    loaded = torch.zeros_like(rows)
+    sync.get_state_dict("k", dict(zip(names, loaded, strict=True)))
+    assert_same(loaded, rows)
+
+
 @pytest.mark.parametrize(
     ("change", "limit"),
     [

@@ -23,7 +23,9 @@ import java.util.function.Function;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.TestInfo;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.springframework.util.FileSystemUtils;
@@ -36,8 +38,9 @@ class GroupTest {
 
   @Timeout(60)
   @BeforeEach
-  void startThree() throws Exception {
-    for (int each = 0; each < 3; each++) {
+  void startAll(TestInfo test) throws Exception {
+    int size = test.getTags().contains("five") ? 5 : 3;
+    for (int each = 0; each < size; each++) {
       // Below the ports that the kernel hands out, so that no connection takes a stopped member's.
       for (int port = 12_000 + addresses.size() * 1000; addresses.size() == each; port++) {
         try (var _ = new ServerSocket(port, 1, InetAddress.getLoopbackAddress())) {
@@ -47,7 +50,7 @@ class GroupTest {
         }
       }
     }
-    for (int each = 0; each < 3; each++) {
+    for (int each = 0; each < size; each++) {
       start(each);
     }
     eventually(() -> members.values().stream().allMatch(each -> each.parts.log.joined().isDone()));
@@ -224,5 +227,23 @@ class GroupTest {
       members.get(before).parts.log.handOver();
       return leader() != before;
     });
+  }
+
+  @Test
+  @Tag("five")
+  void groupOfFiveOutlivesTwoLeadersAndNotAThirdMember() throws Exception {
+    BlobId first = add("on five", 1);
+    stop(leader());
+    stop(leader());
+
+    BlobId later = add("on three", 1);
+    eventually(() ->
+        members.values().stream()
+            .allMatch(each -> each.mebibytesOf(first) + each.mebibytesOf(later) == 2));
+
+    int leader = leader();
+    stop(members.keySet().stream().filter(each -> each != leader).findFirst().orElseThrow());
+    assertThatThrownBy(() -> members.get(leader).parts.log.readLatest(Catalog::storeId))
+        .isInstanceOf(StoreException.class);
   }
 }
