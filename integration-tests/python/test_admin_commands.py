@@ -30,6 +30,7 @@ def test_json_is_what_rest_gives_and_tables_escape_keys(store):
     text = output("info", key)
     assert ["w19", "float32", "[2,", "3]", "1"] in map(str.split, text.splitlines())
     assert "and 5 more" in text
+    assert '{"loss":1}' in text
 
 
 def test_pin_and_unpin_take_the_version_that_is_meant(store):

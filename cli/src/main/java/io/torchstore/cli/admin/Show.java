@@ -20,6 +20,7 @@ import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
+import tools.jackson.databind.json.JsonMapper;
 
 /** {@code torchstore info}. */
 @Command(name = "info", description = "Shows a key's versions, and one's pieces and entries.")
@@ -82,7 +83,8 @@ public final class Show extends ClientCommand {
           Objects.toString(each.run(), "-"),
           each.lost() ? "lost" : Sizes.format(each.sizeBytes()),
           each.pinned() ? "yes" : "no",
-          Ascii.truncate(String.valueOf(each.metadata()), METADATA_SHOWN, "..."));
+          Ascii.truncate(
+              JsonMapper.shared().writeValueAsString(each.metadata()), METADATA_SHOWN, "..."));
     }
     return table;
   }
