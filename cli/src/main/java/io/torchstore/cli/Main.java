@@ -31,7 +31,7 @@ import picocli.CommandLine.ScopeType;
     exitCodeListHeading = "%nExit codes:%n",
     exitCodeList = {
       "0:Done.",
-      "1:Any other failure.",
+      "1:A service cannot start or go on, or any other failure.",
       "2:Wrong usage, or bad input.",
       "3:The key, version or volume does not exist.",
       "4:The store is unavailable, or the time-out passed.",
