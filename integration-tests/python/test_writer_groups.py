@@ -138,6 +138,23 @@ def test_shards_that_claim_one_box_with_different_values_are_refused(store, devi
     assert not sync.exists("k")
 
 
+def test_publishers_of_one_box_are_refused_once_their_values_drift_apart(store, device, pair):
+    tensors = [torch.ones(30, 20, device=device) for _ in pair]
+    first, second = (
+        sync.publisher("k", {"w": ts.LocalShard(each, (0, 0), (30, 20))}, writers=writers)
+        for each, writers in zip(tensors, pair, strict=True)
+    )
+    for step in range(3):
+        for tensor, publisher in zip(tensors, (first, second), strict=True):
+            tensor.add_(1)
+            publisher.publish(step)
+    tensors[1].add_(1)
+    first.publish(3)
+    with pytest.raises(ts.InvalidInput, match="both claim"):
+        second.publish(3)
+    assert sync.versions("k")[-1].step == 2
+
+
 @pytest.mark.parametrize("agents", [1, 2])
 def test_a_restarted_job_never_completes_the_version_of_the_run_before(store, tmp_path, agents):
     with socket.create_server(("127.0.0.1", 0)) as free:

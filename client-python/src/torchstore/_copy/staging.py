@@ -1,6 +1,6 @@
 """Buffers for copies that cannot go straight between a piece and tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from torchstore._copy.gpu import GpuProgram
@@ -29,12 +29,19 @@ def buffer() -> Iterator[Mapping]:
         idle.append(lent)
 
 
-def run(families: Sequence[Copies], reading: bool, staged: Mapping) -> None:
-    """Runs copies whose stored side has been placed in a buffer."""
+def programs(
+    families: Sequence[Copies], reading: bool, staged: Mapping
+) -> Iterator[Callable[[], None]]:
+    """One for each device, for copies whose stored side has been placed in a buffer."""
     for device in {family.device for family in families}:
         there = [family for family in families if family.device == device]
         if device == HOST:
-            HostProgram(there, reading)()
+            yield HostProgram(there, reading)
         else:
             staged.pin(device)
-            GpuProgram(there, reading, device, stored_on_gpu=False)()
+            yield GpuProgram(there, reading, device, stored_on_gpu=False)
+
+
+def run(families: Sequence[Copies], reading: bool, staged: Mapping) -> None:
+    for program in programs(families, reading, staged):
+        program()

@@ -1,22 +1,25 @@
 """Checksums of a few elements of LocalShards, by which ranks that claim one box are compared."""
 
+import ctypes
 import heapq
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from torchstore._call import Call
-from torchstore._copy.plan import Copies, Plan, Side, dense_strides
+from torchstore._copy import staging
+from torchstore._copy.plan import Copies, Side, Span, dense_strides, placed
 from torchstore._layout import Schema
 from torchstore._limits import SAMPLES
-from torchstore._transports.chunks import pack_inline
+from torchstore._lru import Lru
 from torchstore._values.holdings import Claim, Held
 from torchstore.v1.common_pb2 import Sample
 
 _ELEMENTS = 64
 _SLOT_BYTES = _ELEMENTS * 16
+_BUFFERS = 8
 
 
 def _grid(sizes: Sequence[int]) -> list[int]:
@@ -43,7 +46,8 @@ class Sampler:
             for number in range(len(held[name][1]))
         )
         self._boxes = [(node, number) for _, node, number in heapq.nsmallest(SAMPLES, boxes)]
-        families = []
+        self._families: list[Copies] = []
+        self._programs: Lru[list[Callable[[], None]]] = Lru(_BUFFERS)
         for slot, (node, number) in enumerate(self._boxes):
             geometry, addresses = held[schema.names[node]]
             part = geometry.parts[number]
@@ -57,13 +61,21 @@ class Sampler:
                 dtype, dense_strides(counts, dtype.itemsize), np.array([slot * _SLOT_BYTES])
             )
             local = Side(geometry.dtype, strides, np.array([addresses[number]]))
-            families.append(Copies.make(counts, stored, local, part.device))
-        self._plan = Plan(families)
+            self._families.append(Copies.make(counts, stored, local, part.device))
 
     def take(self, call: Call) -> list[Sample]:
         if not self._boxes:
             return []
-        data = pack_inline([self._plan], len(self._boxes) * _SLOT_BYTES, call)
+        with staging.buffer() as buffer, call.touching():
+            slots = Span(buffer.address, len(self._boxes) * _SLOT_BYTES)
+
+            def compile_() -> list[Callable[[], None]]:
+                return list(staging.programs(list(placed(self._families, [slots])), False, buffer))
+
+            ctypes.memset(slots.address, 0, slots.nbytes)
+            for program in self._programs.make(buffer, compile_):
+                program()
+            data = ctypes.string_at(*slots)
         return [
             Sample(node=node, box=number, checksum=zlib.crc32(data[at : at + _SLOT_BYTES]))
             for at, (node, number) in zip(
