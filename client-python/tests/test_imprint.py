@@ -34,6 +34,18 @@ def test_a_move_of_one_tensor_shows(move, rank):
     assert not prepared.is_current()
 
 
+@pytest.mark.parametrize("name", ["0", "4095", "4096", "9999"])
+def test_a_move_or_a_replacement_shows_among_so_many_that_threads_share_them(name):
+    tensors = {str(n): torch.ones(2, 3) for n in range(10_000)}
+    prepared, original = Prepared(tensors, writable=True), tensors[name]
+    tensors[name] = original.detach()
+    assert not prepared.is_current()
+    tensors[name] = original
+    assert prepared.is_current()
+    original.untyped_storage().resize_(0)
+    assert not prepared.is_current()
+
+
 def test_training_is_no_move():
     model = torch.nn.Linear(4, 4)
     optimizer = torch.optim.AdamW(model.parameters())
@@ -47,4 +59,10 @@ def test_training_is_no_move():
 
 def test_a_pytorch_with_another_layout_is_noticed(monkeypatch):
     monkeypatch.setattr(imprint, "_TENSOR_BYTES", 96)
+    assert not imprint.is_reliable.__wrapped__()
+
+
+def test_a_processor_that_cannot_run_the_comparison_is_noticed(monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "aarch64")
+    monkeypatch.setattr(imprint, "_same_bytes", imprint._same_bytes.__wrapped__)
     assert not imprint.is_reliable.__wrapped__()

@@ -10,43 +10,58 @@ the objects behind the tensors are compared with how they were, as bytes:
 PyTorch does not promise that layout, so `is_reliable` tries it on every kind of move first.
 """
 
+import ctypes
 import functools
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from types import SimpleNamespace
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
 
+from torchstore._copy import host
+from torchstore._copy.plan import HOST, Copies, Side
+from torchstore._errors import Unsupported
+from torchstore._workers import run_all
+
 _SKIPPED_BYTES = 16
+_HANDLE_BYTES = 8
 _TENSOR_BYTES = 160
 _STORAGE_BYTES = 40
 # Beyond this rank, sizes and strides lie outside the TensorImpl.
 _INLINE_RANK = 5
-# Larger temporaries would leave the cache, and come from the kernel each time.
-_BLOCK_BYTES = 64 << 10
+# Fewer would not pay for waking a thread.
+_TENSORS_A_THREAD = 4096
+
+
+@functools.cache
+def _same_bytes() -> Callable[[int, int, int], bool]:
+    signature = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)
+    return signature(host.machine_code("same_bytes.bin"))
 
 
 class _Objects:
-    def __init__(self, addresses: Iterable[int], nbytes: int) -> None:
-        # Element n of this array is the bytes that follow the header of an object at address 8n.
-        interface = {
-            "data": (_SKIPPED_BYTES, True),
-            "shape": (1 << 54,),
-            "strides": (8,),
-            "typestr": f"|V{nbytes}",
-            "version": 3,
-        }
-        self._memory = np.asarray(SimpleNamespace(__array_interface__=interface))
-        indices = np.sort(np.fromiter(addresses, np.int64)) // 8
-        self._blocks = np.array_split(indices, 1 + len(indices) * nbytes // _BLOCK_BYTES)
-        self.seen = list(self._look())
+    """Those of some tensors, level by level. While one is unchanged, it keeps the next alive."""
 
-    def _look(self) -> Iterator[bytes]:
-        return (self._memory[block].tobytes() for block in self._blocks)
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        levels = (
+            (map(id, tensors), _HANDLE_BYTES),
+            ((tensor._cdata for tensor in tensors), _TENSOR_BYTES),
+            ((tensor.untyped_storage()._cdata for tensor in tensors), _STORAGE_BYTES),
+        )
+        sizes = np.repeat([nbytes for _, nbytes in levels], len(tensors))
+        starts = np.array([sorted(addresses) for addresses, _ in levels]) + _SKIPPED_BYTES
+        self._table = np.stack([starts.ravel(), sizes], axis=1)
+        self.seen = np.empty(sizes.sum() // 8, np.int64)
+        places = (self.seen.ctypes.data + sizes.cumsum() - sizes).reshape(starts.shape)
+        copies = [
+            Copies((nbytes,), Side(torch.uint8, (1,), to), Side(torch.uint8, (1,), of), HOST)
+            for (_, nbytes), to, of in zip(levels, places, starts, strict=True)
+        ]
+        host.HostProgram(copies, reading=False)()
+        self._arguments = self._table.ctypes.data, len(sizes), self.seen.ctypes.data
 
     def match(self) -> bool:
-        return all(map(operator.eq, self._look(), self.seen))
+        return _same_bytes()(*self._arguments)
 
 
 class Imprint:
@@ -56,18 +71,25 @@ class Imprint:
         self._tensors = tensors
         self._deep = [tensor for tensor in tensors if tensor.dim() > _INLINE_RANK]
         self._deep_seen = self._look_deep()
-        # While one level is unchanged, it keeps the objects of the next alive.
-        self._levels = [
-            _Objects(map(id, tensors), 8),
-            _Objects((tensor._cdata for tensor in tensors), _TENSOR_BYTES),
-            _Objects((tensor.untyped_storage()._cdata for tensor in tensors), _STORAGE_BYTES),
+        self._shares = [
+            _Objects(tensors[first : first + _TENSORS_A_THREAD])
+            for first in range(0, len(tensors), _TENSORS_A_THREAD)
         ]
 
     def _look_deep(self) -> list[object]:
         return [(tensor.shape, tensor.stride()) for tensor in self._deep]
 
-    def matches(self) -> bool:
-        return all(map(_Objects.match, self._levels)) and self._look_deep() == self._deep_seen
+    def matches(self, also: Callable[[], bool] = lambda: True) -> bool:
+        """`also` is a check in Python, which runs while other threads compare without its lock."""
+        checks = [*(share.match for share in self._shares), also]
+        held: list[bool] = []
+
+        def run(check: Callable[[], bool]) -> None:
+            held.append(check())
+
+        tasks = [functools.partial(run, check) for check in checks]
+        run_all(tasks, host.threads() if len(self._shares) > 1 else 1)
+        return all(held) and self._look_deep() == self._deep_seen
 
 
 _MOVES: tuple[Callable[[torch.Tensor], object], ...] = (
@@ -88,9 +110,8 @@ def is_reliable() -> bool:
     def shows(move: Callable[[torch.Tensor], object]) -> bool:
         tensor = torch.empty(64, dtype=torch.float32, device="cpu").resize_([2] * _INLINE_RANK)
         imprint = Imprint([tensor])
-        handle, impl, storage = (
-            memoryview(level.seen[0]).cast("q").tolist() for level in imprint._levels
-        )
+        ends = np.cumsum([_HANDLE_BYTES, _TENSOR_BYTES]) // 8
+        handle, impl, storage = (each.tolist() for each in np.split(_Objects([tensor]).seen, ends))
         if not (
             handle == [tensor._cdata]
             and tensor.untyped_storage()._cdata in impl
@@ -101,5 +122,6 @@ def is_reliable() -> bool:
         move(tensor)
         return not imprint.matches()
 
-    with torch.inference_mode(False):
+    with torch.inference_mode(False), suppress(Unsupported):
         return all(map(shows, _MOVES))
+    return False

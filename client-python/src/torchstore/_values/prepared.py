@@ -18,9 +18,8 @@ class Prepared:
         self._imprint = None if self.holdings.has_copies else self.holdings.imprint
 
     def is_current(self) -> bool:
-        return (
-            self._imprint is not None
-            and self.tree.is_current()
-            and all(map(operator.is_, map(_LOCAL_TENSOR, self.holdings.dtensors), self._locals))
-            and self._imprint.matches()
-        )
+        return self._imprint is not None and self._imprint.matches(also=self._has_the_same_tensors)
+
+    def _has_the_same_tensors(self) -> bool:
+        locals_ = map(_LOCAL_TENSOR, self.holdings.dtensors)
+        return self.tree.is_current() and all(map(operator.is_, locals_, self._locals))
