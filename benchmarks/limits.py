@@ -109,6 +109,8 @@ class Limit:
             from ucx_limit import perftest_bytes_per_second
 
             return 2 * workload.nbytes / perftest_bytes_per_second()
+        if workload.device == "cuda":  # After a long pause, a process's first copy starts late.
+            _gpu_copy(blocks[0][:1], blocks[1][:1])
         finish_gpu_work()
         began = time.monotonic()
         ways = zip(self._moves, _copies(workload), (blocks, blocks[::-1]), strict=True)
