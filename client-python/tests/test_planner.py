@@ -11,7 +11,7 @@ import torch
 from torchstore import LocalShard, LocalShards
 from torchstore._copy import gpu
 from torchstore._copy.host import HostProgram
-from torchstore._copy.plan import HOST, Copies, Plan, Side, Span, batches, placed
+from torchstore._copy.plan import HOST, Copies, Plan, Side, Span, batches, moving, placed
 from torchstore._net.stream import FRAME_BYTES
 from torchstore._read.contents import Contents
 from torchstore._read.incoming import Incoming
@@ -26,17 +26,31 @@ OTHERS = [torch.uint8, torch.int16, torch.int64, torch.complex128]
 UNTOUCHED = 99
 
 
-def on_host(families, reading):
-    HostProgram(families, reading)()
+def elsewhere(spans):
+    """Spans of the same sizes, in the opposite order, where nothing is mapped."""
+    return [Span((1 << 60) - (n << 40), span.nbytes) for n, span in enumerate(spans)]
 
 
-def on_gpu(families, reading):
-    gpu.GpuProgram(families, reading, 0, stored_on_gpu=True)()
+def on_host(families, spans, reading):
+    HostProgram(placed(families, spans), reading)()
 
 
-def by_kernel_table(families, reading):
+def on_gpu(families, spans, reading):
+    gpu.GpuProgram(placed(families, spans), reading, 0, stored_on_gpu=True)()
+
+
+def by_kernel_table(families, spans, reading):
+    run_table(gpu.table(placed(families, spans), reading))
+
+
+def by_moved_table(families, spans, reading):
+    first = elsewhere(spans)
+    run_table(gpu.table(placed(families, first), reading).moved(moving(first, spans), reading))
+
+
+def run_table(table):
     """Does on the host what copy_table.cu documents, so that CI checks the tables too."""
-    words, count, tiles = gpu.table(families, reading)
+    words, count, tiles = table
     headers = words[: count * 26].reshape(count, 26).tolist()
     ends = [header[0] for header in headers[1:]] + [tiles]
     for header, end in zip(headers, ends, strict=False):
@@ -120,7 +134,7 @@ def write(rng, entries, casting, run, device):
     plan, _ = outgoing.plan(())
     reach = max((f.stored.starts.max() + f.reach(f.stored) for f in plan.families), default=0)
     spans, memory = scattered_extents(rng, int(reach), device)
-    run(list(placed(plan.families, spans)), False)
+    run(plan.families, spans, False)
     return outgoing.layout, spans, memory
 
 
@@ -132,6 +146,7 @@ def write(rng, entries, casting, run, device):
     [
         (on_host, "cpu"),
         (by_kernel_table, "cpu"),
+        (by_moved_table, "cpu"),
         pytest.param(on_gpu, "cuda", marks=pytest.mark.gpu),
     ],
 )
@@ -169,7 +184,7 @@ def check_one(rng, seed, run, device):
     moved = 0
     for layout, spans, _ in pieces:
         for batch in batches(incoming.plan(layout, ()).families, rng.choice([256, 4096, 1 << 20])):
-            run(list(placed(batch, spans)), True)
+            run(batch, spans, True)
             moved += sum(family.nbytes // family.stored.dtype.itemsize for family in batch)
 
     assert moved == sum(expected.numel() for _, expected, _ in checks), f"seed {seed}"
@@ -191,9 +206,7 @@ def test_host_rows_are_exact_at_every_alignment(nbytes):
     source = np.random.default_rng(0).integers(1, 255, nbytes, np.uint8)
     for shift in range(65):
         target = np.zeros(nbytes + 130, np.uint8)
-        on_host(
-            placed(Plan.of_bytes(shift, source).families, [Span(target.ctypes.data, len(target))]),
-            False,
-        )
+        spans = [Span(target.ctypes.data, len(target))]
+        on_host(Plan.of_bytes(shift, source).families, spans, False)
         assert np.array_equal(target[shift : shift + nbytes], source)
         assert np.count_nonzero(target) == nbytes

@@ -1,5 +1,6 @@
 """Runs placed copies on a GPU, in one launch of copy_table.cu."""
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 
 from torchstore._copy import cuda
-from torchstore._copy.plan import Addresses, Copies, Side
+from torchstore._copy.plan import Addresses, Copies, Move, Side
 from torchstore._copy.raw import torch_copies
 
 # As in the kernel.
@@ -28,6 +29,12 @@ class Table(NamedTuple):
     words: Addresses
     families: int
     tiles: int
+
+    def moved(self, move: Move, reading: bool) -> "Table":
+        words = self.words.copy()
+        stored = words[self.families * _FAMILY_WORDS + (not reading) :: 2]
+        stored[:] = move(stored)
+        return self._replace(words=words)
 
 
 class _Units(NamedTuple):
@@ -113,31 +120,43 @@ class GpuProgram:
         self, families: Iterable[Copies], reading: bool, device: int, stored_on_gpu: bool
     ) -> None:
         self._device = device
-        self._dma: list[tuple[int, int, int]] = []
+        self._reading = reading
         self._by_torch: list[Callable[[], object]] = []
-        by_kernel = []
+        by_kernel, dma = [], [np.empty((0, 3), np.int64)]
         for family in families:
             if not stored_on_gpu and _suits_dma(family):
-                sources, targets = (side.starts.tolist() for side in family.ends(reading))
-                self._dma += [
-                    (*pair, family.member_bytes) for pair in zip(targets, sources, strict=True)
-                ]
+                ends = (side.starts for side in family.ends(reading))
+                dma.append(np.stack(np.broadcast_arrays(*ends, family.member_bytes), axis=1))
             elif _suits_kernel(family):
                 by_kernel.append(family)
             else:
                 for cut in family.cut_members(_TORCH_MEMBER_BYTES):
                     self._by_torch += torch_copies(cut, reading, stored_on_gpu)
-        words, self._families, self._tiles = table(by_kernel, reading)
-        self._table = torch.from_numpy(words).to(torch.device("cuda", device))
+        self._use(table(by_kernel, reading), np.concatenate(dma))
+
+    def _use(self, for_kernel: Table, dma: Addresses) -> None:
+        """Each row of `dma` is a source, a target and a size."""
+        self._table, self._dma = for_kernel, dma
+        self._words = torch.from_numpy(for_kernel.words).to(torch.device("cuda", self._device))
+
+    def moved(self, move: Move) -> "GpuProgram | None":
+        """The same copies with the stored side elsewhere, unless PyTorch makes some of them."""
+        if self._by_torch:
+            return None
+        twin, dma, stored = copy.copy(self), self._dma.copy(), int(not self._reading)
+        dma[:, stored] = move(dma[:, stored])
+        twin._use(self._table.moved(move, self._reading), dma)
+        return twin
 
     def __call__(self, meanwhile: Callable[[], object] = bool) -> None:
         """Runs after what the current stream has queued. Returns when the bytes have landed."""
         stream = torch.cuda.current_stream(self._device).cuda_stream
+        _, families, tiles = self._table
         with cuda.awaited(self._device, stream):
-            if self._tiles:
-                cuda.launch_copy_kernel(self._table, self._families, self._tiles, _THREADS, stream)
-            for target, source, nbytes in self._dma:
+            if tiles:
+                cuda.launch_copy_kernel(self._words, families, tiles, _THREADS, stream)
+            for source, target, nbytes in self._dma.tolist():
                 cuda.copy_async(target, source, nbytes, stream)
-            for copy in self._by_torch:
-                copy()
+            for each in self._by_torch:
+                each()
             meanwhile()

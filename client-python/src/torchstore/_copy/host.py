@@ -1,5 +1,6 @@
 """Runs placed copies in host memory, on threads of its own: torchrun leaves PyTorch only one."""
 
+import copy
 import ctypes
 import functools
 import mmap
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from torchstore._copy.plan import Addresses, Copies, batches
+from torchstore._copy.plan import Addresses, Copies, Move, batches
 from torchstore._copy.raw import torch_copies
 from torchstore._errors import Unsupported
 from torchstore._workers import run_all
@@ -19,6 +20,7 @@ from torchstore._workers import run_all
 _TASK_BYTES = 4 << 20
 _MOST_THREADS = 8
 _SHORTEST_ROW_BYTES = 256
+_ENTRY_WORDS = 6
 
 _EXECUTABLE = mmap.PROT_READ | mmap.PROT_EXEC
 
@@ -56,18 +58,34 @@ class HostProgram:
         by_routine: dict[_Routine | None, list[Copies]] = {}
         for family in families:
             by_routine.setdefault(_routine_for(family, reading), []).append(family)
-        self._row_tasks = [
-            functools.partial(routine, np.concatenate([_table(f, reading) for f in batch]))
-            for routine, by_rows in by_routine.items()
-            if routine
-            for batch in batches(by_rows, _TASK_BYTES)
-        ]
+        self._stored_column = int(not reading)
+        self._cuts: list[tuple[_Routine, slice]] = []
+        tables, end = [np.empty((0, _ENTRY_WORDS), np.int64)], 0
+        for routine, by_rows in by_routine.items():
+            if routine:
+                for batch in batches(by_rows, _TASK_BYTES):
+                    tables += (more := [_table(family, reading) for family in batch])
+                    self._cuts.append((routine, slice(end, end := end + sum(map(len, more)))))
+        self._use(np.concatenate(tables))
         self._torch_tasks = [
             functools.partial(
                 _run_each, [c for f in batch for c in torch_copies(f, reading, False)]
             )
             for batch in batches(by_routine.get(None, ()), _TASK_BYTES)
         ]
+
+    def _use(self, table: Addresses) -> None:
+        self._table = table
+        self._row_tasks = [functools.partial(routine, table[cut]) for routine, cut in self._cuts]
+
+    def moved(self, move: Move) -> "HostProgram | None":
+        """The same copies with the stored side elsewhere, unless PyTorch makes some of them."""
+        if self._torch_tasks:
+            return None
+        twin, table = copy.copy(self), self._table.copy()
+        table[:, self._stored_column] = move(table[:, self._stored_column])
+        twin._use(table)
+        return twin
 
     def __call__(self) -> None:
         count = threads()
@@ -97,7 +115,7 @@ def _table(family: Copies, reading: bool) -> Addresses:
     """The entries that rows.inc describes."""
     family = family.with_rank(2)
     rows, columns = (1, *family.shape)[-2:]
-    table = np.empty((family.members, 6), np.int64)
+    table = np.empty((family.members, _ENTRY_WORDS), np.int64)
     table[:, 2:4] = columns * family.ends(reading)[1].dtype.itemsize, rows
     for column, side in enumerate(family.ends(reading)):
         table[:, column] = side.starts
@@ -106,5 +124,5 @@ def _table(family: Copies, reading: bool) -> Addresses:
 
 
 def _run_each(copies: list[Callable[[], object]]) -> None:
-    for copy in copies:
-        copy()
+    for each in copies:
+        each()

@@ -1,7 +1,7 @@
 """Strided copies between a piece and tensors, and the ways to cut them. No memory is touched."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -12,6 +12,9 @@ import torch
 from torchstore._errors import TorchStoreError
 
 Addresses = npt.NDArray[np.int64]
+
+Move = Callable[[Addresses], Addresses]
+"""Says where some stored bytes lie now. It keeps their alignment."""
 
 HOST = -1
 """The device of memory that is not on a GPU."""
@@ -212,6 +215,13 @@ def placed(families: Iterable[Copies], spans: Sequence[Span]) -> Iterator[Copies
         for member in np.flatnonzero(~inside):
             crossing = family.picked(slice(member, member + 1))
             pending += _halves(crossing, int(ends[span[member]] - starts[member]))
+
+
+def moving(before: Sequence[Span], after: Sequence[Span]) -> Move:
+    """From each span to its counterpart, which has its size."""
+    pairs = sorted((old.address, new.address) for old, new in zip(before, after, strict=True))
+    olds, news = np.array(pairs, np.int64).T
+    return lambda addresses: addresses + (news - olds)[olds.searchsorted(addresses, "right") - 1]
 
 
 def _halves(crossing: Copies, boundary: int) -> list[Copies]:

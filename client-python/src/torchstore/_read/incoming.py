@@ -8,15 +8,13 @@ import numpy as np
 import torch
 
 from torchstore._copy.plan import Addresses, Copies, Plan, Side, dense_strides
+from torchstore._copy.programs import Programs
 from torchstore._errors import InvalidInput
 from torchstore._layout import Box, Form, Layout, Place, Schema
 from torchstore._lru import Lru
 from torchstore._read.contents import Contents
-from torchstore._transports.base import Programs
 from torchstore._values.holdings import Geometry, Held
 from torchstore._values.tree import label
-
-_PROGRAMS = 16
 
 
 class _Alike(NamedTuple):
@@ -36,7 +34,7 @@ class Incoming:
     def __init__(self, contents: Contents, held: Mapping[str, Held]) -> None:
         self.contents = contents
         self.held = held
-        self.programs: Programs = Lru(_PROGRAMS)
+        self.programs = Programs()
         self._plans: Lru[Plan] = Lru(4 * len(contents.layouts))
         checked = set()
         for name, (geometry, _) in held.items():

@@ -8,8 +8,8 @@ import numpy as np
 
 from torchstore._call import Call
 from torchstore._copy.plan import Plan
+from torchstore._copy.programs import Programs
 from torchstore._errors import DeadlineExceeded, TorchStoreError, VersionEvicted
-from torchstore._lru import Lru
 from torchstore._net import reports
 from torchstore._net.connection import Connection
 from torchstore._net.link import Link
@@ -18,7 +18,7 @@ from torchstore._read.contents import contents_of
 from torchstore._read.incoming import Incoming
 from torchstore._read.sources import HOLDER_FAILED, HOLDERS_AT_ONCE, Sources
 from torchstore._transports import chunks
-from torchstore._transports.base import Access, Copy, Programs, Window
+from torchstore._transports.base import Access, Copy, Window
 from torchstore._transports.choice import GRPC, Choice
 from torchstore._values import objects
 from torchstore.v1 import controller_pb2 as controller
@@ -132,7 +132,7 @@ class Snapshot:
                 and (offset := layout.placement(piece.skipped).objects_offset) is not None
             ):
                 packed = np.empty(piece.size_bytes - offset, np.uint8)
-                self._prepare({index: Plan.of_bytes(offset, packed)}, Lru(1), call)(call)
+                self._prepare({index: Plan.of_bytes(offset, packed)}, Programs(), call)(call)
                 wanted = by_schema.pop(schema.hash)
                 pickles = objects.split(packed, schema.slots[schema.entries[wanted[0]].form])
                 for name in wanted:

@@ -9,8 +9,8 @@ from google.protobuf.message import Message
 
 from torchstore._call import Call
 from torchstore._copy.plan import Copies, Plan
+from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable
-from torchstore._lru import Lru
 from torchstore._net.lease import Lease
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.common_pb2 import Done
@@ -18,9 +18,6 @@ from torchstore.v1.common_pb2 import Done
 R = TypeVar("R", bound=Message)
 
 PATIENCE_SECONDS = 30.0
-
-Programs = Lru[Callable[[], None]]
-"""Compiled copies, by plan and addresses. A volume reuses its pages, so they come round again."""
 
 Copy = Callable[[Call], None]
 """Moves the bytes, and returns when they have landed. It keeps the arenas that it uses mapped."""

@@ -8,13 +8,14 @@ from typing import NamedTuple
 from torchstore import _stats
 from torchstore._call import Call
 from torchstore._copy import cuda
+from torchstore._copy.programs import Programs
 from torchstore._errors import InvalidInput, TorchStoreError, TransportUnavailable, quoted
 from torchstore._limits import INLINE_BYTES
 from torchstore._net import reports
 from torchstore._net.rpc import Peer
 from torchstore._strategy import TorchStoreStrategy
 from torchstore._transports import ucx
-from torchstore._transports.base import Access, Copy, Programs, Transport, Window
+from torchstore._transports.base import Access, Copy, Transport, Window
 from torchstore._transports.chunks import Grpc
 from torchstore._transports.cuda_ipc import CudaIpc
 from torchstore._transports.shm import Shm

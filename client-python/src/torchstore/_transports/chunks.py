@@ -8,8 +8,9 @@ from torchstore._call import Call
 from torchstore._copy import staging
 from torchstore._copy.mapping import Mapping
 from torchstore._copy.plan import Copies, Plan, Span, batches, packed, placed
+from torchstore._copy.programs import Programs
 from torchstore._errors import TorchStoreError
-from torchstore._transports.base import Access, Copy, Programs, Transport
+from torchstore._transports.base import Access, Copy, Transport
 from torchstore._workers import chunk_helpers
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.common_pb2 import Done

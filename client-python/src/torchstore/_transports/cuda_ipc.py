@@ -9,8 +9,9 @@ from torchstore._call import Call
 from torchstore._copy import cuda, raw, staging
 from torchstore._copy.gpu import GpuProgram
 from torchstore._copy.plan import HOST, Copies, Plan, Span, batches, packed, placed
+from torchstore._copy.programs import Mapped, Programs
 from torchstore._transports import cuda_offer, mapped
-from torchstore._transports.base import Access, Copy, Programs, Transport, Window
+from torchstore._transports.base import Access, Copy, Transport, Window
 from torchstore.v1.handles_pb2 import CudaIpcHandle
 
 _STAGING_THREADS = 2
@@ -54,7 +55,7 @@ class CudaIpc(Transport):
         if accesses[0].lease.link.offer:
             return self._prepare_offered(accesses, programs, call)
         arenas: list[cuda.Opened] = []
-        by_device: dict[int, list[mapped.Mapped]] = {}
+        by_device: dict[int, list[Mapped]] = {}
         staged: list[Callable[[], None]] = []
         for access in accesses:
             for device in access.plan.devices:
@@ -65,15 +66,16 @@ class CudaIpc(Transport):
                     continue
                 place = functools.partial(placed, spans=spans)
                 staged += _staged(access.plan.on(HOST), place, opener, reading)
-        steps = [
-            mapped.program(each, gpu, reading, True, programs) for gpu, each in by_device.items()
+        steps: list[Callable[[], None]] = [
+            programs.mapped(each, gpu, reading, True) for gpu, each in by_device.items()
         ]
         if staged:
             steps.append(functools.partial(call.run_all, staged, _STAGING_THREADS))
         return mapped.InOrder(steps, arenas)
 
     def _prepare_offered(self, accesses: Sequence[Access], programs: Programs, call: Call) -> Copy:
-        offers, steps = [], []
+        offers = []
+        steps: list[Callable[[], None]] = []
         for access, device in ((each, device) for each in accesses for device in each.plan.devices):
             offers.append(offer := cuda_offer.opened(access, gpu := _opener(access, device), call))
             straight, staged, _ = offer.shares(access.plan, device)

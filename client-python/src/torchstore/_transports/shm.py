@@ -10,11 +10,12 @@ from torchstore._copy import raw
 from torchstore._copy.cuda import CudaError
 from torchstore._copy.mapping import Mapping
 from torchstore._copy.plan import HOST, Span
+from torchstore._copy.programs import Mapped, Programs
 from torchstore._errors import TransportUnavailable
 from torchstore._net.link import Link
 from torchstore._process import when_collected
 from torchstore._transports import mapped
-from torchstore._transports.base import Access, Copy, Programs, Transport, Window
+from torchstore._transports.base import Access, Copy, Transport, Window
 from torchstore.v1.handles_pb2 import ShmHandle
 
 
@@ -51,7 +52,7 @@ class Shm(Transport):
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:
         arenas: list[_Arena] = []
-        pieces: list[mapped.Mapped] = []
+        pieces: list[Mapped] = []
         for lease, grant, plan, _ in accesses:
             spans = []
             for extent in grant.extents:
@@ -63,7 +64,7 @@ class Shm(Transport):
                     _pin(arena.mapping, plan.devices[-1])
             pieces.append((plan, tuple(spans)))
         devices = {device for plan, _ in pieces for device in plan.devices}
-        steps = [mapped.program(pieces, device, reading, False, programs) for device in devices]
+        steps = [programs.mapped(pieces, device, reading, False) for device in devices]
         return mapped.InOrder(steps, arenas)
 
     def window(self, access: Access, call: Call) -> Window:

@@ -10,11 +10,12 @@ import numpy as np
 from torchstore._call import Call
 from torchstore._copy import host, staging
 from torchstore._copy.plan import HOST, Addresses, Copies, batches, packed
+from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable, Unavailable
 from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort, answer
 from torchstore._net.stream import Stream
-from torchstore._transports.base import Access, Copy, Programs, Transport
+from torchstore._transports.base import Access, Copy, Transport
 from torchstore.v1.data_port_pb2 import DataRequest
 
 # Each request stalls its stream for a moment. The most is the data port's limit.

@@ -18,10 +18,11 @@ import numpy as np
 from torchstore._call import Call
 from torchstore._copy import parts, staging
 from torchstore._copy.plan import HOST, Copies, Plan, Span, batches, packed, placed
+from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable, Unavailable
 from torchstore._net import reports
 from torchstore._net.link import Link
-from torchstore._transports.base import Access, Copy, Programs, Transport
+from torchstore._transports.base import Access, Copy, Transport
 from torchstore._ucx import buffers, gets
 from torchstore._ucx.gets import Task
 from torchstore._ucx.wire import Registration

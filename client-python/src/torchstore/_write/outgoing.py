@@ -9,9 +9,9 @@ import torch
 
 from torchstore import _limits
 from torchstore._copy.plan import Copies, Plan, Side, dense_strides
+from torchstore._copy.programs import Programs
 from torchstore._layout import OBJECT, Box, Form, Layout, Schema
 from torchstore._lru import Lru
-from torchstore._transports.base import Programs
 from torchstore._values.holdings import Claim, Geometry, Held, Holdings
 from torchstore._values.tree import ENTRY, Tree
 from torchstore._write.options import Casting
@@ -19,7 +19,6 @@ from torchstore._write.samples import Sampler
 from torchstore.v1 import layout_pb2 as wire
 
 _PLANS = 4
-_PROGRAMS = 16
 
 
 class _Cut(NamedTuple):
@@ -45,7 +44,7 @@ class Outgoing:
         self._held = holdings.by_name
         self.layout = _describe(tree, holdings, casting, skips_replicas)
         self.object_names = [name for name in tree.entries if name not in self._held]
-        self.programs: Programs = Lru(_PROGRAMS)
+        self.programs = Programs()
         self._plans: Lru[tuple[Plan, int | None]] = Lru(_PLANS)
         sizes: dict[int, int] = {}
         for family in self.plan(())[0].families:

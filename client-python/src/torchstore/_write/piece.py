@@ -10,10 +10,10 @@ from torchstore import _stats, _strategy
 from torchstore._call import Call
 from torchstore._copy import cuda
 from torchstore._copy.plan import HOST, Plan
+from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable, Unavailable
 from torchstore._layout import Layout, Schema
 from torchstore._limits import CHUNK_BYTES
-from torchstore._lru import Lru
 from torchstore._net import reports
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
@@ -160,7 +160,9 @@ class PieceWriter:
             else:
                 grant = grant or self._reserve(lease, opened)
                 # The objects lie somewhere new each time, so their programs are not worth keeping.
-                for plan, programs in zip(plans, (self._outgoing.programs, Lru(1)), strict=False):
+                for plan, programs in zip(
+                    plans, (self._outgoing.programs, Programs()), strict=False
+                ):
                     self._choice.prepare([Access(lease, grant, plan)], False, programs, call)(call)
                 link.ask("Seal", seal, Done, call)
             lease.ended_by_volume()
