@@ -201,7 +201,7 @@ def test_the_largest_batch_of_tiny_tensors_is_described_within_a_frame():
     assert request.ByteSize() < FRAME_BYTES
 
 
-@pytest.mark.parametrize("nbytes", [1, 63, 255, 256, 257, 319, 320, 4097])
+@pytest.mark.parametrize("nbytes", [1, 63, 255, 256, 257, 319, 320, 4097, 65_536, 69_632, 99_999])
 def test_host_rows_are_exact_at_every_alignment(nbytes):
     source = np.random.default_rng(0).integers(1, 255, nbytes, np.uint8)
     for shift in range(65):

@@ -9,18 +9,10 @@
 # It needs only SSE2 and refers to no address, so the bare bytes can be mapped anywhere.
 
         .include "rows.inc"
-        .text
-        begin_rows
-        cmp     rdx, 256
-        jb      tail
-        mov     rcx, rdi                # up to the target's next cache line
-        neg     rcx
-        and     rcx, 63
-        jz      lines
-        sub     rdx, rcx
-        rep movsb
-lines:  mov     rcx, [r8 + 32]
-line:   prefetcht1 [rsi + rcx]          # the processor does not foresee the jump to the next row
+        .set    LONG_ROW, 65536
+        .set    TURN, 1024              # below 512, stores to different quarters stall each other
+
+        .macro  copy_line
         movdqu  xmm0, [rsi]
         movdqu  xmm1, [rsi + 16]
         movdqu  xmm2, [rsi + 32]
@@ -31,8 +23,58 @@ line:   prefetcht1 [rsi + rcx]          # the processor does not foresee the jum
         movntdq [rdi + 48], xmm3
         add     rsi, 64
         add     rdi, 64
+        .endm
+
+        .text
+        begin_rows
+        cmp     rdx, 256
+        jb      tail
+        mov     rcx, rdi                # up to the target's next cache line
+        neg     rcx
+        and     rcx, 63
+        sub     rdx, rcx
+        jrcxz   aligned
+        rep movsb
+aligned:
+        cmp     rdx, LONG_ROW
+        jb      lines
+
+# A core keeps more reads in flight from four places than from one, so a row's quarters take turns.
+        push    rbx
+        push    rbp
+        mov     rbx, rdx
+        shr     rbx, 2
+        and     rbx, -TURN              # a quarter
+        and     rdx, 4 * TURN - 1
+        push    rdx                     # what the quarters leave
+        mov     rdx, rbx                # what is left of each
+round:  mov     ebp, 4
+turn:   mov     ecx, TURN / 64
+burst:  copy_line
+        dec     ecx
+        jnz     burst
+        lea     rsi, [rsi + rbx - TURN]
+        lea     rdi, [rdi + rbx - TURN]
+        dec     ebp
+        jnz     turn
+        imul    rcx, rbx, -4            # back to the first quarter
+        sub     rdx, TURN
+        jnz     back
+        imul    rcx, rbx, -1            # or at last to the end of the fourth
+back:   lea     rsi, [rsi + rcx + TURN]
+        lea     rdi, [rdi + rcx + TURN]
+        test    rdx, rdx
+        jnz     round
+        pop     rdx
+        pop     rbp
+        pop     rbx
+
+lines:  mov     rcx, [r8 + 32]
+        jmp     more
+line:   prefetcht1 [rsi + rcx]          # the processor does not foresee the jump to the next row
+        copy_line
         sub     rdx, 64
-        cmp     rdx, 64
+more:   cmp     rdx, 64
         jae     line
 tail:   mov     rcx, rdx
         jrcxz   next
