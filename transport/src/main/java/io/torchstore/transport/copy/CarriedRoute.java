@@ -50,17 +50,8 @@ public record CarriedRoute(Carrier carrier, Copier copier) implements Route {
     return new Step(
         batch,
         patience ->
-            copier.staged(buffer -> {
-              buffer.pinFor(batch);
-              List<Copy> packed = Copies.packed(batch, buffer.bytes().address());
-              if (!reading) {
-                Copier.runWithHost(packed, false);
-              }
-              carry(piece, patience, batch, buffer.bytes(), reading);
-              if (reading) {
-                Copier.runWithHost(packed, true);
-              }
-            }));
+            copier.through(
+                batch, reading, buffer -> carry(piece, patience, batch, buffer.bytes(), reading)));
   }
 
   private void carry(

@@ -56,6 +56,23 @@ public final class Copier implements AutoCloseable {
     device.launcher().run(placed, reading, placed.getFirst().block().onHost());
   }
 
+  /**
+   * Takes a batch through a buffer, which {@code across} fills from the piece or empties into it.
+   */
+  public void through(List<Copy> batch, boolean reading, Consumer<Pinnable> across) {
+    staged(buffer -> {
+      buffer.pinFor(batch);
+      List<Copy> packed = Copies.packed(batch, buffer.bytes().address());
+      if (!reading) {
+        runWithHost(packed, false);
+      }
+      across.accept(buffer);
+      if (reading) {
+        runWithHost(packed, true);
+      }
+    });
+  }
+
   /** Lends a buffer of {@link #BUFFER_BYTES}. A call's threads are few, so its buffers are too. */
   public void staged(Consumer<Pinnable> use) {
     Buffer buffer = idle.poll();

@@ -62,14 +62,18 @@ public record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route 
             steps.add(
                 new Step(
                     batch,
-                    _ -> copier.staged(buffer -> stage(batch, spans, device, buffer, reading))));
+                    _ ->
+                        copier.through(
+                            batch,
+                            reading,
+                            buffer -> cross(batch, spans, device, buffer, reading))));
           }
         });
     return steps;
   }
 
-  /** Moves a batch between a GPU arena and host tensors, through a pinned buffer. */
-  private static void stage(
+  /** Moves a batch between a GPU arena and a buffer. */
+  private static void cross(
       List<Copy> batch, List<Span> spans, Device device, Pinnable buffer, boolean reading) {
     buffer.pin(device);
     var block = new Block(buffer.bytes(), Block.HOST);
@@ -79,14 +83,7 @@ public record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route 
       across.add(copy.packedIn(block, offset));
       offset += copy.sizeBytes();
     }
-    List<Copy> packed = Copies.packed(batch, buffer.bytes().address());
-    if (!reading) {
-      Copier.runWithHost(packed, false);
-    }
     Copier.runWithGpu(device, Copies.placed(across, spans), reading);
-    if (reading) {
-      Copier.runWithHost(packed, true);
-    }
   }
 
   private List<Span> spans(Leased piece, Device device) {
