@@ -8,9 +8,14 @@ import torch
 
 from torchstore._copy.plan import Addresses, Copies, Side
 
-OFFSET, SIZE, BLOCK, ADDRESS, KIND = range(5)
+COLUMNS = 5
+OFFSET, SIZE, BLOCK, ADDRESS, KIND = range(COLUMNS)
 """The columns of a table, as in OfferHandle.parts."""
 NOWHERE = -1
+
+
+def table_in(encoded: bytes) -> Addresses:
+    return np.frombuffer(encoded, np.int64).reshape(-1, COLUMNS).copy()
 
 
 class Parts:

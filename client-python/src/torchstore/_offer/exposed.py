@@ -52,7 +52,7 @@ class Exposed:
         self._exports: dict[str, Export] = {}
         self._staged: list[tuple[torch.Tensor, Callable[[], None]]] = []
         kinds: dict[Kind, int] = {}
-        tables = [np.empty((0, 5), np.int64)]
+        tables = [np.empty((0, parts.COLUMNS), np.int64)]
         for family in plan.families:
             is_dense = len(family.shape) == 1 and family.has_dense_rows
             side = family.local if is_dense else self._stage(family)
@@ -129,7 +129,7 @@ class Exposed:
         places = (
             (self.parts, self.kinds),
             (
-                Parts(np.array(pickles, np.int64).reshape(-1, 5)),
+                Parts(np.array(pickles, np.int64).reshape(-1, parts.COLUMNS)),
                 [Kind(torch.uint8, torch.uint8, HOST)],
             ),
         )

@@ -44,7 +44,7 @@ class OpenOffer:
             elif block.gpu in cuda.uuids():
                 self._opened.append(cuda.Opened(block.memory, device))
                 bases[index] = self._opened[-1].address
-        table = np.frombuffer(offer.parts, np.int64).reshape(-1, 5)
+        table = parts.table_in(offer.parts)
         table = table[bases[table[:, BLOCK]] != 0]
         table[:, ADDRESS] += bases[table[:, BLOCK]]
         self._parts = Parts(table)

@@ -13,8 +13,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import numpy as np
-
 from torchstore._call import Call
 from torchstore._copy import parts, staging
 from torchstore._copy.plan import HOST, Copies, Plan, Span, batches, packed, placed
@@ -109,7 +107,7 @@ class _Offer:
     def __init__(self, worker: Worker, handle: bytes) -> None:
         offer = OfferHandle.FromString(handle)
         self.remotes = list(map(worker.reach, offer.blocks))
-        table = np.frombuffer(offer.parts, np.int64).reshape(-1, 5).copy()
+        table = parts.table_in(offer.parts)
         table[:, parts.ADDRESS] += table[:, parts.BLOCK] * gets.REMOTE_SPAN
         self.parts = parts.Parts(table)
 
