@@ -109,13 +109,11 @@ class Limit:
             from ucx_limit import perftest_bytes_per_second
 
             return 2 * workload.nbytes / perftest_bytes_per_second()
-        if workload.device == "cuda":  # After a long pause, a process's first copy starts late.
-            _gpu_copy(blocks[0][:1], blocks[1][:1])
+        sizes = [int(copies * workload.nbytes) for copies in _copies(workload)]
+        ways = zip(self._moves, sizes, (blocks, blocks[::-1]), strict=True)
         finish_gpu_work()
         began = time.monotonic()
-        ways = zip(self._moves, _copies(workload), (blocks, blocks[::-1]), strict=True)
-        for move, copies, (source, target) in ways:
-            nbytes = int(copies * workload.nbytes)
+        for move, nbytes, (source, target) in ways:
             for left in range(nbytes, 0, -len(source)):
                 move(source[:left], target[:left])
         finish_gpu_work()
