@@ -34,7 +34,7 @@ def test_a_move_of_one_tensor_shows(move, rank):
     assert not prepared.is_current()
 
 
-@pytest.mark.parametrize("name", ["0", "4095", "4096", "9999"])
+@pytest.mark.parametrize("name", ["0", "8191", "8192", "9999"])
 def test_a_move_or_a_replacement_shows_among_so_many_that_threads_share_them(name):
     tensors = {str(n): torch.ones(2, 3) for n in range(10_000)}
     prepared, original = Prepared(tensors, writable=True), tensors[name]

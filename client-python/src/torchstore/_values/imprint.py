@@ -30,7 +30,7 @@ _STORAGE_BYTES = 40
 # Beyond this rank, sizes and strides lie outside the TensorImpl.
 _INLINE_RANK = 5
 # Fewer would not pay for waking a thread.
-_TENSORS_A_THREAD = 4096
+_TENSORS_A_THREAD = 8192
 
 
 @functools.cache
