@@ -1,7 +1,7 @@
 """Opens a writer's piece at the controller, fills it, and seals it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 import numpy.typing as npt
@@ -25,7 +25,7 @@ from torchstore._write.head_start import HeadStart
 from torchstore._write.outgoing import Outgoing
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
-from torchstore.v1.common_pb2 import Done, Sample
+from torchstore.v1.common_pb2 import Done
 from torchstore.v1.report_pb2 import DIRECTION_IN
 
 _INLINE_BLOB_BYTES = 64 << 10
@@ -133,7 +133,7 @@ class PieceWriter:
         return lease.link.ask("Reserve", self._reservation(lease, opened), volume.Grant, self._call)
 
     def fill_and_seal(
-        self, opened: controller.OpenReply, put_id: str, samples: Sequence[Sample], durable: bool
+        self, opened: controller.OpenReply, sealing: Callable[[], volume.SealRequest]
     ) -> None:
         call, piece = self._call, opened.piece
         tensors, objects_offset = self._outgoing.plan(piece.skipped)
@@ -144,9 +144,12 @@ class PieceWriter:
         link = lease.link
         if grant:
             plans[0] = Plan([])
-        seal = volume.SealRequest(
-            lease=lease.ref, piece=piece.id, put_id=put_id, samples=samples, durable=durable
-        )
+
+        def seal() -> volume.SealRequest:
+            request = sealing()
+            request.MergeFrom(volume.SealRequest(lease=lease.ref, piece=piece.id))
+            return request
+
         try:
             if not piece.size_bytes or self._choice.goes_inline(
                 piece.size_bytes, bool(piece.holders[0].gpu)
@@ -154,7 +157,10 @@ class PieceWriter:
                 reserve = self._reservation(lease, opened)
                 data = chunks.pack_inline(plans, piece.size_bytes, call)
                 link.ask(
-                    "Store", volume.StoreRequest(reserve=reserve, seal=seal, data=data), Done, call
+                    "Store",
+                    volume.StoreRequest(reserve=reserve, seal=seal(), data=data),
+                    Done,
+                    call,
                 )
                 self._choice.report(GRPC, False, sum(plan.nbytes for plan in plans))
             else:
@@ -164,7 +170,7 @@ class PieceWriter:
                     plans, (self._outgoing.programs, Programs()), strict=False
                 ):
                     self._choice.prepare([Access(lease, grant, plan)], False, programs, call)(call)
-                link.ask("Seal", seal, Done, call)
+                link.ask("Seal", seal(), Done, call)
             lease.ended_by_volume()
         finally:
             lease.release()

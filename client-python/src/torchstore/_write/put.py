@@ -24,6 +24,7 @@ from torchstore._write.piece import PieceWriter
 from torchstore._write.turns import Turn
 from torchstore.v1 import controller_pb2 as wire
 from torchstore.v1.common_pb2 import Done, Sample, VolumeInfo
+from torchstore.v1.volume_pb2 import SealRequest
 
 _ABANDON_SECONDS = 1.0
 _BATCH_THREADS = 8
@@ -108,16 +109,22 @@ class Put:
 
     def _store(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
         start, request = self._source.head_start, self._request
+        # Ranks that share a GPU take turns on it, so a later read would wait for all their copies.
+        samples = self._samples(call)
+        seal = functools.cache(
+            lambda: SealRequest(put_id=self._id, samples=samples(), durable=request.durable)
+        )
+        call.chores.put(seal)
         opened = writer.open_and_copy(request, start) if start else writer.open(request, call)
         self._turn.pass_on()
-        writer.fill_and_seal(opened, self._id, self._samples(call), request.durable)
+        writer.fill_and_seal(opened, seal)
         return opened.version
 
     def _offer(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
         def open_(offer: VolumeInfo, guarded: bytes) -> wire.OpenReply:
             self._request.offer.CopyFrom(offer)
             self._request.guarded_offer = guarded
-            self._request.samples.extend(self._samples(call))
+            self._request.samples.extend(self._samples(call)())
             return writer.open(self._request, call)
 
         _, holdings, outgoing, _ = self._source
@@ -125,9 +132,9 @@ class Put:
             self._key, holdings, outgoing, self._objects, open_, call
         )
 
-    def _samples(self, call: Call) -> list[Sample]:
+    def _samples(self, call: Call) -> Callable[[], list[Sample]]:
         compared = self.group is not None and self.group.size > 1
-        return self._source.outgoing.sampler.take(call) if compared else []
+        return self._source.outgoing.sampler.take(call) if compared else list
 
     def _named(self, put: _Identity, connection: Connection, call: Call) -> wire.Put:
         member = put.group.member(connection, call) if put.group else None

@@ -63,9 +63,10 @@ class Sampler:
             local = Side(geometry.dtype, strides, np.array([addresses[number]]))
             self._families.append(Copies.make(counts, stored, local, part.device))
 
-    def take(self, call: Call) -> list[Sample]:
+    def take(self, call: Call) -> Callable[[], list[Sample]]:
+        """Reads the elements now. What it returns works out their checksums."""
         if not self._boxes:
-            return []
+            return list
         with staging.buffer() as buffer, call.touching():
             slots = Span(buffer.address, len(self._boxes) * _SLOT_BYTES)
 
@@ -76,7 +77,7 @@ class Sampler:
             for program in self._programs.make(buffer, compile_):
                 program()
             data = ctypes.string_at(*slots)
-        return [
+        return lambda: [
             Sample(node=node, box=number, checksum=zlib.crc32(data[at : at + _SLOT_BYTES]))
             for at, (node, number) in zip(
                 range(0, len(data), _SLOT_BYTES), self._boxes, strict=True
