@@ -36,7 +36,9 @@ def verdicts(workload: Workload, result: Result) -> Iterator[Verdict]:
     if columns:
         times = columns.load / ours.load
         yield Verdict("Columns load in 1.5 x the time of rows", f"{times:.2f} x", times <= 1.5)
-    if plain and (count := len(workload.shapes)) >= _FEWEST_TENSORS_TO_TELL:
+    count = len(workload.shapes)
+    # The host's copies vary by more than a few hundred tensors add.
+    if plain and (count >= _FEWEST_TENSORS_TO_TELL or workload.device == "cuda"):
         put, get = (
             1e6 * more / count for more in (plain.publish - ours.publish, plain.load - ours.load)
         )
