@@ -37,10 +37,27 @@ def test_gpu_tensors_use_cuda_ipc_unasked(store):
     }
 
 
-def test_a_publisher_in_steady_state_copies_while_its_put_is_being_opened(store, pair, monkeypatch):
-    source, filled = torch.zeros(MIB, device="cuda"), []
-    real = HeadStart.run
-    monkeypatch.setattr(HeadStart, "run", lambda *a: (filled.append(real(*a)), filled[-1])[1])
+@pytest.fixture
+def filled(monkeypatch):
+    """What each head start gave."""
+    real, given = HeadStart.run, []
+    monkeypatch.setattr(HeadStart, "run", lambda *a: (given.append(real(*a)), given[-1])[1])
+    return given
+
+
+def test_a_repeated_plain_put_copies_while_it_is_being_opened(store, filled, monkeypatch):
+    source = torch.zeros(MIB, device="cuda")
+    for step in range(7):
+        if step == 6:
+            monkeypatch.setenv("TORCHSTORE_TRANSPORT", "shm")
+        sync.put_state_dict({"w": source.fill_(step).detach()}, "k")
+        assert_same(sync.get("k/w"), source)
+    assert filled[5]
+    assert not filled[6]
+
+
+def test_a_publisher_in_steady_state_copies_while_its_put_is_being_opened(store, pair, filled):
+    source = torch.zeros(MIB, device="cuda")
     publishers = [sync.publisher("k", {"w": source}, writers=writers) for writers in pair]
     for step in range(8):
         source.fill_(step)

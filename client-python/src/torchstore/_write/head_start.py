@@ -1,4 +1,4 @@
-"""Lets a publisher's kernel run while its put is being opened, by guessing where it will go."""
+"""Lets a put's kernel run while the put is being opened, by guessing where it will go."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +8,7 @@ from torchstore._errors import TorchStoreError
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
 from torchstore._transports.base import Access
-from torchstore._transports.choice import Choice
+from torchstore._transports.choice import CUDA_IPC, Choice
 from torchstore._write.outgoing import Outgoing
 from torchstore.v1.controller_pb2 import OpenReply
 from torchstore.v1.volume_pb2 import Grant, ReserveRequest
@@ -44,7 +44,7 @@ class HeadStart:
     ) -> tuple[OpenReply, Lease, Grant] | None:
         """The opened piece with its tensors in place, or None if the put must go the long way."""
         last = self._last
-        if last is None or self._misses >= _MOST_MISSES or not choice.reads_locally:
+        if last is None or self._misses >= _MOST_MISSES or choice.forced not in (None, CUDA_IPC):
             return None
         links = [link for link in connection.local_links(call) if link.info.ref == last.volume.ref]
         if not (links and last.piece.size_bytes and last.piece.holders[0].gpu):

@@ -36,7 +36,7 @@ class Source(NamedTuple):
     tree: Tree
     holdings: Holdings
     outgoing: Outgoing
-    head_start: HeadStart | None = None
+    head_start: HeadStart | None
 
 
 class _Identity(NamedTuple):
@@ -168,10 +168,11 @@ def source_of(
 ) -> Source:
     """Reuses the key's last plan if the value has the same names, boxes and addresses."""
     holdings = Holdings(tree.entries, writable=False)
-    outgoing: Outgoing | None = connection.put_plans.get(_limits.text("the key", key))
-    if outgoing is None or not outgoing.fits(tree, holdings, casting, skips_replicas):
-        outgoing = connection.put_plans.put(key, Outgoing(tree, holdings, casting, skips_replicas))
-    return Source(tree, holdings, outgoing)
+    last: tuple[Outgoing, HeadStart] | None = connection.put_plans.get(_limits.text("the key", key))
+    if last is None or not last[0].fits(tree, holdings, casting, skips_replicas):
+        outgoing = Outgoing(tree, holdings, casting, skips_replicas)
+        last = connection.put_plans.put(key, (outgoing, HeadStart(outgoing)))
+    return Source(tree, holdings, *last)
 
 
 def put_all(
@@ -205,7 +206,9 @@ def put_all(
                 with explaining(f"put {quoted(key)}"), call.touching():
                     skips_replicas = writers is None and put.group is not None
                     tree = Tree(entries[key], is_state_dict)
-                    put.check(source_of(connection, key, tree, casting(), skips_replicas))
+                    source = source_of(connection, key, tree, casting(), skips_replicas)
+                    # The threads of a batch share its chores, and a head start must do its own.
+                    put.check(source._replace(head_start=None) if len(puts) > 1 else source)
             call.run_all([functools.partial(send, key) for key in puts], _BATCH_THREADS)
         return {key: versions[key] for key in puts}
 
