@@ -57,6 +57,10 @@ final class Admission {
           pools.isEmpty()
               ? Placement.candidates(hints, volumes.pools(durable), volumes::freeBytes)
               : volumes.poolsBesides(pools.stream().map(Pool::volume).toList(), durable);
+      if (candidates.isEmpty()) {
+        throw new StoreException(
+            ErrorCode.UNAVAILABLE, "no other volume has host memory for a replica");
+      }
       Room room =
           candidates.stream()
               .filter(pool -> need <= volumes.memoryBytes(pool))

@@ -7,6 +7,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.torchstore.controller.placement.Pool;
 import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
 import org.junit.jupiter.api.Test;
 
 class ReplicationTest {
@@ -49,6 +51,15 @@ class ReplicationTest {
   @Test
   void putSaysThatTooFewVolumesAreUp() {
     assertRefused(UNAVAILABLE, () -> store.lone(1).put(), "replication");
+  }
+
+  @Test
+  void putIsRefusedIfNoOtherVolumeHasHostMemoryForItsReplica() {
+    var memory = new TreeMap<>(Map.of("gpu", Store.PAGE));
+    var spec = new VolumeSpec("v1", 1, "", "", "", false, memory, 0);
+    store.apply(new Command.Register(spec, List.of())).orThrow();
+
+    assertRefused(UNAVAILABLE, () -> store.lone(1).put(), "host memory for a replica");
   }
 
   @Test
