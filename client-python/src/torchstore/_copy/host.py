@@ -64,8 +64,9 @@ class HostProgram:
         for routine, by_rows in by_routine.items():
             if routine:
                 for batch in batches(by_rows, _TASK_BYTES):
-                    tables += (more := [_table(family, reading) for family in batch])
-                    self._cuts.append((routine, slice(end, end := end + sum(map(len, more)))))
+                    tables.append(np.concatenate([_table(family, reading) for family in batch]))
+                    start, end = end, end + len(tables[-1])
+                    self._cuts.append((routine, slice(start, end)))
         self._use(np.concatenate(tables))
         self._torch_tasks = [
             functools.partial(
