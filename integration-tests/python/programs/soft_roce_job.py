@@ -80,10 +80,12 @@ def check(server):
     asyncio.run(in_a_group(source["small"]))
     passed("a group puts and sends")
 
-    staged = sync.subscriber("k", target).prefetch()
+    # The first loses its endpoint, so the second must give up on a new one.
+    both = [sync.subscriber("k", target).prefetch() for _ in range(2)]
     server.kill()
-    with pytest.raises((ts.Unavailable, ts.DeadlineExceeded)):
-        staged.apply(timeout=5)
+    for staged in both:
+        with pytest.raises((ts.Unavailable, ts.DeadlineExceeded)):
+            staged.apply(timeout=5)
     passed("a dead holder gives an error")
 
 

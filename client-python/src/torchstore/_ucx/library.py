@@ -191,6 +191,10 @@ class Context:
         features = _WAKEUP | (_RMA if has_rdma else _ACTIVE_MESSAGES)
         params = _ContextParams(mask=1 | 1 << 5, features=features, is_shared_by_threads=1)
         chosen = {"NET_DEVICES": devices, "TLS": transports}
+        if has_rdma and _version_of(ucp()) < (1, 14):
+            # A connection would begin on the keepalive's lane, and giving up on it there fails an
+            # assertion (openucx/ucx#8175).
+            chosen["KEEPALIVE_INTERVAL"] = "inf"
         self._handle = c_void_p()
         with _settings(), _config(chosen) as config:
             status = ucp().ucp_init_version(

@@ -75,6 +75,13 @@ final class Worker {
     if (System.getenv("UCX_NET_DEVICES") == null) {
       params.setConfig("NET_DEVICES", choice.devices);
     }
+    // A connection would begin on the keepalive's lane, and giving up on it there fails an
+    // assertion (openucx/ucx#8175).
+    if (choice.hasRdma
+        && Library.version() < 114
+        && System.getenv("UCX_KEEPALIVE_INTERVAL") == null) {
+      params.setConfig("KEEPALIVE_INTERVAL", "inf");
+    }
     return new UcpContext(choice.hasRdma ? params.requestRmaFeature() : params.requestAmFeature());
   }
 
