@@ -7,6 +7,8 @@ from torchstore._copy.host import HostProgram
 from torchstore._copy.plan import HOST, Plan, Span, moving, placed
 from torchstore._lru import Lru
 
+_KEPT = 16
+
 Program = HostProgram | GpuProgram
 Mapped = tuple[Plan, tuple[Span, ...]]
 
@@ -18,9 +20,9 @@ class Programs:
     spans of the same sizes is then moved, which costs far less than compiling one.
     """
 
-    def __init__(self, capacity: int = 16) -> None:
-        self._by_addresses: Lru[Program] = Lru(capacity)
-        self._by_sizes: Lru[tuple[Program, list[Span]]] = Lru(capacity)
+    def __init__(self) -> None:
+        self._by_addresses: Lru[Program] = Lru(_KEPT)
+        self._by_sizes: Lru[tuple[Program, list[Span]]] = Lru(_KEPT)
 
     def make(self, key: Hashable, compile_: Callable[[], Program]) -> Program:
         return self._by_addresses.make(key, compile_)
