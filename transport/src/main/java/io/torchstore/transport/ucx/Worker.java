@@ -69,20 +69,21 @@ final class Worker {
     var params = new UcpParams().requestWakeupFeature().setMtWorkersShared(true);
     // Shared memory and CUDA IPC have transports of their own.
     String withRdma = choice.gpu == null ? "^sm,self,cuda" : "^sm,self,cuda_ipc";
-    if (System.getenv("UCX_TLS") == null) {
-      params.setConfig("TLS", choice.hasRdma ? withRdma : "tcp");
-    }
-    if (System.getenv("UCX_NET_DEVICES") == null) {
-      params.setConfig("NET_DEVICES", choice.devices);
-    }
+    unlessSet(params, "TLS", choice.hasRdma ? withRdma : "tcp");
+    unlessSet(params, "NET_DEVICES", choice.devices);
     // A connection would begin on the keepalive's lane, and giving up on it there fails an
     // assertion (openucx/ucx#8175).
-    if (choice.hasRdma
-        && Library.version() < 114
-        && System.getenv("UCX_KEEPALIVE_INTERVAL") == null) {
-      params.setConfig("KEEPALIVE_INTERVAL", "inf");
+    if (choice.hasRdma && Library.version() < 114) {
+      unlessSet(params, "KEEPALIVE_INTERVAL", "inf");
     }
     return new UcpContext(choice.hasRdma ? params.requestRmaFeature() : params.requestAmFeature());
+  }
+
+  /** The user's own variable wins. */
+  private static void unlessSet(UcpParams params, String name, String value) {
+    if (System.getenv("UCX_" + name) == null) {
+      params.setConfig(name, value);
+    }
   }
 
   private static BooleanSupplier tidying(@Nullable Outbox outbox, BooleanSupplier step) {
