@@ -75,6 +75,9 @@ public final class Adoptions {
         ledger.release(lease);
       }
       controller.reportAdopted(outcome);
+      if (!order.getDurable()) {
+        controller.reportIfWritten(order.getPiece());
+      }
     }
   }
 

@@ -37,6 +37,7 @@ public final class DiskTier implements AutoCloseable {
 
   /**
    * @param limit gives the most that pieces may take, from the most that the disk has room for
+   * @param reportWritten is given each piece that is written behind, and must not block
    * @param reportLost is given each piece whose file turns out damaged, and may block briefly
    */
   public DiskTier(
@@ -45,12 +46,13 @@ public final class DiskTier implements AutoCloseable {
       Arenas arenas,
       DataFolder folder,
       LongUnaryOperator limit,
+      LongConsumer reportWritten,
       LongConsumer reportLost) {
     this.volume = volume;
     this.ledger = ledger;
     this.arenas = arenas;
     this.folder = folder;
-    filing = new Filing(volume, ledger, arenas, folder, threads);
+    filing = new Filing(volume, ledger, arenas, folder, threads, reportWritten);
     loads = new Loads(volume, ledger, arenas, filing, threads.loads, reportLost);
     DataFolder.Found found = folder.scan();
     synchronized (ledger) {

@@ -16,6 +16,7 @@ import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -37,6 +38,10 @@ final class Filing implements Backing {
     volatile boolean wanted = true;
     boolean hurried;
     boolean running;
+
+    /** Whoever waits for it tells the controller. */
+    boolean awaited;
+
     long retryNanos = System.nanoTime();
 
     /** How its last attempt ended. */
@@ -52,18 +57,26 @@ final class Filing implements Backing {
   private final Arenas arenas;
   private final DataFolder folder;
   private final DiskThreads threads;
+  private final LongConsumer reportWritten;
   private final DiskCounts counts;
   private final Map<Long, PieceFile> files = new HashMap<>();
   private final Map<Long, Write> owed = new LinkedHashMap<>();
   private long runningBytes;
   private int failing;
 
-  Filing(String volume, Ledger ledger, Arenas arenas, DataFolder folder, DiskThreads threads) {
+  Filing(
+      String volume,
+      Ledger ledger,
+      Arenas arenas,
+      DataFolder folder,
+      DiskThreads threads,
+      LongConsumer reportWritten) {
     this.volume = volume;
     this.ledger = ledger;
     this.arenas = arenas;
     this.folder = folder;
     this.threads = threads;
+    this.reportWritten = reportWritten;
     counts = ledger.shelf.disk;
   }
 
@@ -147,6 +160,7 @@ final class Filing implements Backing {
     if (write == null) {
       return true;
     }
+    write.awaited = true;
     hurry(write);
     ledger.await(() -> !write.wanted || write.failure != null, wait);
     if (write.wanted && write.failure != null) {
@@ -249,6 +263,9 @@ final class Filing implements Backing {
       index(file);
       counts.writtenBytes += file.sizeBytes();
       ledger.shelf.markUsed(write.piece);
+      if (!write.awaited) {
+        reportWritten.accept(file.id());
+      }
     }
   }
 

@@ -1,6 +1,7 @@
 package io.torchstore.volume.membership;
 
 import io.grpc.Context;
+import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
@@ -19,7 +20,9 @@ import io.torchstore.wire.internal.MembershipGrpc;
 import io.torchstore.wire.internal.MembershipGrpc.MembershipBlockingStub;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.internal.WrittenPieces;
 import java.time.Duration;
+import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
@@ -40,11 +43,15 @@ public final class ControllerLink implements AutoCloseable {
   /** Readers wait for it, and can do without it. */
   private static final Duration COPIES_CALL = Duration.ofSeconds(5);
 
+  /** Each report of written pieces is a record of the controller's log. */
+  private static final Duration WRITTEN_PAUSE = Duration.ofMillis(100);
+
   private final Controllers controllers;
   private final MembershipBlockingStub controller;
   private final VolumeRef self;
   private final Ledger ledger;
   private final Listing listing;
+  private final Batcher written = new Batcher(this::sendWritten);
   private final Set<Long> inDoubt = ConcurrentHashMap.newKeySet();
   private final Context.CancellableContext lifetime = Context.ROOT.withCancellation();
 
@@ -66,7 +73,8 @@ public final class ControllerLink implements AutoCloseable {
       Consumer<Adoption> adopt,
       Consumer<String> registered,
       Consumer<StoreException> refused) {
-    var following = new Following(controllers, ledger, listing, info, storeId, adopt, registered);
+    var following =
+        new Following(controllers, ledger, listing, written, info, storeId, adopt, registered);
     Runnable untilRefused =
         () -> {
           try {
@@ -105,6 +113,36 @@ public final class ControllerLink implements AutoCloseable {
         // It is asked again.
       }
       LockSupport.parkNanos(RETRY.toNanos());
+    }
+  }
+
+  /** Does not block. It tries until the controller answers, or the piece's file has gone. */
+  public void reportWritten(long piece) {
+    written.add(piece);
+  }
+
+  /** For a piece that the catalog has just learnt is here, whose file may have come first. */
+  public void reportIfWritten(long piece) {
+    if (ledger.isOnDisk(piece)) {
+      reportWritten(piece);
+    }
+  }
+
+  private void sendWritten(List<Long> pieces) {
+    var report = WrittenPieces.newBuilder().setVolume(self);
+    pieces.stream().filter(ledger::isOnDisk).forEach(report::addPieces);
+    if (lifetime.isCancelled() || report.getPiecesCount() == 0) {
+      return;
+    }
+    try {
+      lifetime.run(() -> controller.withDeadlineAfter(COPIES_CALL).reportWritten(report.build()));
+      LockSupport.parkNanos(WRITTEN_PAUSE.toNanos());
+    } catch (StatusRuntimeException failure) {
+      // A controller that does not know the call is replaced by one that hears all in a Follow.
+      if (failure.getStatus().getCode() != Status.Code.UNIMPLEMENTED) {
+        pieces.forEach(written::add);
+        LockSupport.parkNanos(RETRY.toNanos());
+      }
     }
   }
 

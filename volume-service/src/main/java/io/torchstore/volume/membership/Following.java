@@ -32,6 +32,7 @@ final class Following {
   private final Controllers controllers;
   private final Ledger ledger;
   private final Listing listing;
+  private final Batcher written;
   private final Consumer<Adoption> adopt;
   private final Consumer<String> registered;
   private final FollowRequest.Builder request = FollowRequest.newBuilder();
@@ -47,6 +48,7 @@ final class Following {
       Controllers controllers,
       Ledger ledger,
       Listing listing,
+      Batcher written,
       VolumeInfo self,
       String storeId,
       Consumer<Adoption> adopt,
@@ -54,6 +56,7 @@ final class Following {
     this.controllers = controllers;
     this.ledger = ledger;
     this.listing = listing;
+    this.written = written;
     this.adopt = adopt;
     this.registered = registered;
     request.setVolume(self).setStoreId(storeId);
@@ -86,6 +89,9 @@ final class Following {
 
   private void follow() {
     request.clearPieces().addAllPieces(listing.send());
+    request
+        .clearWritten()
+        .addAllWritten(request.getPiecesList().stream().filter(ledger::isOnDisk).toList());
     Iterator<Orders> stream = MembershipGrpc.newBlockingStub(channel()).follow(request.build());
     while (stream.hasNext()) {
       Orders orders = stream.next();
@@ -103,6 +109,7 @@ final class Following {
         beingRefused = false;
         attempts = 0;
         registered.accept(orders.getStoreId());
+        reportWrittenSinceListed();
         // A piece that came after the list was made may have been freed by an order that was
         // missed.
         if (missedSome && !new HashSet<>(request.getPiecesList()).containsAll(ledger.pieceIds())) {
@@ -110,6 +117,14 @@ final class Following {
         }
       }
     }
+  }
+
+  /** Their own reports may have overtaken the list. */
+  private void reportWrittenSinceListed() {
+    var listed = new HashSet<>(request.getWrittenList());
+    ledger.pieceIds().stream()
+        .filter(piece -> !listed.contains(piece) && ledger.isOnDisk(piece))
+        .forEach(written::add);
   }
 
   private void endure(StatusRuntimeException lost) {

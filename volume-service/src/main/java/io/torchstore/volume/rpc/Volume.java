@@ -82,7 +82,15 @@ public final class Volume implements AutoCloseable {
     copies = new Copies(ledger);
     controller = new ControllerLink(shared.controllers, self, ledger);
     disk =
-        folder.map(its -> new DiskTier(id, ledger, arenas, its, diskLimit, controller::reportLost));
+        folder.map(its ->
+            new DiskTier(
+                id,
+                ledger,
+                arenas,
+                its,
+                diskLimit,
+                controller::reportWritten,
+                controller::reportLost));
     fanOut = new FanOut(copies, arenas, controller, shared.peers);
     ucx = new UcxTransport(shared.host, shared.guard.tls().isEmpty());
     var shm = new ShmTransport();

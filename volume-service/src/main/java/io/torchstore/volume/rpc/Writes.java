@@ -80,6 +80,8 @@ record Writes(
     try {
       if (!controller.reportSealed(report.build())) {
         ledger.condemn(request.getPiece());
+      } else if (!request.getDurable()) {
+        controller.reportIfWritten(request.getPiece());
       }
     } catch (StoreException refusal) {
       if (refusal.code() == ErrorCode.PUT_ABORTED || refusal.code() == ErrorCode.INVALID_INPUT) {

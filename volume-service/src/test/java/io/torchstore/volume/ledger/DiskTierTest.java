@@ -38,6 +38,7 @@ class DiskTierTest {
   private static final Duration WAIT = Duration.ofSeconds(20);
 
   private final List<Long> lost = new CopyOnWriteArrayList<>();
+  private final List<Long> written = new CopyOnWriteArrayList<>();
   private final AtomicLong leases = new AtomicLong();
   @TempDir private Path path;
   private SmallVolume volume;
@@ -53,7 +54,8 @@ class DiskTierTest {
     volume = new SmallVolume();
     ledger = volume.ledger;
     DataFolder folder = DataFolder.open(path, "v");
-    disk = new DiskTier("v", ledger, volume.arenas, folder, _ -> limitBytes, lost::add);
+    disk =
+        new DiskTier("v", ledger, volume.arenas, folder, _ -> limitBytes, written::add, lost::add);
     folder.join("store");
   }
 
@@ -160,6 +162,7 @@ class DiskTierTest {
 
     assertThat(ledger.shelf.disk.writtenBytes).isEqualTo(PAGE);
     assertThat(ledger.shelf.disk.unwrittenBytes).isZero();
+    assertThat(written).containsExactly(2L);
   }
 
   @Test
