@@ -152,14 +152,14 @@ def test_an_export_replaces_only_when_forced_and_leaves_nothing_stale(store, tmp
     first = sync.put_state_dict(old, "k")
     sync.put_state_dict({"a": torch.ones(10)}, "k")
     (tmp_path / "tokenizer.json").write_text("{}")
-    result("export", "k", tmp_path, f"--version={first}", "--max-shard-size=40")
+    result("export", "k", tmp_path, f"--version={first}", "--max-shard-size=40B")
 
     assert "--force" in refusal(2, "export", "k", tmp_path)
     assert_all_same(load_folder(tmp_path), old)
     result("export", "k", tmp_path, "--force")
     assert names(tmp_path) == ["model.safetensors", "tokenizer.json"]
     assert_all_same(load_file(tmp_path / "model.safetensors"), {"a": torch.ones(10)})
-    result("export", "k", tmp_path, f"--version={first}", "--max-shard-size=40", "--force")
+    result("export", "k", tmp_path, f"--version={first}", "--max-shard-size=40B", "--force")
     assert "model.safetensors" not in names(tmp_path)
 
 

@@ -80,6 +80,7 @@ def test_junk_on_the_unix_socket_closes_that_connection_alone(store):
     ("option", "cause"),
     [
         ("--memory=-1", "not a size"),
+        ("--memory=8", "no unit.*8Gi"),
         ("--volumes=0", "from 1 to 256"),
         ("--replication=0", "from 1 to 8"),
     ],

@@ -31,7 +31,7 @@ def _size_options(memory: object, gpu_memory: object) -> list[str]:
     options = []
     for flag, size in (("memory", memory), ("gpu-memory", gpu_memory)):
         if isinstance(size, float) and math.isfinite(size):
-            size = int(size)
+            size = f"{size:f}".rstrip("0").rstrip(".")
         if size is not None:
             text = (
                 _limits.text(flag, size) if isinstance(size, str) else _limits.integer(flag, size)

@@ -9,7 +9,10 @@ import java.util.regex.Pattern;
 public final class Sizes {
   private static final String PREFIXES = "KMGTP";
   private static final Pattern SIZE =
-      Pattern.compile("(\\d+(?:\\.\\d+)?)\\s*(?:([KMGTP])(I?))?B?", Pattern.CASE_INSENSITIVE);
+      Pattern.compile("(\\d+(?:\\.\\d+)?)\\s*(?:([KMGTP])(I?))?(B?)", Pattern.CASE_INSENSITIVE);
+
+  /** A smaller number with no unit was hardly meant as bytes. Programs write larger ones. */
+  private static final BigDecimal LEAST_BARE_BYTES = BigDecimal.valueOf(1 << 20);
 
   private Sizes() {}
 
@@ -24,6 +27,12 @@ public final class Sizes {
     if (size.group(2) != null) {
       int power = PREFIXES.indexOf(size.group(2).toUpperCase(Locale.ROOT)) + 1;
       bytes = bytes.multiply(BigDecimal.valueOf(size.group(3).isEmpty() ? 1000 : 1024).pow(power));
+    } else if (size.group(4).isEmpty()
+        && bytes.signum() > 0
+        && bytes.compareTo(LEAST_BARE_BYTES) < 0) {
+      throw StoreException.invalid(
+          "\"%1$s\" has no unit, and would mean %1$s bytes: write one such as %1$sGi or %1$sMi"
+              .formatted(size.group(1)));
     }
     if (bytes.compareTo(BigDecimal.valueOf(Limits.PIECE_BYTES)) > 0) {
       throw StoreException.invalid("\"%s\" is above the limit of 1Pi".formatted(text));

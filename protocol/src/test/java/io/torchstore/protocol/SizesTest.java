@@ -21,7 +21,7 @@ class SizesTest {
     "512m, 512000000",
     "1.5G, 1500000000",
     "0, 0",
-    "4096, 4096",
+    "1048576, 1048576",
     "12B, 12"
   })
   void prefixCountsInPowersOf1024OnlyWithAnI(String text, long bytes) {
@@ -34,6 +34,12 @@ class SizesTest {
     assertThatThrownBy(() -> Sizes.parse(text))
         .isInstanceOf(StoreException.class)
         .hasMessageContainingAll('"' + text + '"', "8Gi");
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"8", "0.5", "65536", "1048575"})
+  void smallNumberWithNoUnitIsRefused(String text) {
+    assertThatThrownBy(() -> Sizes.parse(text)).hasMessageContainingAll("no unit", text + "Gi");
   }
 
   @ParameterizedTest
