@@ -16,7 +16,7 @@ import psutil
 import torch
 
 from figures import Figure, print_figures
-from services import DIST, Service, group
+from services import COMMAND, DIST, Service, group
 from torchstore import sync
 
 _SOURCES = Path(__file__).parent / "java/src/main/java/io/torchstore/benchmarks"
@@ -43,7 +43,10 @@ def _java(
 
 def _leader(members: list[Service]) -> Service:
     with contextlib.closing(http.client.HTTPConnection(members[0].http)) as connection:
-        connection.request("GET", "/v1/store")
+        token = subprocess.check_output(
+            [COMMAND, "token", "--address", members[0].address], text=True
+        )
+        connection.request("GET", "/v1/store", headers={"Authorization": f"Bearer {token.strip()}"})
         states = [each["state"] for each in json.load(connection.getresponse())["controllers"]]
     return members[states.index("LEADER")]
 

@@ -8,7 +8,7 @@ rule_files:
 scrape_configs:
   - job_name: torchstore
     metrics_path: /actuator/prometheus
-    # A read token. Leave this out if the store has none, or runs with --open-metrics.
+    # A read token. Leave this out if the store runs with --open-metrics or --allow-anonymous.
     authorization:
       credentials_file: read-token
     static_configs:

@@ -150,7 +150,7 @@ def command_page() -> Iterator[str]:
 
 def open_api() -> Any:
     with subprocess.Popen(
-        [COMMAND, "serve", "--owned", "--port=0", "--http-port=0"],
+        [COMMAND, "serve", "--allow-anonymous", "--owned", "--port=0", "--http-port=0"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env=ENVIRONMENT,

@@ -27,7 +27,7 @@ from torchstore.v1 import volume_pb2 as wire
 
 ROLES = ["read", "write", "admin"]
 TOKENS = {role: f"{role}!{secrets.token_hex(8)}" for role in ROLES}
-COMMENT = "# rotated in December"
+COMMENT = "#last-decembers-token"
 WRONG = "wrong" + secrets.token_hex(8)
 
 METHODS = {
@@ -255,18 +255,20 @@ def _or_denied(call):
         return False
 
 
-def test_a_token_file_that_breaks_leaves_the_last_tokens_in_force(guarded):
-    (guarded.tokens / "admin").write_text("")
+@pytest.mark.parametrize("admin", [b"", "Tokens für Admins".encode("cp1252")])
+def test_a_token_is_revoked_whatever_else_is_wrong_with_the_files(guarded, admin):
+    def statuses():
+        return [ask(guarded, "GET", "/v1/store", TOKENS[role]).status for role in ROLES]
+
+    (guarded.tokens / "admin").write_bytes(admin)
+    (guarded.tokens / "write").write_text(f"#{TOKENS['write']}")
     try:
-        eventually(
-            lambda: (
-                ask(guarded, "GET", "/v1/store").status == 401
-                and "Keeping the earlier tokens" in guarded.log.read_text()
-            )
-        )
-        assert ask(guarded, "GET", "/v1/store", TOKENS["admin"]).status == 200
+        eventually(lambda: statuses() == [200, 401, 503])
+        assert ask(guarded, "GET", "/v1/store", f"#{TOKENS['write']}").status == 401
+        assert "A token file needs mending" in guarded.log.read_text()
     finally:
         token_folder(guarded.tokens)
+        eventually(lambda: statuses() == [200] * 3)
 
 
 @needs_ucx
@@ -289,6 +291,8 @@ def test_the_owner_may_trust_readers_and_open_the_metrics(tmp_path, monkeypatch)
         (b"\n", "no token in"),
         ("sécret".encode(), "printable ASCII"),
         ("secret".encode("utf-16"), "UTF-8"),
+        (b"Admin tokens\nsecret\n", "line 1 of"),
+        (b"secret # Ada's\n", "no space"),
     ],
 )
 def test_unusable_tokens_stop_a_service_from_starting(tmp_path, admin, cause):

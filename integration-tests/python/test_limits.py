@@ -7,6 +7,7 @@ import torch
 import torchstore as ts
 from harness.checks import assert_same
 from harness.rest import get
+from harness.server import own_token
 from torchstore import sync
 from torchstore.v1 import controller_pb2 as wire
 
@@ -52,7 +53,8 @@ def test_the_controller_names_the_limit_whatever_the_client(store, change, limit
 
         def call(method, request):
             return channel.unary_unary(f"/torchstore.v1.Controller/{method}")(
-                request.SerializeToString()
+                request.SerializeToString(),
+                metadata=[("authorization", f"Bearer {own_token(store)}")],
             )
 
         key = {"space": "torchstore", "name": "k"}

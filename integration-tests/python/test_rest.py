@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import re
 
 import pytest
 import torch
@@ -11,6 +12,7 @@ from harness import handles
 from harness.checks import MIB, assert_same
 from harness.processes import run
 from harness.rest import ask, get
+from harness.server import own_token
 from harness.ucx import needs_ucx
 from torchstore import sync
 from torchstore.v1.handles_pb2 import CudaIpcHandle, UcxHandle
@@ -102,8 +104,8 @@ def test_a_version_shows_its_entries_and_placement(store, pair):
     assert [part["offsets"] for part in weight["parts"]] == [[0, 0], [0, 3]]
 
 
-def by_tcp(volume, piece):
-    return handles.on_data_port(volume, piece)[1]
+def by_tcp(volume, piece, token):
+    return handles.on_data_port(volume, piece, token)[1]
 
 
 @pytest.mark.parametrize("read", [handles.by_shm, by_tcp])
@@ -117,7 +119,8 @@ def test_a_lease_gives_handles_to_the_right_bytes_and_outlasts_a_delete(store, p
     sync.put("k", torch.zeros(MIB))
 
     (volume,) = lease["volumes"]
-    pieces = {piece["id"]: bytearray(read(volume, piece)) for piece in lease["pieces"]}
+    token = own_token(store)
+    pieces = {piece["id"]: bytearray(read(volume, piece, token)) for piece in lease["pieces"]}
     halves = [
         torch.frombuffer(
             pieces[part["piece"]],
@@ -180,7 +183,13 @@ def test_a_drain_closes_a_volume_until_it_is_cancelled(store):
         ("GET", "/v1/keys?prefix=100%", 400, "percent-encoded"),
         ("GET", "/v1/keys?prefix=%ff", 400, "percent-encoded"),
         ("GET", "/v1/versions/newest/entries?key=k&pageToken=kYQ", 400, "pageToken"),
-        ("DELETE", "/v1/keys?key=k&store_name=other", 400, "is spelt storeName"),
+        ("DELETE", "/v1/keys?key=k&store_name=other", 400, "It takes key, storeName"),
+        ("DELETE", "/v1/keys?key=k&version=3", 400, 'no parameter "version"'),
+        ("DELETE", "/v1/keys?key=k&key=other", 400, "key is given 2 times"),
+        ("DELETE", "/v1/keys?key=k&storeName=", 400, "storeName is empty"),
+        ("DELETE", "/v1/keys;version=3?key=k", 400, "not allowed"),
+        ("DELETE", "/v1/keys/3?key=k", 404, "No endpoint"),
+        ("POST", "/v1/leases?key=k&version=", 400, "version is empty"),
         ("DELETE", "/v1/keys", 400, "'key'"),
         ("DELETE", "/v1/keys?key=none", 404, "no such key"),
         ("PUT", "/v1/drains?volume=none", 404, "no volume"),
@@ -201,9 +210,26 @@ def test_a_mistake_gets_a_problem_that_names_it(store, method, path, status, cau
     assert (sync.keys(), store.log.read_text()) == (["k"], logged)
 
 
-def test_a_store_with_no_token_answers_only_to_its_own_names(store):
-    assert ask(store, "GET", "/v1/store", headers={"Host": "localhost:1"}).status == 200
-    assert ask(store, "GET", "/v1/store", headers={"Host": "rebound.example"}).status == 400
+def test_no_route_ignores_a_parameter_or_a_body(store):
+    version = str(sync.put("k", 1))
+    paths = get(store, "/v3/api-docs")["paths"]
+    routes = [(method, path) for path in paths for method in paths[path]]
+    assert len(routes) >= 14
+    for method, path in routes:
+        known = {each["name"] for each in paths[path][method].get("parameters", ())}
+        query = {name: text for name, text in (("key", "k"), ("volume", "0")) if name in known}
+        request = store, method.upper(), re.sub(r"\{.*?\}", version, path)
+        replies = {'parameter "dryRun"': ask(*request, dryRun="true", **query)}
+        for kind, body in (("json", '{"dryRun": true}'), ("x-www-form-urlencoded", "dryRun=true")):
+            reply = ask(
+                *request, headers={"Content-Type": f"application/{kind}"}, body=body, **query
+            )
+            replies["body" if kind == "json" else "body|dryRun"] = reply
+        for cause, reply in replies.items():
+            assert reply.status == 400, request
+            assert re.search(cause, reply.body["detail"]), request
+    assert [each.pinned for each in sync.versions("k")] == [False]
+    assert get(store, "/v1/volumes")["volumes"][0]["state"] == "UP"
 
 
 def test_the_openapi_description_is_whole_and_has_its_page(store):

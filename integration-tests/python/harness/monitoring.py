@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from harness.checks import eventually
+from harness.server import own_token
 
 DASHBOARDS = Path(__file__).parents[3] / "dashboards"
 MANUAL = Path(__file__).parents[3] / "docs/monitoring.md"
@@ -41,7 +42,7 @@ class Scrape:
     """One service's own metrics at one moment."""
 
     def __init__(self, service, token=None):
-        text = _fetch(f"http://{service.http}/actuator/prometheus", token)
+        text = _fetch(f"http://{service.http}/actuator/prometheus", token or own_token(service))
         self.types = dict(re.findall(r"^# TYPE (torchstore_\S+) (\S+)$", text, re.MULTILINE))
         self.samples = [
             (name, dict(re.findall(r'(\w+)="([^"]*)"', labels)), float(value))

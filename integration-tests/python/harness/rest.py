@@ -5,6 +5,8 @@ import json
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
+from harness.server import own_token
+
 
 class Reply(NamedTuple):
     status: int
@@ -12,7 +14,9 @@ class Reply(NamedTuple):
     type: str
 
 
-def ask(service, method, path, token=None, tls=None, headers=None, **query):
+def ask(service, method, path, token=None, tls=None, headers=None, body=None, **query):
+    """The token is by default the service's own, if it has one."""
+    token = own_token(service) if token is None else token
     connection = (
         http.client.HTTPSConnection(service.http, context=tls)
         if tls
@@ -21,7 +25,7 @@ def ask(service, method, path, token=None, tls=None, headers=None, **query):
     shown = {"Authorization": f"Bearer {token}"} if token else {}
     try:
         url = f"{path}?{urlencode(query, doseq=True)}" if query else path
-        connection.request(method, url, headers=shown | (headers or {}))
+        connection.request(method, url, body, headers=shown | (headers or {}))
         reply = connection.getresponse()
         body, kind = reply.read(), reply.getheader("Content-Type", "")
     finally:

@@ -12,6 +12,7 @@ import psutil
 import torch
 
 from harness.checks import eventually
+from torchstore._net.local_token import LocalToken
 
 COMMAND = str(Path(__file__).parents[3] / "cli/target/torchstore/bin/torchstore")
 
@@ -22,6 +23,11 @@ SHORT_LIVED = "-XX:CompileThresholdScaling=4 -XX:TieredStopAtLevel=1"
 
 def java_options(folder):
     return f"-Djava.io.tmpdir={folder} {SHORT_LIVED}"
+
+
+def own_token(service):
+    """The one that it made for itself, or "" if it was given one."""
+    return LocalToken(getattr(service, "address", "")).token()
 
 
 class Service:

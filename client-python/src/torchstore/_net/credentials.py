@@ -5,6 +5,7 @@ import os
 import re
 import ssl
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import grpc
 
 from torchstore._errors import InvalidInput
+from torchstore._net.local_token import LocalToken
 
 _TOKEN_BYTES = 4096
 _REREAD_SECONDS = 1.0
@@ -27,11 +29,11 @@ def _checked(token: object, what: str) -> str:
 
 def _text_of(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        return path.read_text("utf-8-sig", errors="replace")
     except OSError as error:
         raise InvalidInput(f"cannot read {path} ({error.strerror})") from None
-    except ValueError:
-        raise InvalidInput(f"cannot read {path} as UTF-8 text") from None
+    except ValueError as error:
+        raise InvalidInput(f"cannot read {path} ({error})") from None
 
 
 @dataclass
@@ -44,9 +46,15 @@ class _TokenFile:
         self._token, self._read_at = self._read(), time.monotonic()
 
     def _read(self) -> str:
-        for line in _text_of(self.path).splitlines():
-            if not re.fullmatch(r"|#+|#+\s.*", line.strip()):
-                return _checked(line, f"the token in {self.path}")
+        for number, line in enumerate(map(str.strip, _text_of(self.path).split("\n")), 1):
+            if re.fullmatch(rf"(?!#)[!-~]{{1,{_TOKEN_BYTES}}}", line):
+                return line
+            if line and not line.startswith("#"):
+                raise InvalidInput(
+                    f"line {number} of {self.path} is neither a comment, which starts with #, nor "
+                    "a token: at most 4,096 printable ASCII characters with no space, saved as "
+                    "UTF-8"
+                )
         raise InvalidInput(f"there is no token in {self.path}")
 
     def token(self) -> str:
@@ -72,14 +80,15 @@ def trusting(certificates: str, check_host: bool = True) -> ssl.SSLContext:
 
 @dataclass(frozen=True)
 class Credentials:
-    source: str | _TokenFile = field(default="", repr=False)
+    source: str | _TokenFile | LocalToken | None = field(default="", repr=False)
+    """None to show each service the token that it made for itself, which `at` finds."""
     ca: str | None = None
     """None without TLS, and empty to trust the system's certificates."""
 
     @staticmethod
     def of(token: object, ca: str | os.PathLike[str] | None, asks_for_tls: bool) -> "Credentials":
         """What is not given comes from the environment."""
-        source: str | _TokenFile = _checked(token or _variable("TOKEN"), "the token")
+        source: str | _TokenFile | None = _checked(token or _variable("TOKEN"), "the token") or None
         if not source and (file := _variable("TOKEN_FILE")):
             source = _TokenFile(Path(file).absolute())
         if not ca and "-----BEGIN" in (text := _variable("CA")):
@@ -96,15 +105,33 @@ class Credentials:
             raise InvalidInput(f"cannot read PEM certificates from {ca}") from None
         return Credentials(source, certificates)
 
+    def at(self, address: str) -> "Credentials":
+        """For the service with that gRPC address, on any of its ports and its socket."""
+        if self.source is None:
+            return Credentials(LocalToken(address), self.ca)
+        return self
+
     @property
     def token(self) -> str:
-        return self.source if isinstance(self.source, str) else self.source.token()
+        source = self.source or ""
+        return source if isinstance(source, str) else source.token()
+
+    def are_for(self, socket_path: str) -> bool:
+        """Whether it may be shown the token. A stranger's store could name any beside any port."""
+        is_found = isinstance(self.source, LocalToken)
+        return not is_found or LocalToken(socket_path).token() == self.token
+
+    def are_renewed(self, since: float) -> bool:
+        """After a refusal: whether the service has a token that was not known at that time."""
+        return isinstance(self.source, LocalToken) and self.source.has_changed(since)
 
     def metadata(self) -> tuple[tuple[str, str], ...]:
         token = self.token
         return (("authorization", f"Bearer {token}"),) if token else ()
 
-    def channel(self, address: str, options: list[tuple[str, int]]) -> grpc.Channel:
+    def channel(self, address: str, options: Sequence[tuple[str, int | str]]) -> grpc.Channel:
+        if isinstance(self.source, LocalToken) and self.source.address != address:
+            address, options = self.source.address, [*options, ("grpc.default_authority", address)]
         if self.ca is None:
             return grpc.insecure_channel(address, options)
         roots = grpc.ssl_channel_credentials(self.ca.encode() or None)

@@ -50,7 +50,7 @@ class Link:
         self.is_gone = False
         self.relay: local.Relay | None = None
         self.offer = DataPort(info.offer, self.name, credentials) if info.offer else None
-        self.credentials = credentials
+        self.credentials = credentials = credentials.at(info.address)
         self._peer: Peer | None = None
         self._leases: weakref.WeakSet[object] = weakref.WeakSet()
         self._renewing = threading.Lock()
@@ -58,14 +58,12 @@ class Link:
         self._lock = threading.Lock()
         self._attached: dict[Hashable, Any] = {}
         self._is_watching = False
-        self._socket, self.why_not_local = _greet(
-            info, wire.Hello(client_id=client_id, token=credentials.token), call
-        )
+        self._socket, self.why_not_local = _greet(info, client_id, credentials, call)
         self.caller = wire.Caller(volume=info.ref, client_id=client_id, local=self.is_local)
         self.reports_to = controller
         """Who hears of the copies with this holder."""
         if (sock := self._socket) is not None:
-            self.relay = relay = local.Relay(info)
+            self.relay = relay = local.Relay(info, credentials)
             when_collected(self, relay.close)
             self._watch(sock)
             self.reports_to = self._volume()
@@ -211,12 +209,15 @@ class Link:
 
 
 def _greet(
-    info: common.VolumeInfo, hello: wire.Hello, call: Call
+    info: common.VolumeInfo, client_id: str, credentials: Credentials, call: Call
 ) -> tuple[socket.socket | None, str]:
     """The socket, or why there is none."""
     if info.offer:
         return None, "the piece lies in its writer's own tensors"
+    hello = wire.Hello(client_id=client_id, token=credentials.token)
     try:
+        if not credentials.are_for(info.socket_path):
+            raise ConnectionError(f"it is not that of the service at {info.address}")
         # Whatever else may listen at that path here must not be told the token.
         local.greet(info, wire.Hello(for_calls=True), call.attempt_seconds()).close()
         return local.greet(info, hello, call.attempt_seconds()), ""

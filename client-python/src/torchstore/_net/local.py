@@ -9,6 +9,7 @@ from contextlib import suppress
 from google.protobuf.message import DecodeError
 
 from torchstore._net import forks
+from torchstore._net.credentials import Credentials
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import volume_pb2 as wire
 
@@ -43,8 +44,9 @@ def hang_up(sock: socket.socket) -> None:
 class Relay:
     """A shortcut at a fifth of gRPC's cost. Each of its few sockets carries one call at a time."""
 
-    def __init__(self, volume: common.VolumeInfo) -> None:
+    def __init__(self, volume: common.VolumeInfo, credentials: Credentials) -> None:
         self._volume = volume
+        self.credentials = credentials
         self._tickets = threading.Semaphore(_MOST_SOCKETS)
         self._idle: list[socket.socket] = []
         self._closed = False

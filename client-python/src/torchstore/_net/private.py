@@ -8,7 +8,6 @@ import pickle
 import secrets
 import shutil
 import socket
-import stat
 import subprocess
 import sys
 import tempfile
@@ -24,7 +23,7 @@ import cloudpickle
 
 from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable
-from torchstore._net import addresses, forks
+from torchstore._net import addresses, forks, user_folders
 from torchstore._net.connection import Target
 from torchstore._net.credentials import Credentials
 from torchstore._process import parent_and_start
@@ -76,16 +75,6 @@ class Record:
         return strategy
 
 
-def _folder() -> Path:
-    """Its files are unpickled, so nobody else may be able to write there."""
-    folder = Path(tempfile.gettempdir(), f"torchstore-user-{os.getuid()}")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode != stat.S_IFDIR | 0o700:
-        raise Unavailable(f"{folder} must be a folder that only this user can enter")
-    return folder
-
-
 def _prefix(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:32]
 
@@ -100,7 +89,9 @@ def _lineage(pid: int) -> Iterator[Process]:
 
 def records(name: str) -> Iterator[Record]:
     """The live stores of that name."""
-    for path in _folder().glob(f"{_prefix(name)}-*.store"):
+    # The files are unpickled, so nobody else may be able to write there.
+    folders = user_folders.within(tempfile.gettempdir())
+    for path in (each for folder in folders for each in folder.glob(f"{_prefix(name)}-*.store")):
         with suppress(FileNotFoundError):
             record = Record(path, *pickle.loads(path.read_bytes()))
             if next(_lineage(record.lineage[0][0]), None) == record.lineage[0]:
@@ -149,7 +140,8 @@ class PrivateStore:
         self.launch = launch
         self.on_stop: Callable[[], object] = bool
         controller, token = launch.joining or ("", secrets.token_hex(32))
-        path = _folder() / f"{_prefix(name)}-{secrets.token_hex(8)}.store"
+        folder = user_folders.first(tempfile.gettempdir())
+        path = folder / f"{_prefix(name)}-{secrets.token_hex(8)}.store"
         pickled_strategy = cloudpickle.dumps(strategy)
         command = _command()
         # The store reads its end of this socket, and stops when the kernel closes ours.

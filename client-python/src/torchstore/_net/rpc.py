@@ -102,10 +102,13 @@ class Peer:
         self._service = service
         self._what = "store" if service == "Controller" else "volume"
         self._addresses = addresses
-        self._credentials = credentials
+        self._credentials = [credentials.at(each) for each in addresses]
         options = _OPTIONS | (_IMPATIENT if len(addresses) > 1 else {})
         with forks.calling(brief=True):
-            channels = [credentials.channel(each, list(options.items())) for each in addresses]
+            channels = [
+                there.channel(address, list(options.items()))
+                for address, there in zip(addresses, self._credentials, strict=True)
+            ]
         self._channels = channels
         self._current = 0
         self._shunned_until = [0.0] * len(addresses)
@@ -129,9 +132,8 @@ class Peer:
             if relayed is not None:
                 return reply.FromString(relayed)
             with forks.calling(brief=True):
-                answer: R = self._method(method, reply)(
-                    request, timeout, self._credentials.metadata()
-                )
+                send, metadata = self._method(method, reply)
+                answer: R = send(request, timeout, metadata)
             return answer
 
         return self._persist(attempt, call, background)
@@ -147,9 +149,8 @@ class Peer:
                 return reply.FromString(relayed)
             with forks.calling(brief=False):
                 timeout = call.attempt_seconds() + grace_seconds
-                future = self._method(method, reply).future(
-                    request, timeout, self._credentials.metadata()
-                )
+                send, metadata = self._method(method, reply)
+                future = send.future(request, timeout, metadata)
                 call.interrupts.add(future.cancel)
                 try:
                     call.check_cancelled()
@@ -166,8 +167,8 @@ class Peer:
     def collect(self, method: str, request: Message, reply: type[R], call: Call) -> list[R]:
         def attempt(timeout: float) -> list[R]:
             with forks.calling(brief=True):
-                stream = self._method(method, reply, "unary_stream")
-                return list(stream(request, timeout, self._credentials.metadata()))
+                stream, metadata = self._method(method, reply, "unary_stream")
+                return list(stream(request, timeout, metadata))
 
         return self._persist(attempt, call, background=False)
 
@@ -180,7 +181,7 @@ class Peer:
             method=f"torchstore.v1.{self._service}/{method}",
             request=request.SerializeToString(),
             timeout_millis=int(timeout * 1000),
-            token=self._credentials.token,
+            token=self.relay.credentials.token,
         )
         self._relaying.add(call)
         try:
@@ -195,7 +196,10 @@ class Peer:
             raise _Status(grpc.StatusCode.UNKNOWN, answer.description, answer.failure)
         return answer.reply if answer and answer.HasField("reply") else None
 
-    def _method(self, name: str, reply: type[Message], kind: str = "unary_unary") -> Any:
+    def _method(
+        self, name: str, reply: type[Message], kind: str = "unary_unary"
+    ) -> tuple[Any, Any]:
+        """With the metadata for that same address."""
         key = self._current, name
         if key not in self._methods:
             self._methods[key] = getattr(self._channels[key[0]], kind)(
@@ -203,7 +207,7 @@ class Peer:
                 request_serializer=lambda request: request.SerializeToString(),
                 response_deserializer=reply.FromString,
             )
-        return self._methods[key]
+        return self._methods[key], self._credentials[key[0]].metadata()
 
     def _turn_from(self, used: int) -> None:
         now, count = time.monotonic(), len(self._channels)
@@ -234,6 +238,10 @@ class Peer:
             if code == _TIMED_OUT and not failure and call.remaining() > _RETRY_PAUSE_SECONDS:
                 continue
             if failure:
+                if failure.code == common.ACCESS_DENIED and self._credentials[used].are_renewed(
+                    began
+                ):
+                    continue
                 if not refused or refused[0].patience_millis != failure.patience_millis:
                     first_refused = began
                 refused, first_lost = (failure, details), math.inf
@@ -252,7 +260,7 @@ class Peer:
                         f"no {self._what} answers at {', '.join(self._addresses)} ({details})"
                         + (
                             _TLS_HINT
-                            if self._credentials.ca is None and _HUNG_UP in details
+                            if self._credentials[used].ca is None and _HUNG_UP in details
                             else ""
                         )
                     )

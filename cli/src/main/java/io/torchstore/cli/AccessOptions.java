@@ -2,15 +2,19 @@ package io.torchstore.cli;
 
 import io.torchstore.cli.access.Access;
 import io.torchstore.cli.access.Tls;
+import io.torchstore.cli.options.Values;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
+import io.torchstore.protocol.access.OwnToken;
 import io.torchstore.protocol.access.Tokens;
 import io.torchstore.protocol.access.Trust;
 import java.net.InetAddress;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
-import java.util.Set;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
@@ -21,13 +25,22 @@ final class AccessOptions {
       paramLabel = "DIR",
       description =
           "Has the files read, write and admin, with a token on each line. They may change at any"
-              + " time. Default: TORCHSTORE_TOKEN is the one admin token.")
+              + " time. Default: TORCHSTORE_TOKEN is the one admin token. Without that, the"
+              + " service makes one that only this user's clients find.")
   private @Nullable Path tokenFolder;
 
   @Option(
       names = "--allow-anonymous",
-      description = "Listens beyond loopback with no token, open to whoever can connect.")
+      description = "With no token given, makes none, and is open to whoever can connect.")
   private boolean allowAnonymous;
+
+  @Option(
+      names = "--allow-host",
+      paramLabel = "NAME",
+      split = ",",
+      converter = Values.HostName.class,
+      description = "With no token given, a further name to which its HTTP port answers.")
+  private List<String> allowedHosts = new ArrayList<>();
 
   @Option(
       names = "--trust-readers",
@@ -60,26 +73,36 @@ final class AccessOptions {
 
   /** {@code names} are what the service is called. The first is that of the address. */
   Access access(InetAddress address, List<String> names) {
-    Tokens tokens = tokens();
-    if (!tokens.areNeeded() && !address.isLoopbackAddress() && !allowAnonymous) {
+    Tokens given = givenTokens();
+    boolean makesToken = !given.areNeeded() && !allowAnonymous;
+    if (makesToken && !address.isLoopbackAddress()) {
       throw StoreException.invalid(
-          ("whoever can connect to %s could read and change the store. Set TORCHSTORE_TOKEN to a"
-                  + " secret, here and for its clients, or pass --tokens or --allow-anonymous.")
+          ("to listen on %s, which other hosts can reach, set TORCHSTORE_TOKEN to a secret, here and"
+                  + " for its clients, or pass --tokens. With --allow-anonymous, whoever can"
+                  + " connect can read and change the store.")
               .formatted(names.getFirst()));
     }
     Optional<Tls> tls = tls();
     Optional<Trust> trust =
         Optional.ofNullable(certificate)
             .map(own -> Credentials.trustIn(ca).orElseGet(() -> Trust.in(own)));
+    Optional<OwnToken> own =
+        makesToken ? Optional.of(new OwnToken(Host.namesOf(address, names))) : Optional.empty();
+    var hostNames = new HashSet<String>();
+    if (!given.areNeeded()) {
+      Stream.of(names, allowedHosts, List.of("localhost", Host.name())).forEach(hostNames::addAll);
+    }
     return new Access(
-        tokens,
+        own.map(Tokens::only).orElse(given),
+        own,
         tls,
-        new Credentials(tokens::own, trust),
+        own.map(made -> Credentials.forService(made, trust))
+            .orElseGet(() -> new Credentials(given::own, trust)),
         openMetrics,
-        tokens.areNeeded() || allowAnonymous ? Set.of() : Set.copyOf(names));
+        hostNames);
   }
 
-  private Tokens tokens() {
+  private Tokens givenTokens() {
     if (tokenFolder != null) {
       return Tokens.in(tokenFolder, trustReaders);
     }

@@ -6,10 +6,14 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.DatagramSocket;
 import java.net.InetAddress;
+import java.net.UnknownHostException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 
 /** What this host is called, and how others reach it. */
 final class Host {
@@ -22,6 +26,21 @@ final class Host {
     } catch (IOException failure) {
       throw new UncheckedIOException(failure);
     }
+  }
+
+  /** The address as text, and those of the names that lead nowhere else. */
+  static Set<String> namesOf(InetAddress address, List<String> names) {
+    var own = new HashSet<>(Set.of(InetAddresses.toAddrString(address)));
+    for (String name : names) {
+      try {
+        if (Arrays.stream(InetAddress.getAllByName(name)).allMatch(address::equals)) {
+          own.add(name);
+        }
+      } catch (UnknownHostException _) {
+        // It may be known only elsewhere.
+      }
+    }
+    return own;
   }
 
   /** The local address that leads to the first of these that has a route. No packet is sent. */

@@ -1,5 +1,6 @@
 package io.torchstore.cli;
 
+import io.torchstore.cli.access.ShowToken;
 import io.torchstore.cli.admin.Drain;
 import io.torchstore.cli.admin.ListKeys;
 import io.torchstore.cli.admin.Pin;
@@ -52,6 +53,7 @@ public final class Main {
           Pin.class,
           Unpin.class,
           Drain.class,
+          ShowToken.class,
           Import.class,
           Export.class,
           Doctor.class,

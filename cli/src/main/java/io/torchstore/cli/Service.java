@@ -83,6 +83,7 @@ final class Service implements AutoCloseable {
   private final Deque<Runnable> toClose = new ArrayDeque<>();
   private final Listening listening;
   private List<String> controllers = List.of();
+  private List<Path> sockets = List.of();
   private boolean hasController;
   private boolean hasPeers;
   private boolean hasVolumes;
@@ -114,6 +115,7 @@ final class Service implements AutoCloseable {
     supply("volumeSettings", settings);
     this.controllers = controllers;
     hasVolumes = true;
+    sockets = settings.volumes().stream().map(VolumeSettings.Identity::socket).toList();
     dataPort = settings.network().dataPort();
   }
 
@@ -135,6 +137,13 @@ final class Service implements AutoCloseable {
     ConfigurableApplicationContext context = listen();
     toClose.push(context::close);
     int port = context.getBean(GrpcServerLifecycle.class).getPort();
+    listening
+        .access
+        .ownToken()
+        .ifPresent(own -> {
+          toClose.push(own::close);
+          own.publish(port, sockets);
+        });
     int httpPort = context.getEnvironment().getRequiredProperty("local.server.port", Integer.class);
     String line =
         "ready grpc=%s http=%s"

@@ -79,11 +79,7 @@ final class ServiceOptions {
     String advertised =
         advertise != null ? advertise : address.isAnyLocalAddress() ? besideWildcard.get() : host;
     return new Service.Listening(
-        address,
-        advertised,
-        port,
-        httpPort,
-        access.access(address, List.of(host, advertised, "localhost")));
+        address, advertised, port, httpPort, access.access(address, List.of(host, advertised)));
   }
 
   /** Never completes for a service that has no owner. */

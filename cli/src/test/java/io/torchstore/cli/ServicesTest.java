@@ -53,7 +53,8 @@ class ServicesTest {
   }
 
   private static VolumeInfo onlyVolume(Running controller, String token) {
-    try (var calls = new GrpcCalls(controller.grpc, Credentials.of(token))) {
+    try (var calls =
+        new GrpcCalls(controller.grpc, Credentials.forClient(controller.grpc, token, null))) {
       return calls
           .ask(ControllerGrpc.getDescribeMethod(), DescribeRequest.getDefaultInstance(), TIMEOUT)
           .getVolumes(0);
@@ -142,6 +143,9 @@ class ServicesTest {
         start("", "serve", "--host=[::1]", "--port=" + port, "--http-port=0").awaitReady();
 
     assertThat(onlyVolume(store, "").getAddress()).isEqualTo(store.grpc).isEqualTo("[::1]:" + port);
+    var found = Credentials.forClient(store.grpc, null, null).at("localhost:" + port);
+    assertThat(found.areFor(onlyVolume(store, "").getSocketPath())).isTrue();
+    assertThat(found.areFor(folder.resolve("volume-0").toString())).isFalse();
   }
 
   @Test

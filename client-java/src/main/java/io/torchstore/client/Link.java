@@ -52,13 +52,13 @@ final class Link {
     this.freed = freed;
     this.info = info;
     this.clientId = clientId;
-    this.credentials = credentials;
+    this.credentials = credentials.at(info.getAddress());
     this.workers = workers;
     this.reports = reports;
     account = reports.controller;
     socket = new VolumeSocket(info);
     if (!isOffer()) {
-      socket.open(clientId, credentials.token(), this::retire);
+      socket.open(clientId, this.credentials, this::retire);
     }
   }
 

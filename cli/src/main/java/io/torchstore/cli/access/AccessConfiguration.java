@@ -2,13 +2,15 @@ package io.torchstore.cli.access;
 
 import static org.springframework.security.web.servlet.util.matcher.PathPatternRequestMatcher.pathPattern;
 
-import com.google.common.net.InetAddresses;
 import io.torchstore.controller.rest.Problems;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Role;
 import jakarta.servlet.DispatcherType;
+import jakarta.servlet.Filter;
+import jakarta.servlet.http.HttpServletRequest;
 import jakarta.servlet.http.HttpServletResponse;
 import java.io.IOException;
+import java.util.Optional;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.annotation.Import;
@@ -25,9 +27,8 @@ import org.springframework.security.web.SecurityFilterChain;
 import org.springframework.security.web.access.intercept.RequestAuthorizationContext;
 import org.springframework.security.web.authentication.AnonymousAuthenticationFilter;
 import org.springframework.security.web.authentication.AuthenticationFilter;
-import org.springframework.security.web.firewall.HttpFirewall;
+import org.springframework.security.web.csrf.CsrfFilter;
 import org.springframework.security.web.firewall.RequestRejectedHandler;
-import org.springframework.security.web.firewall.StrictHttpFirewall;
 import org.springframework.security.web.util.matcher.RequestMatcher;
 import org.springframework.security.web.util.matcher.RequestMatchers;
 import tools.jackson.databind.json.JsonMapper;
@@ -39,7 +40,7 @@ public class AccessConfiguration {
   @Bean
   @GlobalServerInterceptor
   GrpcAccess grpcAccess(Access access) {
-    return new GrpcAccess(access.tokens());
+    return new GrpcAccess(access);
   }
 
   @Bean
@@ -60,11 +61,21 @@ public class AccessConfiguration {
       response.addHeader(HttpHeaders.WWW_AUTHENTICATE, "Basic realm=\"TorchStore\"");
       refuse(response, TokenAuthentication.refusalIn(denial), json);
     });
-    // There are no cookies. Another site's page can send only a POST without asking first, and
-    // that takes a lease which the page never sees.
+    var origins = new Origins(access.hostNames());
+    Filter ownOrigin =
+        (request, response, next) -> {
+          Optional<ProblemDetail> refusal = origins.refusal((HttpServletRequest) request);
+          if (refusal.isPresent()) {
+            refuse((HttpServletResponse) response, refusal.get(), json);
+          } else {
+            next.doFilter(request, response);
+          }
+        };
+    // Spring's defence against CSRF needs a session. The check of the origin takes its place.
     return http.csrf(AbstractHttpConfigurer::disable)
         .logout(AbstractHttpConfigurer::disable)
         .sessionManagement(each -> each.sessionCreationPolicy(SessionCreationPolicy.STATELESS))
+        .addFilterAt(ownOrigin, CsrfFilter.class)
         .addFilterBefore(tokens, AnonymousAuthenticationFilter.class)
         .exceptionHandling(each ->
             each.accessDeniedHandler((_, response, denial) ->
@@ -84,30 +95,23 @@ public class AccessConfiguration {
     return (known, _) -> TokenAuthentication.require(role, known.get());
   }
 
-  /** A web page could otherwise reach a store on loopback, by a name that it points there. */
-  @Bean
-  HttpFirewall firewall(Access access) {
-    var firewall = new StrictHttpFirewall();
-    firewall.setAllowedHostnames(name ->
-        access.hostNames().isEmpty()
-            || InetAddresses.isUriInetAddress(name)
-            || access.hostNames().stream().anyMatch(name::equalsIgnoreCase));
-    return firewall;
-  }
-
   /** Spring's own message may quote a header, and so a token. */
   @Bean
   RequestRejectedHandler rejections(JsonMapper json) {
     return (_, response, _) ->
         refuse(
             response,
-            StoreException.invalid("the request's host, path or headers are not allowed"),
+            StoreException.invalid("the request's path or headers are not allowed"),
             json);
   }
 
   private static void refuse(HttpServletResponse response, StoreException refusal, JsonMapper json)
       throws IOException {
-    ProblemDetail problem = Problems.of(refusal);
+    refuse(response, Problems.of(refusal), json);
+  }
+
+  private static void refuse(HttpServletResponse response, ProblemDetail problem, JsonMapper json)
+      throws IOException {
     response.setStatus(problem.getStatus());
     response.setContentType(MediaType.APPLICATION_PROBLEM_JSON_VALUE);
     json.writeValue(response.getOutputStream(), problem);

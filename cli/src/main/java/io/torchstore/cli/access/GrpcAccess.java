@@ -9,8 +9,8 @@ import io.grpc.ServerInterceptor;
 import io.grpc.StatusRuntimeException;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.access.Bearer;
+import io.torchstore.protocol.access.OwnToken;
 import io.torchstore.protocol.access.Role;
-import io.torchstore.protocol.access.Tokens;
 import org.springframework.grpc.server.security.AuthenticationProcessInterceptor;
 import org.springframework.grpc.server.security.GrpcSecurity;
 import org.springframework.security.access.AccessDeniedException;
@@ -19,11 +19,13 @@ import org.springframework.security.core.AuthenticationException;
 /** Lets through the gRPC calls whose token has the method's role, and tells them their bearer. */
 public final class GrpcAccess implements ServerInterceptor {
   private final AuthenticationProcessInterceptor security;
+  private final Access access;
 
-  GrpcAccess(Tokens tokens) {
+  GrpcAccess(Access access) {
+    this.access = access;
     security =
         new AuthenticationProcessInterceptor(
-            new TokenAuthentication(tokens),
+            new TokenAuthentication(access.tokens()),
             (headers, _, _) -> TokenAuthentication.shownIn(headers.get(Rpc.AUTHORIZATION)),
             (known, call) ->
                 TokenAuthentication.require(
@@ -45,6 +47,7 @@ public final class GrpcAccess implements ServerInterceptor {
             return Contexts.interceptCall(context, call, headers, next);
           });
     } catch (AuthenticationException | AccessDeniedException denial) {
+      access.ownToken().ifPresent(OwnToken::awaitPublished);
       StatusRuntimeException refusal = Rpc.toStatus(TokenAuthentication.refusalIn(denial));
       call.close(refusal.getStatus(), refusal.getTrailers());
       return new ServerCall.Listener<>() {};

@@ -22,7 +22,7 @@ import org.springframework.context.annotation.Import;
   LeaseRoutes.class,
   Leader.class,
   Leases.class,
-  Spelling.class,
+  KnownParameters.class,
   VolumeCalls.class
 })
 public class RestConfiguration {

@@ -42,7 +42,7 @@ public final class Tokens {
     String text = requireNonNull(files.get(role)).replace("\uFEFF", "");
     return text.lines()
         .map(String::strip)
-        .filter(line -> !line.matches("(?s)|#+|#+\\s.*"))
+        .filter(line -> !line.isEmpty() && !line.startsWith("#"))
         .findFirst()
         .orElse("");
   }

@@ -17,8 +17,8 @@ public final class GrpcCalls implements Calls {
   private final Credentials credentials;
 
   public GrpcCalls(String address, Credentials credentials) {
-    this.credentials = credentials;
-    channel = credentials.channelTo(address).build();
+    this.credentials = credentials.at(address);
+    channel = this.credentials.channelTo(address).build();
   }
 
   @Override

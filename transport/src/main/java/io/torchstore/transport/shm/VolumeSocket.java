@@ -4,6 +4,7 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.linux.PacketSocket;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Hello;
@@ -37,9 +38,14 @@ public final class VolumeSocket implements AutoCloseable {
   }
 
   /** Returns at once. {@code ended} runs if the volume has welcomed it and either end closes. */
-  public void open(String clientId, String token, Runnable ended) {
+  public void open(String clientId, Credentials credentials, Runnable ended) {
+    if (!credentials.areFor(volume.getSocketPath())) {
+      greeting.complete(outOfReach("it is not that of the service at " + volume.getAddress()));
+      return;
+    }
     try {
-      Hello session = Hello.newBuilder().setClientId(clientId).setToken(token).build();
+      Hello session =
+          Hello.newBuilder().setClientId(clientId).setToken(credentials.token()).build();
       PacketSocket first = connect();
       Thread.ofPlatform()
           .daemon()
