@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/common.proto\x12\rtorchstore.v1\"J\n\x07\x46\x61ilure\x12&\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x18.torchstore.v1.ErrorCode\x12\x17\n\x0fpatience_millis\x18\x02 \x01(\x04\"\"\n\x03Key\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\",\n\tVolumeRef\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\"\xbe\x01\n\nVolumeInfo\x12%\n\x03ref\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x13\n\x0bsocket_path\x18\x04 \x01(\t\x12&\n\x05pools\x18\x05 \x03(\x0b\x32\x17.torchstore.v1.PoolInfo\x12\x10\n\x08has_rdma\x18\x06 \x01(\x08\x12\r\n\x05offer\x18\x07 \x01(\x0c\x12\x0c\n\x04\x61way\x18\x08 \x01(\x08\"C\n\x08PoolInfo\x12\x0b\n\x03gpu\x18\x01 \x01(\t\x12\x16\n\x0e\x63\x61pacity_bytes\x18\x02 \x01(\x04\x12\x12\n\ndisk_bytes\x18\x03 \x01(\x04\"5\n\x06Sample\x12\x0c\n\x04node\x18\x01 \x01(\r\x12\x0b\n\x03\x62ox\x18\x02 \x01(\r\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x07\"\x06\n\x04\x44one*\xa5\x02\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x11\n\rINVALID_INPUT\x10\x01\x12\x11\n\rKEY_NOT_FOUND\x10\x02\x12\x0e\n\nSTORE_FULL\x10\x03\x12\x0f\n\x0bUNAVAILABLE\x10\x04\x12\x13\n\x0fVERSION_EVICTED\x10\x05\x12\x10\n\x0cVERSION_LOST\x10\x06\x12\x0f\n\x0bPUT_ABORTED\x10\x07\x12\x15\n\x11\x44\x45\x41\x44LINE_EXCEEDED\x10\x08\x12\x12\n\x0eSTORE_REPLACED\x10\t\x12\x19\n\x15TRANSPORT_UNAVAILABLE\x10\n\x12\x10\n\x0c\x42LOB_MISSING\x10\x0b\x12\x11\n\rACCESS_DENIED\x10\x0c\x12\x12\n\x0eTOKEN_TOO_WEAK\x10\rB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/common.proto\x12\rtorchstore.v1\"J\n\x07\x46\x61ilure\x12&\n\x04\x63ode\x18\x01 \x01(\x0e\x32\x18.torchstore.v1.ErrorCode\x12\x17\n\x0fpatience_millis\x18\x02 \x01(\x04\"\"\n\x03Key\x12\r\n\x05space\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\",\n\tVolumeRef\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\"\xbe\x01\n\nVolumeInfo\x12%\n\x03ref\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x0c\n\x04node\x18\x03 \x01(\t\x12\x13\n\x0bsocket_path\x18\x04 \x01(\t\x12&\n\x05pools\x18\x05 \x03(\x0b\x32\x17.torchstore.v1.PoolInfo\x12\x10\n\x08has_rdma\x18\x06 \x01(\x08\x12\r\n\x05offer\x18\x07 \x01(\x0c\x12\x0c\n\x04\x61way\x18\x08 \x01(\x08\"C\n\x08PoolInfo\x12\x0b\n\x03gpu\x18\x01 \x01(\t\x12\x16\n\x0e\x63\x61pacity_bytes\x18\x02 \x01(\x04\x12\x12\n\ndisk_bytes\x18\x03 \x01(\x04\",\n\tChecksums\x12\x0f\n\x07omitted\x18\x01 \x01(\x0c\x12\x0e\n\x06values\x18\x02 \x03(\x06\"5\n\x06Sample\x12\x0c\n\x04node\x18\x01 \x01(\r\x12\x0b\n\x03\x62ox\x18\x02 \x01(\r\x12\x10\n\x08\x63hecksum\x18\x03 \x01(\x07\"\x06\n\x04\x44one*\xb5\x02\n\tErrorCode\x12\x1a\n\x16\x45RROR_CODE_UNSPECIFIED\x10\x00\x12\x11\n\rINVALID_INPUT\x10\x01\x12\x11\n\rKEY_NOT_FOUND\x10\x02\x12\x0e\n\nSTORE_FULL\x10\x03\x12\x0f\n\x0bUNAVAILABLE\x10\x04\x12\x13\n\x0fVERSION_EVICTED\x10\x05\x12\x10\n\x0cVERSION_LOST\x10\x06\x12\x0f\n\x0bPUT_ABORTED\x10\x07\x12\x15\n\x11\x44\x45\x41\x44LINE_EXCEEDED\x10\x08\x12\x12\n\x0eSTORE_REPLACED\x10\t\x12\x19\n\x15TRANSPORT_UNAVAILABLE\x10\n\x12\x10\n\x0c\x42LOB_MISSING\x10\x0b\x12\x11\n\rACCESS_DENIED\x10\x0c\x12\x12\n\x0eTOKEN_TOO_WEAK\x10\r\x12\x0e\n\nSUPERSEDED\x10\x0e\x42\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,8 +32,8 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'torchstore.v1.common_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\022io.torchstore.wireP\001'
-  _globals['_ERRORCODE']._serialized_start=529
-  _globals['_ERRORCODE']._serialized_end=822
+  _globals['_ERRORCODE']._serialized_start=575
+  _globals['_ERRORCODE']._serialized_end=884
   _globals['_FAILURE']._serialized_start=45
   _globals['_FAILURE']._serialized_end=119
   _globals['_KEY']._serialized_start=121
@@ -44,8 +44,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VOLUMEINFO']._serialized_end=394
   _globals['_POOLINFO']._serialized_start=396
   _globals['_POOLINFO']._serialized_end=463
-  _globals['_SAMPLE']._serialized_start=465
-  _globals['_SAMPLE']._serialized_end=518
-  _globals['_DONE']._serialized_start=520
-  _globals['_DONE']._serialized_end=526
+  _globals['_CHECKSUMS']._serialized_start=465
+  _globals['_CHECKSUMS']._serialized_end=509
+  _globals['_SAMPLE']._serialized_start=511
+  _globals['_SAMPLE']._serialized_end=564
+  _globals['_DONE']._serialized_start=566
+  _globals['_DONE']._serialized_end=572
 # @@protoc_insertion_point(module_scope)

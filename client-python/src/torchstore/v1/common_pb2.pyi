@@ -23,6 +23,7 @@ class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     BLOB_MISSING: _ClassVar[ErrorCode]
     ACCESS_DENIED: _ClassVar[ErrorCode]
     TOKEN_TOO_WEAK: _ClassVar[ErrorCode]
+    SUPERSEDED: _ClassVar[ErrorCode]
 ERROR_CODE_UNSPECIFIED: ErrorCode
 INVALID_INPUT: ErrorCode
 KEY_NOT_FOUND: ErrorCode
@@ -37,6 +38,7 @@ TRANSPORT_UNAVAILABLE: ErrorCode
 BLOB_MISSING: ErrorCode
 ACCESS_DENIED: ErrorCode
 TOKEN_TOO_WEAK: ErrorCode
+SUPERSEDED: ErrorCode
 
 class Failure(_message.Message):
     __slots__ = ("code", "patience_millis")
@@ -91,6 +93,14 @@ class PoolInfo(_message.Message):
     capacity_bytes: int
     disk_bytes: int
     def __init__(self, gpu: _Optional[str] = ..., capacity_bytes: _Optional[int] = ..., disk_bytes: _Optional[int] = ...) -> None: ...
+
+class Checksums(_message.Message):
+    __slots__ = ("omitted", "values")
+    OMITTED_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    omitted: bytes
+    values: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, omitted: _Optional[bytes] = ..., values: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("node", "box", "checksum")

@@ -24,7 +24,7 @@ class StoreInfo(_message.Message):
     def __init__(self, store_id: _Optional[str] = ..., now_millis: _Optional[int] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ...) -> None: ...
 
 class StoreStatus(_message.Message):
-    __slots__ = ("store_id", "keep_versions", "keys", "open_versions", "spaces", "volumes", "replication", "pieces_short", "pieces_lost", "controllers")
+    __slots__ = ("store_id", "keep_versions", "keys", "open_versions", "spaces", "volumes", "replication", "pieces_short", "pieces_lost", "controllers", "format")
     STORE_ID_FIELD_NUMBER: _ClassVar[int]
     KEEP_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
@@ -35,6 +35,7 @@ class StoreStatus(_message.Message):
     PIECES_SHORT_FIELD_NUMBER: _ClassVar[int]
     PIECES_LOST_FIELD_NUMBER: _ClassVar[int]
     CONTROLLERS_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
     store_id: str
     keep_versions: int
     keys: int
@@ -45,7 +46,8 @@ class StoreStatus(_message.Message):
     pieces_short: int
     pieces_lost: int
     controllers: _containers.RepeatedCompositeFieldContainer[ControllerStatus]
-    def __init__(self, store_id: _Optional[str] = ..., keep_versions: _Optional[int] = ..., keys: _Optional[int] = ..., open_versions: _Optional[int] = ..., spaces: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[VolumeStatus, _Mapping]]] = ..., replication: _Optional[int] = ..., pieces_short: _Optional[int] = ..., pieces_lost: _Optional[int] = ..., controllers: _Optional[_Iterable[_Union[ControllerStatus, _Mapping]]] = ...) -> None: ...
+    format: int
+    def __init__(self, store_id: _Optional[str] = ..., keep_versions: _Optional[int] = ..., keys: _Optional[int] = ..., open_versions: _Optional[int] = ..., spaces: _Optional[_Iterable[str]] = ..., volumes: _Optional[_Iterable[_Union[VolumeStatus, _Mapping]]] = ..., replication: _Optional[int] = ..., pieces_short: _Optional[int] = ..., pieces_lost: _Optional[int] = ..., controllers: _Optional[_Iterable[_Union[ControllerStatus, _Mapping]]] = ..., format: _Optional[int] = ...) -> None: ...
 
 class ControllerStatus(_message.Message):
     __slots__ = ("address", "state")
@@ -138,19 +140,31 @@ class Member(_message.Message):
     def __init__(self, run: _Optional[str] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Put(_message.Message):
-    __slots__ = ("id", "key", "writer", "step")
+    __slots__ = ("id", "key", "writer", "step", "instance", "age_millis", "dead_start")
     ID_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    AGE_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    DEAD_START_FIELD_NUMBER: _ClassVar[int]
     id: str
     key: _common_pb2.Key
     writer: Member
     step: int
-    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ...) -> None: ...
+    instance: str
+    age_millis: int
+    dead_start: str
+    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ..., instance: _Optional[str] = ..., age_millis: _Optional[int] = ..., dead_start: _Optional[str] = ...) -> None: ...
+
+class HeartbeatReply(_message.Message):
+    __slots__ = ("ranks_awaited",)
+    RANKS_AWAITED_FIELD_NUMBER: _ClassVar[int]
+    ranks_awaited: bool
+    def __init__(self, ranks_awaited: _Optional[bool] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples", "guarded_offer", "durable")
+    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples", "guarded_offer", "durable", "checksums", "rollback")
     PUT_FIELD_NUMBER: _ClassVar[int]
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +178,8 @@ class OpenRequest(_message.Message):
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     GUARDED_OFFER_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
+    ROLLBACK_FIELD_NUMBER: _ClassVar[int]
     put: Put
     client_id: str
     layout: bytes
@@ -177,7 +193,9 @@ class OpenRequest(_message.Message):
     samples: _containers.RepeatedCompositeFieldContainer[_common_pb2.Sample]
     guarded_offer: bytes
     durable: bool
-    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., guarded_offer: _Optional[bytes] = ..., durable: _Optional[bool] = ...) -> None: ...
+    checksums: _common_pb2.Checksums
+    rollback: bool
+    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., guarded_offer: _Optional[bytes] = ..., durable: _Optional[bool] = ..., checksums: _Optional[_Union[_common_pb2.Checksums, _Mapping]] = ..., rollback: _Optional[bool] = ...) -> None: ...
 
 class PlacementHints(_message.Message):
     __slots__ = ("local_volumes", "gpu", "preferred_volume", "only_volume", "only_local", "only_gpu")
@@ -196,18 +214,22 @@ class PlacementHints(_message.Message):
     def __init__(self, local_volumes: _Optional[_Iterable[str]] = ..., gpu: _Optional[str] = ..., preferred_volume: _Optional[str] = ..., only_volume: _Optional[str] = ..., only_local: _Optional[bool] = ..., only_gpu: _Optional[bool] = ...) -> None: ...
 
 class OpenReply(_message.Message):
-    __slots__ = ("version", "piece", "volume", "after_order", "store_id")
+    __slots__ = ("version", "piece", "volume", "after_order", "store_id", "exclusive_boxes", "ranks_awaited")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PIECE_FIELD_NUMBER: _ClassVar[int]
     VOLUME_FIELD_NUMBER: _ClassVar[int]
     AFTER_ORDER_FIELD_NUMBER: _ClassVar[int]
     STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    EXCLUSIVE_BOXES_FIELD_NUMBER: _ClassVar[int]
+    RANKS_AWAITED_FIELD_NUMBER: _ClassVar[int]
     version: int
     piece: PieceInfo
     volume: _common_pb2.VolumeInfo
     after_order: int
     store_id: str
-    def __init__(self, version: _Optional[int] = ..., piece: _Optional[_Union[PieceInfo, _Mapping]] = ..., volume: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., after_order: _Optional[int] = ..., store_id: _Optional[str] = ...) -> None: ...
+    exclusive_boxes: bytes
+    ranks_awaited: bool
+    def __init__(self, version: _Optional[int] = ..., piece: _Optional[_Union[PieceInfo, _Mapping]] = ..., volume: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., after_order: _Optional[int] = ..., store_id: _Optional[str] = ..., exclusive_boxes: _Optional[bytes] = ..., ranks_awaited: _Optional[bool] = ...) -> None: ...
 
 class AbandonRequest(_message.Message):
     __slots__ = ("put",)
@@ -278,16 +300,18 @@ class LocateRequest(_message.Message):
     def __init__(self, key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Located(_message.Message):
-    __slots__ = ("version", "pieces", "volumes", "store_id")
+    __slots__ = ("version", "pieces", "volumes", "store_id", "lost_version")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PIECES_FIELD_NUMBER: _ClassVar[int]
     VOLUMES_FIELD_NUMBER: _ClassVar[int]
     STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    LOST_VERSION_FIELD_NUMBER: _ClassVar[int]
     version: VersionInfo
     pieces: _containers.RepeatedCompositeFieldContainer[PieceInfo]
     volumes: _containers.RepeatedCompositeFieldContainer[_common_pb2.VolumeInfo]
     store_id: str
-    def __init__(self, version: _Optional[_Union[VersionInfo, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[PieceInfo, _Mapping]]] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., store_id: _Optional[str] = ...) -> None: ...
+    lost_version: int
+    def __init__(self, version: _Optional[_Union[VersionInfo, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[PieceInfo, _Mapping]]] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., store_id: _Optional[str] = ..., lost_version: _Optional[int] = ...) -> None: ...
 
 class InspectRequest(_message.Message):
     __slots__ = ("version", "first_entry", "entries")

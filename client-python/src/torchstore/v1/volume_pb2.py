@@ -26,7 +26,7 @@ from torchstore.v1 import common_pb2 as torchstore_dot_v1_dot_common__pb2
 from torchstore.v1 import report_pb2 as torchstore_dot_v1_dot_report__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/volume.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\x1a\x1atorchstore/v1/report.proto\"<\n\x05Hello\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x11\n\tfor_calls\x18\x02 \x01(\x08\x12\r\n\x05token\x18\x03 \x01(\t\"S\n\tLocalCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0f\n\x07request\x18\x02 \x01(\x0c\x12\x16\n\x0etimeout_millis\x18\x03 \x01(\x04\x12\r\n\x05token\x18\x04 \x01(\t\"\x8b\x01\n\nLocalReply\x12\x12\n\x05reply\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x0e\n\x06status\x18\x02 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.torchstore.v1.Failure\x12\x11\n\ttoo_large\x18\x05 \x01(\x08\x42\x08\n\x06_reply\"T\n\x06\x43\x61ller\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\r\n\x05local\x18\x03 \x01(\x08\"=\n\x08LeaseRef\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\x04\"\x92\x01\n\x0eReserveRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0b\n\x03gpu\x18\x04 \x01(\t\x12\x13\n\x0b\x61\x66ter_order\x18\x05 \x01(\x04\x12\x13\n\x0bwait_millis\x18\x06 \x01(\r\"K\n\x05Grant\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12&\n\x07\x65xtents\x18\x03 \x03(\x0b\x32\x15.torchstore.v1.Extent\";\n\x06\x45xtent\x12\r\n\x05\x61rena\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"\x8d\x01\n\x0bSealRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06put_id\x18\x03 \x01(\t\x12&\n\x07samples\x18\x04 \x03(\x0b\x32\x15.torchstore.v1.Sample\x12\x0f\n\x07\x64urable\x18\x05 \x01(\x08\"v\n\x0cStoreRequest\x12.\n\x07reserve\x18\x01 \x01(\x0b\x32\x1d.torchstore.v1.ReserveRequest\x12(\n\x04seal\x18\x02 \x01(\x0b\x32\x1a.torchstore.v1.SealRequest\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"j\n\x0cLeaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x0e\n\x06pieces\x18\x02 \x03(\x04\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x0e\n\x06inline\x18\x04 \x01(\x08\"@\n\nLeaseReply\x12$\n\x06grants\x18\x01 \x03(\x0b\x32\x14.torchstore.v1.Grant\x12\x0c\n\x04\x64\x61ta\x18\x02 \x03(\x0c\"\xe6\x01\n\x0c\x46\x65tchRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x32\n\x06pieces\x18\x02 \x03(\x0b\x32\".torchstore.v1.FetchRequest.Wanted\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x13\n\x0bwait_millis\x18\x04 \x01(\r\x1aQ\n\x06Wanted\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0e\n\x06layout\x18\x02 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cwanted_bytes\x18\x04 \x01(\x04\"_\n\x0e\x43onfirmRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x11\n\ttransport\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"X\n\rAttachRequest\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\r\n\x05\x61rena\x18\x02 \x01(\r\x12\x11\n\ttransport\x18\x03 \x01(\t\")\n\x06Handle\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"N\n\x07Regions\x12\x0f\n\x07offsets\x18\x01 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x0f\n\x07strides\x18\x03 \x03(\x04\x12\x11\n\trun_bytes\x18\x04 \x01(\x04\"|\n\x0c\x43hunkRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\'\n\x07regions\x18\x03 \x03(\x0b\x32\x16.torchstore.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"s\n\x0fTransferRequest\x12*\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequest\x12\r\n\x05write\x18\x02 \x01(\x08\x12%\n\x06remote\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Handle2\x9d\x06\n\x06Volume\x12>\n\x07Reserve\x12\x1d.torchstore.v1.ReserveRequest\x1a\x14.torchstore.v1.Grant\x12\x37\n\x04Seal\x12\x1a.torchstore.v1.SealRequest\x1a\x13.torchstore.v1.Done\x12\x39\n\x05Store\x12\x1b.torchstore.v1.StoreRequest\x1a\x13.torchstore.v1.Done\x12?\n\x05Lease\x12\x1b.torchstore.v1.LeaseRequest\x1a\x19.torchstore.v1.LeaseReply\x12?\n\x05\x46\x65tch\x12\x1b.torchstore.v1.FetchRequest\x1a\x19.torchstore.v1.LeaseReply\x12=\n\x07\x43onfirm\x12\x1d.torchstore.v1.ConfirmRequest\x1a\x13.torchstore.v1.Done\x12\x37\n\x07Release\x12\x17.torchstore.v1.LeaseRef\x1a\x13.torchstore.v1.Done\x12\x33\n\x05Renew\x12\x15.torchstore.v1.Caller\x1a\x13.torchstore.v1.Done\x12=\n\x06\x41ttach\x12\x1c.torchstore.v1.AttachRequest\x1a\x15.torchstore.v1.Handle\x12\x39\n\x04Read\x12\x1b.torchstore.v1.ChunkRequest\x1a\x14.torchstore.v1.Chunk\x12\x39\n\x05Write\x12\x1b.torchstore.v1.ChunkRequest\x1a\x13.torchstore.v1.Done\x12?\n\x08Transfer\x12\x1e.torchstore.v1.TransferRequest\x1a\x13.torchstore.v1.Done\x12:\n\x06Report\x12\x1b.torchstore.v1.ClientReport\x1a\x13.torchstore.v1.DoneB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/volume.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\x1a\x1atorchstore/v1/report.proto\"<\n\x05Hello\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x11\n\tfor_calls\x18\x02 \x01(\x08\x12\r\n\x05token\x18\x03 \x01(\t\"S\n\tLocalCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0f\n\x07request\x18\x02 \x01(\x0c\x12\x16\n\x0etimeout_millis\x18\x03 \x01(\x04\x12\r\n\x05token\x18\x04 \x01(\t\"\x8b\x01\n\nLocalReply\x12\x12\n\x05reply\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x0e\n\x06status\x18\x02 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.torchstore.v1.Failure\x12\x11\n\ttoo_large\x18\x05 \x01(\x08\x42\x08\n\x06_reply\"T\n\x06\x43\x61ller\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\r\n\x05local\x18\x03 \x01(\x08\"=\n\x08LeaseRef\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\x04\"\x92\x01\n\x0eReserveRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0b\n\x03gpu\x18\x04 \x01(\t\x12\x13\n\x0b\x61\x66ter_order\x18\x05 \x01(\x04\x12\x13\n\x0bwait_millis\x18\x06 \x01(\r\"K\n\x05Grant\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12&\n\x07\x65xtents\x18\x03 \x03(\x0b\x32\x15.torchstore.v1.Extent\";\n\x06\x45xtent\x12\r\n\x05\x61rena\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"\xba\x01\n\x0bSealRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06put_id\x18\x03 \x01(\t\x12&\n\x07samples\x18\x04 \x03(\x0b\x32\x15.torchstore.v1.Sample\x12\x0f\n\x07\x64urable\x18\x05 \x01(\x08\x12+\n\tchecksums\x18\x06 \x01(\x0b\x32\x18.torchstore.v1.Checksums\"v\n\x0cStoreRequest\x12.\n\x07reserve\x18\x01 \x01(\x0b\x32\x1d.torchstore.v1.ReserveRequest\x12(\n\x04seal\x18\x02 \x01(\x0b\x32\x1a.torchstore.v1.SealRequest\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"j\n\x0cLeaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x0e\n\x06pieces\x18\x02 \x03(\x04\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x0e\n\x06inline\x18\x04 \x01(\x08\"@\n\nLeaseReply\x12$\n\x06grants\x18\x01 \x03(\x0b\x32\x14.torchstore.v1.Grant\x12\x0c\n\x04\x64\x61ta\x18\x02 \x03(\x0c\"\xe6\x01\n\x0c\x46\x65tchRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x32\n\x06pieces\x18\x02 \x03(\x0b\x32\".torchstore.v1.FetchRequest.Wanted\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x13\n\x0bwait_millis\x18\x04 \x01(\r\x1aQ\n\x06Wanted\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0e\n\x06layout\x18\x02 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cwanted_bytes\x18\x04 \x01(\x04\"_\n\x0e\x43onfirmRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x11\n\ttransport\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"X\n\rAttachRequest\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\r\n\x05\x61rena\x18\x02 \x01(\r\x12\x11\n\ttransport\x18\x03 \x01(\t\")\n\x06Handle\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"N\n\x07Regions\x12\x0f\n\x07offsets\x18\x01 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x0f\n\x07strides\x18\x03 \x03(\x04\x12\x11\n\trun_bytes\x18\x04 \x01(\x04\"|\n\x0c\x43hunkRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\'\n\x07regions\x18\x03 \x03(\x0b\x32\x16.torchstore.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"s\n\x0fTransferRequest\x12*\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequest\x12\r\n\x05write\x18\x02 \x01(\x08\x12%\n\x06remote\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Handle2\x9d\x06\n\x06Volume\x12>\n\x07Reserve\x12\x1d.torchstore.v1.ReserveRequest\x1a\x14.torchstore.v1.Grant\x12\x37\n\x04Seal\x12\x1a.torchstore.v1.SealRequest\x1a\x13.torchstore.v1.Done\x12\x39\n\x05Store\x12\x1b.torchstore.v1.StoreRequest\x1a\x13.torchstore.v1.Done\x12?\n\x05Lease\x12\x1b.torchstore.v1.LeaseRequest\x1a\x19.torchstore.v1.LeaseReply\x12?\n\x05\x46\x65tch\x12\x1b.torchstore.v1.FetchRequest\x1a\x19.torchstore.v1.LeaseReply\x12=\n\x07\x43onfirm\x12\x1d.torchstore.v1.ConfirmRequest\x1a\x13.torchstore.v1.Done\x12\x37\n\x07Release\x12\x17.torchstore.v1.LeaseRef\x1a\x13.torchstore.v1.Done\x12\x33\n\x05Renew\x12\x15.torchstore.v1.Caller\x1a\x13.torchstore.v1.Done\x12=\n\x06\x41ttach\x12\x1c.torchstore.v1.AttachRequest\x1a\x15.torchstore.v1.Handle\x12\x39\n\x04Read\x12\x1b.torchstore.v1.ChunkRequest\x1a\x14.torchstore.v1.Chunk\x12\x39\n\x05Write\x12\x1b.torchstore.v1.ChunkRequest\x1a\x13.torchstore.v1.Done\x12?\n\x08Transfer\x12\x1e.torchstore.v1.TransferRequest\x1a\x13.torchstore.v1.Done\x12:\n\x06Report\x12\x1b.torchstore.v1.ClientReport\x1a\x13.torchstore.v1.DoneB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,31 +51,31 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EXTENT']._serialized_start=765
   _globals['_EXTENT']._serialized_end=824
   _globals['_SEALREQUEST']._serialized_start=827
-  _globals['_SEALREQUEST']._serialized_end=968
-  _globals['_STOREREQUEST']._serialized_start=970
-  _globals['_STOREREQUEST']._serialized_end=1088
-  _globals['_LEASEREQUEST']._serialized_start=1090
-  _globals['_LEASEREQUEST']._serialized_end=1196
-  _globals['_LEASEREPLY']._serialized_start=1198
-  _globals['_LEASEREPLY']._serialized_end=1262
-  _globals['_FETCHREQUEST']._serialized_start=1265
-  _globals['_FETCHREQUEST']._serialized_end=1495
-  _globals['_FETCHREQUEST_WANTED']._serialized_start=1414
-  _globals['_FETCHREQUEST_WANTED']._serialized_end=1495
-  _globals['_CONFIRMREQUEST']._serialized_start=1497
-  _globals['_CONFIRMREQUEST']._serialized_end=1592
-  _globals['_ATTACHREQUEST']._serialized_start=1594
-  _globals['_ATTACHREQUEST']._serialized_end=1682
-  _globals['_HANDLE']._serialized_start=1684
-  _globals['_HANDLE']._serialized_end=1725
-  _globals['_REGIONS']._serialized_start=1727
-  _globals['_REGIONS']._serialized_end=1805
-  _globals['_CHUNKREQUEST']._serialized_start=1807
-  _globals['_CHUNKREQUEST']._serialized_end=1931
-  _globals['_CHUNK']._serialized_start=1933
-  _globals['_CHUNK']._serialized_end=1954
-  _globals['_TRANSFERREQUEST']._serialized_start=1956
-  _globals['_TRANSFERREQUEST']._serialized_end=2071
-  _globals['_VOLUME']._serialized_start=2074
-  _globals['_VOLUME']._serialized_end=2871
+  _globals['_SEALREQUEST']._serialized_end=1013
+  _globals['_STOREREQUEST']._serialized_start=1015
+  _globals['_STOREREQUEST']._serialized_end=1133
+  _globals['_LEASEREQUEST']._serialized_start=1135
+  _globals['_LEASEREQUEST']._serialized_end=1241
+  _globals['_LEASEREPLY']._serialized_start=1243
+  _globals['_LEASEREPLY']._serialized_end=1307
+  _globals['_FETCHREQUEST']._serialized_start=1310
+  _globals['_FETCHREQUEST']._serialized_end=1540
+  _globals['_FETCHREQUEST_WANTED']._serialized_start=1459
+  _globals['_FETCHREQUEST_WANTED']._serialized_end=1540
+  _globals['_CONFIRMREQUEST']._serialized_start=1542
+  _globals['_CONFIRMREQUEST']._serialized_end=1637
+  _globals['_ATTACHREQUEST']._serialized_start=1639
+  _globals['_ATTACHREQUEST']._serialized_end=1727
+  _globals['_HANDLE']._serialized_start=1729
+  _globals['_HANDLE']._serialized_end=1770
+  _globals['_REGIONS']._serialized_start=1772
+  _globals['_REGIONS']._serialized_end=1850
+  _globals['_CHUNKREQUEST']._serialized_start=1852
+  _globals['_CHUNKREQUEST']._serialized_end=1976
+  _globals['_CHUNK']._serialized_start=1978
+  _globals['_CHUNK']._serialized_end=1999
+  _globals['_TRANSFERREQUEST']._serialized_start=2001
+  _globals['_TRANSFERREQUEST']._serialized_end=2116
+  _globals['_VOLUME']._serialized_start=2119
+  _globals['_VOLUME']._serialized_end=2916
 # @@protoc_insertion_point(module_scope)

@@ -99,18 +99,20 @@ class Extent(_message.Message):
     def __init__(self, arena: _Optional[int] = ..., offset: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class SealRequest(_message.Message):
-    __slots__ = ("lease", "piece", "put_id", "samples", "durable")
+    __slots__ = ("lease", "piece", "put_id", "samples", "durable", "checksums")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     PIECE_FIELD_NUMBER: _ClassVar[int]
     PUT_ID_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
     lease: LeaseRef
     piece: int
     put_id: str
     samples: _containers.RepeatedCompositeFieldContainer[_common_pb2.Sample]
     durable: bool
-    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., put_id: _Optional[str] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., durable: _Optional[bool] = ...) -> None: ...
+    checksums: _common_pb2.Checksums
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., put_id: _Optional[str] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., durable: _Optional[bool] = ..., checksums: _Optional[_Union[_common_pb2.Checksums, _Mapping]] = ...) -> None: ...
 
 class StoreRequest(_message.Message):
     __slots__ = ("reserve", "seal", "data")

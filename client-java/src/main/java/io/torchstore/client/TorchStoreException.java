@@ -24,6 +24,8 @@ public final class TorchStoreException extends RuntimeException {
     VERSION_LOST,
     /** The version that the put belonged to will never commit. */
     PUT_ABORTED,
+    /** Another run has replaced the put's, or its step goes backwards. */
+    SUPERSEDED,
     /** A new store answers at the address, and its version numbers start afresh. */
     STORE_REPLACED,
     /** The transport that was forced cannot be used. */
@@ -45,6 +47,7 @@ public final class TorchStoreException extends RuntimeException {
         case VERSION_EVICTED -> VERSION_EVICTED;
         case VERSION_LOST -> VERSION_LOST;
         case PUT_ABORTED -> PUT_ABORTED;
+        case SUPERSEDED -> SUPERSEDED;
         case STORE_REPLACED -> STORE_REPLACED;
         case TRANSPORT_UNAVAILABLE -> TRANSPORT_UNAVAILABLE;
         case ACCESS_DENIED, TOKEN_TOO_WEAK -> ACCESS_DENIED;

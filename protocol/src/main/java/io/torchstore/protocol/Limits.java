@@ -29,6 +29,10 @@ public final class Limits {
   public static final int WAITING_CHANGES = 4096;
 
   public static final int SAMPLES = 1024;
+
+  /** Over all entries of one rank of a group. Their checksums must fit one message. */
+  public static final int RANK_BOXES = 450_000;
+
   public static final int MEETING_WORD_BYTES = 8 << 10;
 
   /** The most that one message carries of a blob or a piece. */

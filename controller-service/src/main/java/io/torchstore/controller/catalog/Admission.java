@@ -3,6 +3,7 @@ package io.torchstore.controller.catalog;
 import static io.torchstore.protocol.Sizes.format;
 import static java.util.stream.Collectors.joining;
 
+import com.google.common.collect.Comparators;
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.controller.placement.Placement;
 import io.torchstore.controller.placement.Pool;
@@ -23,6 +24,8 @@ import java.util.stream.Stream;
 /** Decides where a piece goes and what must yield to it. It changes nothing. */
 final class Admission {
   private static final int HOLDERS_NAMED = 4;
+  private static final Duration DISK_DELAY = Duration.ofSeconds(30);
+  private static final long SLOW_DISK_BYTES_A_SECOND = 50_000_000;
 
   /** The writer fills the first pool, and the others are for replicas. */
   record Room(List<Pool> pools, List<Version> evict, List<OpenVersion> drop) {}
@@ -81,7 +84,23 @@ final class Admission {
     return new StoreException(
         ErrorCode.STORE_FULL,
         (forReplica ? "for a replica " : "") + describe(roomiest, need, owed),
-        !couldFit ? Duration.ZERO : owed > 0 ? StoreException.UNTIL_DEADLINE : patience(version));
+        !couldFit
+            ? Duration.ZERO
+            : owed > 0
+                ? StoreException.UNTIL_DEADLINE
+                : Comparators.max(patience(version), untilWritten(pools)));
+  }
+
+  /** A durable version in the way can go once a later one is on disk. */
+  private Duration untilWritten(List<Pool> pools) {
+    return versions
+        .protectedVersions()
+        .filter(versions::awaitsSuccessor)
+        .filter(
+            kept -> pools.stream().anyMatch(pool -> pieces.footprintIn(pool, kept.pieces()) > 0))
+        .map(kept -> DISK_DELAY.plusSeconds(kept.dataBytes() / SLOW_DISK_BYTES_A_SECOND))
+        .max(Comparator.naturalOrder())
+        .orElse(Duration.ZERO);
   }
 
   /** An offered piece stays where it is. */
@@ -246,9 +265,10 @@ final class Admission {
   }
 
   private Holder holder(Pool pool, Version version) {
+    String newest = versions.isSuperseded(version) ? "the newest on disk" : "the newest";
     return new Holder(
         "version %d of %s is %s"
-            .formatted(version.number(), version.key(), version.pinned() ? "pinned" : "the newest"),
+            .formatted(version.number(), version.key(), version.pinned() ? "pinned" : newest),
         pieces.footprintIn(pool, version.pieces()));
   }
 

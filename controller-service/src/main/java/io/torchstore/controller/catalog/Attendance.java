@@ -11,7 +11,8 @@ import java.util.List;
 import java.util.Objects;
 
 /** Decides what follows when a volume comes, goes, stays away, is drained or loses a piece. */
-record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
+record Attendance(
+    Volumes volumes, Pieces pieces, Moves moves, Puts puts, Interruptions interruptions) {
   /** Long enough for the controller to notice that a volume has died. */
   private static final Duration UNTIL_AWAY = Duration.ofSeconds(30);
 
@@ -37,7 +38,7 @@ record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
       volumes.draining.add(id);
     }
     holding.forEach(piece -> pieces.find(piece).ifPresent(found -> takeBack(found, id)));
-    puts.dropLost(reason);
+    interruptions.dropLost(reason);
     stays(id, nowMillis);
   }
 
@@ -53,7 +54,7 @@ record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
   }
 
   private void forget(String id, String reason) {
-    puts.dropWritingOn(id, reason);
+    interruptions.dropWritingOn(id, reason);
     pieces.on(id).forEach(piece -> pieces.forget(piece, id));
     volumes.remove(id);
     moves.obstacles.remove(id);
@@ -92,7 +93,7 @@ record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
                   .filter(home -> home.is(Stage.HELD))
                   .ifPresent(home -> pieces.leave(piece, home)));
     }
-    puts.dropLost("volume %s lost a piece of it".formatted(lose.volume()));
+    interruptions.dropLost("volume %s lost a piece of it".formatted(lose.volume()));
     moves.lookAgain();
     puts.replicateAll(nowMillis);
   }
@@ -123,7 +124,7 @@ record Attendance(Volumes volumes, Pieces pieces, Moves moves, Puts puts) {
         }
         String reason = "volume %s was lost with a piece of it".formatted(id);
         forget(id, reason);
-        puts.dropLost(reason);
+        interruptions.dropLost(reason);
         moves.lookAgain();
       }
     }

@@ -7,6 +7,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.ErrorCode;
 import java.util.ArrayList;
+import java.util.BitSet;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
@@ -25,7 +26,9 @@ public final class Catalog {
   final Versions versions;
   final Moves moves;
   final Puts puts;
+  private final Interruptions interruptions;
   private final Attendance attendance;
+  private int format = 1;
   private String storeId = "";
   private Settings settings = Settings.BEFORE_START;
   long nowMillis;
@@ -33,17 +36,18 @@ public final class Catalog {
   public Catalog(Changes changes) {
     receipts = new Receipts(blobs, changes);
     pieces = new Pieces(blobs, volumes, changes);
-    versions = new Versions(pieces, changes);
+    versions = new Versions(pieces, new Durability(volumes, pieces), changes);
     moves = new Moves(volumes, pieces, versions, changes);
     puts = new Puts(blobs, volumes, pieces, versions, moves, receipts, changes);
-    attendance = new Attendance(volumes, pieces, moves, puts);
+    interruptions = new Interruptions(puts, pieces);
+    attendance = new Attendance(volumes, pieces, moves, puts, interruptions);
   }
 
   public Outcome apply(Command command, long timeMillis) {
     nowMillis = Math.max(nowMillis, timeMillis);
     blobs.trim(nowMillis);
     versions.expire(nowMillis);
-    puts.dropIdleSince(nowMillis - settings.openTimeoutMillis());
+    interruptions.dropIdleSince(nowMillis - settings.openTimeoutMillis());
     try {
       return decide(command);
     } catch (StoreException refusal) {
@@ -77,7 +81,11 @@ public final class Catalog {
         puts.replicateAll(nowMillis);
       }
       case Command.Tick _ -> {}
-      case Command.Register it -> attendance.register(it.volume(), it.holding(), nowMillis);
+      case Command.Register it -> {
+        attendance.register(it.volume(), it.holding(), nowMillis);
+        markWritten(it.volume().id(), it.volume().incarnation(), it.written());
+      }
+      case Command.Written it -> markWritten(it.volume(), it.incarnation(), it.pieces());
       case Command.Away away -> attendance.markAway(away.volume(), away.incarnation(), nowMillis);
       case Command.Lose lose -> attendance.lose(lose, nowMillis);
       case Command.Drain it ->
@@ -88,7 +96,7 @@ public final class Catalog {
         }
       }
       case Command.AddChunk chunk -> blobs.add(chunk);
-      case Command.Abandon abandon -> puts.abandon(abandon.put());
+      case Command.Abandon abandon -> puts.abandon(abandon.put(), abandon.instance(), nowMillis);
       case Command.ClientGone gone -> clientGone(gone.clientId());
       case Command.Retract retract -> once(retract.requestId(), () -> retract(retract));
       case Command.MakeRoom room -> makeRoom(room.pool(), room.sizeBytes());
@@ -104,26 +112,38 @@ public final class Catalog {
   void start(Command.Start start) {
     storeId = storeId.isEmpty() ? start.storeId() : storeId;
     settings = start.settings();
-    versions.keep(settings.keepVersions());
+    format = Math.max(format, start.format());
+    versions.keep(settings.keepVersions(), format >= 2);
     pieces.replicate(settings.replication());
   }
 
+  private void markWritten(String volume, long incarnation, List<Long> written) {
+    if (volumes.isRegistered(volume, incarnation)) {
+      written.stream()
+          .flatMap(piece -> pieces.markWritten(volume, piece).stream())
+          .distinct()
+          .toList()
+          .forEach(versions::reconsider);
+    }
+  }
+
   private void clientGone(String clientId) {
-    puts.clientGone(clientId);
+    interruptions.clientGone(clientId);
     Predicate<Offer> its = offer -> offer.clientId().equals(clientId);
-    puts.dropOffered(Optional.empty(), its, "a rank died while its tensors were on offer");
+    interruptions.dropOffered(Optional.empty(), its, "a rank died while its tensors were on offer");
     versions.retract(Optional.empty(), its);
   }
 
   private void retract(Command.Retract retract) {
     Predicate<Offer> its = offer -> offer.isBy(retract.writer(), retract.incarnation());
-    puts.dropOffered(Optional.of(retract.key()), its, "a rank retracted its offer");
+    interruptions.dropOffered(Optional.of(retract.key()), its, "a rank retracted its offer");
     versions.retract(Optional.of(retract.key()), its);
   }
 
+  /** It is memory that is short, and the volume can take what is on disk out of that itself. */
   private void makeRoom(Pool pool, long bytes) {
     versions
-        .evictable(pool, Optional.empty(), bytes)
+        .evictable(pool, Optional.empty(), bytes, Versions.Need.BEING_WRITTEN)
         .forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
   }
 
@@ -134,7 +154,8 @@ public final class Catalog {
       }
     }
     for (KeyName key : delete.keys()) {
-      puts.dropAll(key);
+      interruptions.dropAll(key);
+      puts.runs.forget(key);
       versions.of(key).forEach(version -> versions.remove(version, Census.Removal.DELETED));
     }
   }
@@ -148,7 +169,7 @@ public final class Catalog {
 
   /** When a Tick would next change something, or {@link Long#MAX_VALUE}. */
   public long nextDeadlineMillis() {
-    long idleSince = puts.idleSinceMillis();
+    long idleSince = interruptions.idleSinceMillis();
     return Longs.min(
         versions.nextExpiryMillis(),
         moves.nextDeadlineMillis(nowMillis),
@@ -160,6 +181,11 @@ public final class Catalog {
   public Census census() {
     int away = volumes.awaySinceMillis.size();
     return versions.census(puts.openCount(), volumes.specs.size() - away, away);
+  }
+
+  /** That by which it reads and decides commands, and is saved. It only rises. */
+  public int format() {
+    return format;
   }
 
   public String storeId() {
@@ -184,6 +210,47 @@ public final class Catalog {
 
   public Optional<Version> newest(KeyName key) {
     return versions.newest(key);
+  }
+
+  /** What readers get while the key's newest version is lost: the newest that is whole on disk. */
+  public Optional<Version> survivor(KeyName key) {
+    return versions.survivor(key);
+  }
+
+  /** The start of its run that a process would join, if the key has yet to see that process. */
+  public Optional<Forming> forming(KeyName key, Writer writer, String instance) {
+    return puts.runs
+        .latest(key, writer.run())
+        .filter(run -> run.hasRoomFor(writer) && puts.runs.find(key, writer, instance).isEmpty())
+        .map(run ->
+            new Forming(
+                run.firstInstance,
+                run.ranks.values().stream().map(Run.Rank::instance).toList(),
+                run.lastPutMillis));
+  }
+
+  /** Whether the start that the process belongs to lacks a rank, and can still get it. */
+  public boolean awaitsRanks(KeyName key, Writer writer, String instance) {
+    return puts.runs
+        .find(key, writer, instance)
+        .filter(run -> run.awaitsRanks() && run.fate == Run.Fate.CURRENT)
+        .isPresent();
+  }
+
+  /** Those of the piece's boxes that no other rank claims, by what the run last put. */
+  public BitSet exclusiveBoxes(KeyName key, Writer writer, Piece piece) {
+    var boxes = new BitSet();
+    puts.runs
+        .latest(key, writer.run())
+        .map(run -> run.exclusiveBoxes.get(piece.layout().id()))
+        .ifPresent(boxes::or);
+    boxes.andNot(piece.skipped());
+    return boxes;
+  }
+
+  /** Whether it would be news that the volume has the piece on disk. */
+  public boolean isUnwritten(long piece, String volume) {
+    return pieces.unwrittenOn(volume, piece).isPresent();
   }
 
   /** Oldest first. */

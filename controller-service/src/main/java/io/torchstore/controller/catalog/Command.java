@@ -9,11 +9,13 @@ import java.util.Optional;
 
 /** Everything that can change the catalog. The .proto files say what each field means. */
 public sealed interface Command {
-  record Start(String storeId, Settings settings) implements Command {}
+  record Start(String storeId, Settings settings, int format) implements Command {}
 
   record Tick() implements Command {}
 
-  record Register(VolumeSpec volume, List<Long> holding) implements Command {}
+  record Register(VolumeSpec volume, List<Long> holding, List<Long> written) implements Command {}
+
+  record Written(String volume, long incarnation, List<Long> pieces) implements Command {}
 
   record Lose(String volume, long incarnation, List<Long> pieces) implements Command {}
 
@@ -27,6 +29,8 @@ public sealed interface Command {
 
   record Open(
       Put put,
+      Instance instance,
+      boolean rollback,
       String clientId,
       BlobId layout,
       List<ByteString> blobs,
@@ -36,14 +40,12 @@ public sealed interface Command {
       boolean durable,
       Hints hints,
       Optional<Offer> offer,
-      List<Seal.Sample> samples)
+      Checksums checksums)
       implements Command {}
 
-  record Seal(String putId, long piece, boolean held, List<Sample> samples) implements Command {
-    public record Sample(int node, int box, int checksum) {}
-  }
+  record Seal(String putId, long piece, boolean held, Checksums checksums) implements Command {}
 
-  record Abandon(Put put) implements Command {}
+  record Abandon(Put put, Instance instance) implements Command {}
 
   record Retract(String requestId, KeyName key, String writer, long incarnation)
       implements Command {}

@@ -8,6 +8,7 @@ import java.util.BitSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Optional;
+import java.util.function.Predicate;
 
 /**
  * Owns what is left of a group's dropped versions, until every rank has heard: without it, a late
@@ -40,6 +41,11 @@ final class DroppedVersions {
     if (bySeries.size() > MAX_SERIES) {
       bySeries.pollFirstEntry();
     }
+  }
+
+  /** For series whose ranks will send no more. */
+  void forget(KeyName key, Predicate<Series> which) {
+    bySeries.keySet().removeIf(series -> series.key().equals(key) && which.test(series));
   }
 
   /** Whether ranks that count their puts can never again be matched. */

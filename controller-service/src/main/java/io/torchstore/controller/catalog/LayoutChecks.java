@@ -5,15 +5,19 @@ import static java.util.stream.Collectors.toUnmodifiableSet;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.protocol.layout.Coverage;
+import io.torchstore.protocol.layout.ExclusiveBoxes;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.protocol.layout.Schema;
+import java.util.BitSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 
 /** Checks each writer's layout against its version. Remembers what passed, by hash. */
 final class LayoutChecks {
   private final Recent<List<BlobId>, Boolean> agreeing = new Recent<>(16_384);
   private final Recent<Set<BlobId>, Boolean> covering = new Recent<>(1024);
+  private final Recent<List<BlobId>, Map<BlobId, BitSet>> exclusive = new Recent<>(256);
 
   /** The last rank to arrive finds a gap, before it has copied a byte. */
   void check(OpenVersion version, int rank, Layout layout) {
@@ -39,6 +43,18 @@ final class LayoutChecks {
           all.stream().map(Layout::id).collect(toUnmodifiableSet()),
           () -> Coverage.check(all));
     }
+  }
+
+  /** By layout. What it returns is shared, and must not be changed. */
+  Map<BlobId, BitSet> exclusiveBoxes(OpenVersion version) {
+    List<Layout> all = version.slots().stream().map(slot -> slot.piece().layout()).toList();
+    List<BlobId> ids = all.stream().map(Layout::id).toList();
+    Map<BlobId, BitSet> boxes = exclusive.get(ids);
+    if (boxes == null) {
+      boxes = ExclusiveBoxes.of(all);
+      exclusive.put(ids, boxes);
+    }
+    return boxes;
   }
 
   private static <K> void once(Recent<K, Boolean> passed, K key, Runnable check) {

@@ -226,7 +226,7 @@ final class Moves {
   }
 
   private void start(Piece piece, String from, Pool to) {
-    pieces.settle(piece, new Home(to, Stage.MOVING, ++lastMove, from));
+    pieces.settle(piece, new Home(to, Stage.MOVING, ++lastMove, from, false));
     obstacles.remove(from);
     changes.moving(new Move(lastMove, piece, to));
   }

@@ -2,18 +2,13 @@ package io.torchstore.controller.catalog;
 
 import static java.util.Objects.requireNonNull;
 
-import io.torchstore.protocol.Limits;
-import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
-import io.torchstore.protocol.layout.Box;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.protocol.layout.Schema;
 import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.HashSet;
-import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.NavigableMap;
 import java.util.OptionalLong;
 import java.util.Set;
@@ -47,10 +42,6 @@ final class OpenVersion {
 
   private record Claim(BlobId schema, Layout.FormBox box) {}
 
-  record Sampled(String entry, Box box) {}
-
-  record Checksum(int rank, int value) {}
-
   final long number;
   final Series series;
   long touchedMillis;
@@ -60,7 +51,7 @@ final class OpenVersion {
 
   private final NavigableMap<Integer, Slot> slots = new TreeMap<>();
   private final Set<Claim> claims = new HashSet<>();
-  final Map<Sampled, Checksum> checksums = new LinkedHashMap<>();
+  final Agreement agreement = new Agreement();
   private int sealed;
 
   OpenVersion(long number, Series series) {
@@ -149,29 +140,6 @@ final class OpenVersion {
             next,
             setbacks));
     sealed += next == Progress.SEALED ? 1 : 0;
-  }
-
-  /** Refuses a rank whose samples differ from another's of the same box. */
-  void compare(int rank, List<Command.Seal.Sample> samples) {
-    Layout layout = requireNonNull(slots.get(rank)).piece().layout();
-    samples.forEach(sample -> compare(rank, layout, sample));
-  }
-
-  private void compare(int rank, Layout layout, Command.Seal.Sample sample) {
-    Schema schema = layout.schema();
-    Limits.check("a sample's node", sample.node(), schema.nodeCount() - 1L);
-    int form = schema.formOf(sample.node());
-    List<Box> boxes = form == Schema.CONTAINER ? List.of() : layout.boxesOf(form);
-    Limits.check("a sample's box", sample.box(), boxes.size() - 1L);
-    Box box = boxes.get(sample.box());
-    Checksum other =
-        checksums.putIfAbsent(
-            new Sampled(schema.name(sample.node()), box), new Checksum(rank, sample.checksum()));
-    if (other != null && other.value() != sample.checksum()) {
-      throw StoreException.invalid(
-          "%s: ranks %d and %d both claim %s, with different values. Check their offsets."
-              .formatted(schema.entry(sample.node()), other.rank(), rank, box));
-    }
   }
 
   /** Metadata and TTL come from the lowest rank that gave them. */

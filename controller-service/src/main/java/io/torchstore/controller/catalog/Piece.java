@@ -24,6 +24,10 @@ public record Piece(
     return Limits.footprint(size.pieceBytes());
   }
 
+  Piece asDurable() {
+    return new Piece(id, layout, skipped, size, pool, true, offer);
+  }
+
   static boolean anyOffer(Collection<Piece> pieces, Predicate<Offer> which) {
     return pieces.stream().anyMatch(piece -> piece.offer.filter(which).isPresent());
   }

@@ -22,7 +22,7 @@ import java.util.TreeSet;
 
 /** Owns the pieces and their homes, and knows which of them need tending. */
 final class Pieces {
-  private record Placed(Piece piece, List<Home> homes) {}
+  private record Placed(Piece piece, KeyName key, List<Home> homes) {}
 
   long lastId;
   private final Blobs blobs;
@@ -66,8 +66,41 @@ final class Pieces {
     for (Pool pool : open.offer().isEmpty() ? pools : List.<Pool>of()) {
       homes.add(new Home(pool, homes.isEmpty() ? Stage.WRITING : Stage.PROMISED));
     }
-    setHomes(piece, homes);
+    add(piece, open.put().key(), homes);
     return piece;
+  }
+
+  void add(Piece piece, KeyName key, List<Home> homes) {
+    live.put(piece.id(), new Placed(piece, key, List.of()));
+    setHomes(piece, homes);
+  }
+
+  /** From now on it moves only to volumes that have it on disk before they report. */
+  Piece makeDurable(Piece piece) {
+    Placed placed = requireNonNull(live.get(piece.id()));
+    Piece durable = piece.asDurable();
+    live.put(piece.id(), new Placed(durable, placed.key, placed.homes));
+    return durable;
+  }
+
+  /** The piece's home on that volume, if it has one there that is not known to be on disk. */
+  Optional<Home> unwrittenOn(String volume, long id) {
+    return find(id)
+        .filter(piece -> !piece.durable())
+        .flatMap(piece -> homeOn(volume, piece))
+        .filter(home -> !home.written() && !home.is(Stage.PROMISED));
+  }
+
+  /** Returns the piece's key, if that is news. */
+  Optional<KeyName> markWritten(String volume, long id) {
+    return unwrittenOn(volume, id)
+        .map(home -> {
+          Placed placed = requireNonNull(live.get(id));
+          setHomes(
+              placed.piece,
+              placed.homes.stream().map(each -> each.equals(home) ? home.onDisk() : each).toList());
+          return placed.key;
+        });
   }
 
   void free(Piece piece) {
@@ -84,8 +117,9 @@ final class Pieces {
   /** Takes the place of any home that the piece has on that volume. */
   void settle(Piece piece, Home home) {
     var homes = new ArrayList<>(homes(piece));
+    boolean written = homeOn(home.volume(), piece).filter(Home::written).isPresent();
     homes.removeIf(other -> other.volume().equals(home.volume()));
-    homes.add(home);
+    homes.add(written ? home.onDisk() : home);
     setHomes(piece, homes);
   }
 
@@ -102,11 +136,12 @@ final class Pieces {
     setHomes(piece, homes(piece).stream().filter(home -> !home.volume().equals(volume)).toList());
   }
 
-  void setHomes(Piece piece, List<Home> homes) {
+  private void setHomes(Piece piece, List<Home> homes) {
     Long id = piece.id();
-    var placed = new Placed(piece, List.copyOf(homes));
-    Placed before = live.put(id, placed);
-    for (Home home : before == null ? List.<Home>of() : before.homes) {
+    Placed before = requireNonNull(live.get(id));
+    var placed = new Placed(before.piece, before.key, List.copyOf(homes));
+    live.put(id, placed);
+    for (Home home : before.homes) {
       volumes.use(home.pool(), -piece.footprint());
       byVolume.computeIfPresent(
           home.volume(), (_, ids) -> ids.remove(id) && ids.isEmpty() ? null : ids);

@@ -7,6 +7,7 @@ import io.torchstore.controller.catalog.DroppedVersions.Dropped;
 import io.torchstore.controller.catalog.OpenVersion.Progress;
 import io.torchstore.controller.catalog.OpenVersion.Slot;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.wire.ErrorCode;
 import java.util.BitSet;
@@ -31,6 +32,7 @@ final class Puts {
 
   final OpenVersions open;
   final DroppedVersions dropped;
+  final Runs runs;
   long lastNumber;
   private final Pieces pieces;
   private final Versions versions;
@@ -57,6 +59,8 @@ final class Puts {
     this.receipts = receipts;
     this.open = new OpenVersions(blobs);
     this.dropped = new DroppedVersions(changes);
+    this.runs =
+        new Runs(key -> !versions.of(key).isEmpty() || !open.of(key).isEmpty(), this::discard);
     this.admission = new Admission(volumes, pieces, versions, open);
   }
 
@@ -86,6 +90,11 @@ final class Puts {
       receipt.orThrow();
       return Optional.ofNullable(receipts.offers.get(put.id()))
           .orElseThrow(() -> StoreException.invalid("this put has already finished"));
+    }
+    try {
+      runs.admit(put, command.instance(), command.rollback(), versionFor(put).overtaken, nowMillis);
+    } catch (StoreException superseded) {
+      return end(put, superseded);
     }
     OpenVersion version = versionFor(put);
     int rank = put.writer().rank();
@@ -127,10 +136,10 @@ final class Puts {
     open.touch(version, nowMillis);
     inFlight.put(put.id(), new InFlight(version, rank));
     room.evict().forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
-    room.drop().forEach(left -> drop(left, "a later put needed its memory", Optional.empty()));
+    room.drop().forEach(left -> drop(left, "a later put needed its memory"));
     var opened = new Outcome.Opened(version.number, piece);
     if (command.offer().isPresent()) {
-      seal(new Command.Seal(put.id(), piece.id(), true, command.samples()), nowMillis).orThrow();
+      seal(new Command.Seal(put.id(), piece.id(), true, command.checksums()), nowMillis).orThrow();
       receipts.offered(put.id(), opened);
     }
     return opened;
@@ -168,9 +177,9 @@ final class Puts {
         return fail(writing, "rank %d lost its reservation".formatted(writing.rank));
       }
       try {
-        version.compare(writing.rank, seal.samples());
+        version.agreement.add(writing.rank, slot.piece().layout(), seal.checksums());
       } catch (StoreException refusal) {
-        drop(version, refusal.getMessage(), Optional.empty());
+        drop(version, refusal.getMessage());
         return end(slot.put(), refusal);
       }
       if (slot.piece().offer().isEmpty()) {
@@ -225,6 +234,10 @@ final class Puts {
 
   private Outcome finish(InFlight writing, long nowMillis) {
     OpenVersion version = writing.version;
+    if (version.sealed() + 1 == version.series.size() && !isAllCompared(version)) {
+      drop(version, "the ranks' boxes have changed, and some were not compared. Put it again");
+      return outcome(writing.slot().put().id()).orElseThrow();
+    }
     version.advance(writing.rank, Progress.SEALED, 0);
     open.touch(version, nowMillis);
     if (version.sealed() == version.series.size()) {
@@ -236,12 +249,29 @@ final class Puts {
     return end(writing.slot().put(), new Outcome.Done());
   }
 
+  /** Ranks omit the checksums of boxes that were theirs alone last time. This tells them anew. */
+  private boolean isAllCompared(OpenVersion version) {
+    Optional<Run> run =
+        runs.latest(version.series.key(), version.series.run())
+            .filter(_ -> version.series.size() > 1);
+    if (run.isEmpty() && version.agreement.omitted.isEmpty()) {
+      return true;
+    }
+    Map<BlobId, BitSet> exclusive = layouts.exclusiveBoxes(version);
+    run.ifPresent(it -> it.exclusiveBoxes = exclusive);
+    return version.slots().stream()
+        .noneMatch(slot ->
+            version.agreement.lacksShared(
+                slot.put().writer().rank(),
+                requireNonNull(exclusive.get(slot.piece().layout().id()))));
+  }
+
   /** How the put has ended, if it has. */
   Optional<Outcome> outcome(String putId) {
     return Optional.ofNullable(receipts.puts.get(putId));
   }
 
-  void abandon(Put put) {
+  void abandon(Put put, Instance instance, long nowMillis) {
     String reason = "the put of rank %d failed".formatted(put.writer().rank());
     InFlight writing = inFlight.get(put.id());
     Outcome receipt = receipts.puts.get(put.id());
@@ -249,13 +279,15 @@ final class Puts {
       fail(writing, reason);
     } else if (receipt == null) {
       end(put, DroppedVersions.refusal(put, reason));
-      if (put.isCounted()) {
+      if (put.isCounted() && runs.counts(put, instance, nowMillis)) {
         OpenVersion version = versionFor(put);
         if (dropped.meetLate(put, version.number).isEmpty()) {
           drop(version, reason, Optional.of(put));
         }
       }
-    } else if (put.isCounted() && receipt instanceof Outcome.Done) {
+    } else if (put.isCounted()
+        && receipt instanceof Outcome.Done
+        && runs.counts(put, instance, nowMillis)) {
       // It was sealed, but the rank never heard, and may put the same values again.
       remember(Series.of(put), new Dropped(0, reason, new BitSet(), true));
     }
@@ -266,7 +298,7 @@ final class Puts {
     Put put = writing.slot().put();
     OpenVersion version = writing.version;
     if (put.isCounted()) {
-      drop(version, reason, Optional.empty());
+      drop(version, reason);
     } else {
       pieces.free(writing.slot().piece());
       version.advance(writing.rank, Progress.FAILED, 0);
@@ -277,61 +309,30 @@ final class Puts {
     return end(put, DroppedVersions.refusal(put, reason));
   }
 
-  void clientGone(String clientId) {
-    for (InFlight writing : List.copyOf(inFlight.values())) {
-      if (writing.slot().clientId().equals(clientId)) {
-        drop(
-            writing.version,
-            "rank %d died while writing".formatted(writing.rank),
-            Optional.empty());
+  /** The puts of the version that are in flight fail, and so do those of it that come late. */
+  void drop(OpenVersion version, String reason) {
+    drop(version, reason, Optional.empty());
+  }
+
+  private void discard(KeyName key, Predicate<Series> which, String reason) {
+    for (OpenVersion version : open.of(key)) {
+      if (which.test(version.series)) {
+        open.remove(version);
+        version.pieces().forEach(pieces::free);
+        version.slots().stream()
+            .filter(Slot::isInFlight)
+            .forEach(slot -> end(slot.put(), Runs.superseded(reason)));
       }
     }
+    dropped.forget(key, which);
   }
 
-  /** Drops the open versions that hold such an offer, of one key or of all. */
-  void dropOffered(Optional<KeyName> key, Predicate<Offer> which, String reason) {
-    for (OpenVersion version : key.map(open::of).orElseGet(() -> List.copyOf(open.all()))) {
-      if (Piece.anyOffer(version.pieces(), which)) {
-        drop(version, reason, Optional.empty());
-      }
-    }
-  }
-
-  /** Drops the open versions in which a writer is filling a piece on that volume. */
-  void dropWritingOn(String volume, String reason) {
-    dropWith(
-        slot -> slot.progress() == Progress.WRITING && slot.piece().pool().volume().equals(volume),
-        reason);
-  }
-
-  void dropLost(String reason) {
-    dropWith(slot -> pieces.isLost(slot.piece()), reason);
-  }
-
-  private void dropWith(Predicate<Slot> which, String reason) {
-    for (OpenVersion version : List.copyOf(open.all())) {
-      if (version.slots().stream().anyMatch(which)) {
-        drop(version, reason, Optional.empty());
-      }
-    }
-  }
-
-  void dropAll(KeyName key) {
-    open.of(key).forEach(version -> drop(version, "the key was deleted", Optional.empty()));
-  }
-
-  /** Drops the versions that no writer has touched since then. */
-  void dropIdleSince(long millis) {
-    while (idleSinceMillis() <= millis) {
-      drop(
-          open.leftLongest().orElseThrow(),
-          "its other ranks did not put in time",
-          Optional.empty());
-    }
-  }
-
-  long idleSinceMillis() {
-    return open.leftLongest().map(version -> version.touchedMillis).orElse(Version.NEVER);
+  /** The versions in which that client has a put in flight, each with the put's rank. */
+  List<Map.Entry<OpenVersion, Integer>> inFlightOf(String clientId) {
+    return inFlight.values().stream()
+        .filter(writing -> writing.slot().clientId().equals(clientId))
+        .map(writing -> Map.entry(writing.version, writing.rank))
+        .toList();
   }
 
   /** {@code refused} is a put that belongs to the version but has not joined it. */
@@ -360,7 +361,7 @@ final class Puts {
     if (dropped.isInDoubt(series)) {
       open.of(series.key()).stream()
           .filter(later -> later.series.equals(series))
-          .forEach(later -> drop(later, remains.reason(), Optional.empty()));
+          .forEach(later -> drop(later, remains.reason()));
     }
   }
 

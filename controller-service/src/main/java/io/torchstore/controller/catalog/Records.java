@@ -24,8 +24,10 @@ import io.torchstore.wire.internal.Adopted;
 import io.torchstore.wire.internal.LostPieces;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.internal.WrittenPieces;
 import io.torchstore.wire.log.LogRecord;
 import io.torchstore.wire.log.Start;
+import java.util.BitSet;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
@@ -34,8 +36,8 @@ import java.util.TreeMap;
 
 /** Turns log records into commands, and refuses what is past a limit. */
 public final class Records {
-  /** Of the log's records and of snapshots. docs/formats.md lists the versions. */
-  public static final int FORMAT = 1;
+  /** The latest of the log's records and of snapshots. docs/formats.md lists the versions. */
+  public static final int FORMAT = 2;
 
   private static final Interner<String> SPACES = Interners.newWeakInterner();
   private static final int ID_BYTES = 64;
@@ -43,13 +45,21 @@ public final class Records {
 
   private Records() {}
 
-  public static Command command(LogRecord record) {
+  /**
+   * As a catalog of that format reads it. Clients and volumes may send fields of a later one, which
+   * no member may heed before all can.
+   */
+  public static Command command(LogRecord sent, int format) {
+    LogRecord record = format >= 2 ? sent : inFormat1(sent);
     return switch (record.getCommandCase()) {
-      case START -> start(record.getStart());
+      case START -> start(record.getStart(), record.getFormat());
       case TICK -> new Command.Tick();
       case REGISTER ->
           new Command.Register(
-              volume(record.getRegister().getVolume()), record.getRegister().getPiecesList());
+              volume(record.getRegister().getVolume()),
+              record.getRegister().getPiecesList(),
+              record.getRegister().getWrittenList());
+      case WRITTEN -> written(record.getWritten());
       case LOST -> lose(record.getLost());
       case AWAY ->
           new Command.Away(id(record.getAway().getId()), record.getAway().getIncarnation());
@@ -59,13 +69,27 @@ public final class Records {
       case ADD_CHUNK -> addChunk(record.getAddChunk());
       case OPEN -> open(record.getOpen());
       case SEAL -> seal(record.getSeal());
-      case ABANDON -> new Command.Abandon(put(record.getAbandon().getPut()));
+      case ABANDON ->
+          new Command.Abandon(
+              put(record.getAbandon().getPut()), instance(record.getAbandon().getPut()));
       case CLIENT_GONE -> new Command.ClientGone(id(record.getClientGone().getClientId()));
       case MAKE_ROOM -> makeRoom(record.getMakeRoom());
       case DELETE -> delete(record.getDelete());
       case PIN -> pin(record.getPin());
       case COMMAND_NOT_SET -> throw new IllegalStateException("a log record of a later release");
     };
+  }
+
+  private static LogRecord inFormat1(LogRecord sent) {
+    LogRecord.Builder record = sent.toBuilder();
+    switch (sent.getCommandCase()) {
+      case REGISTER -> record.getRegisterBuilder().clearWritten();
+      case OPEN -> record.getOpenBuilder().clearChecksums().getPutBuilder().clearInstance();
+      case SEAL -> record.getSealBuilder().clearChecksums();
+      case ABANDON -> record.getAbandonBuilder().getPutBuilder().clearInstance();
+      default -> {}
+    }
+    return record.build();
   }
 
   public static KeyName key(Key key) {
@@ -105,7 +129,13 @@ public final class Records {
         put.hasStep() ? OptionalLong.of(put.getStep()) : OptionalLong.empty());
   }
 
-  static Command.Start start(Start start) {
+  private static Instance instance(io.torchstore.wire.Put put) {
+    return put.getInstance().isEmpty()
+        ? Instance.UNKNOWN
+        : new Instance(id(put.getInstance()), !put.hasAgeMillis(), put.getDeadStart());
+  }
+
+  static Command.Start start(Start start, int format) {
     return new Command.Start(
         start.getStoreId(),
         new Settings(
@@ -114,7 +144,8 @@ public final class Records {
             start.getReplication(),
             start.getRepairAfterMillis(),
             start.getLostAfterMillis(),
-            start.getKeepsLog()));
+            start.getKeepsLog()),
+        format);
   }
 
   public static Start start(String storeId, Settings settings) {
@@ -127,6 +158,13 @@ public final class Records {
         .setLostAfterMillis(settings.lostAfterMillis())
         .setKeepsLog(settings.keepsLog())
         .build();
+  }
+
+  private static Command written(WrittenPieces report) {
+    return new Command.Written(
+        id(report.getVolume().getId()),
+        report.getVolume().getIncarnation(),
+        report.getPiecesList());
   }
 
   private static Command lose(LostPieces lost) {
@@ -181,6 +219,8 @@ public final class Records {
     PlacementHints hints = open.getPlacement();
     return new Command.Open(
         put(open.getPut()),
+        instance(open.getPut()),
+        open.getRollback(),
         id(open.getClientId()),
         new BlobId(open.getLayout()),
         open.getBlobsList(),
@@ -196,7 +236,7 @@ public final class Records {
             hints.getOnlyLocal(),
             hints.getOnlyGpu()),
         open.hasOffer() ? Optional.of(offer(open)) : Optional.empty(),
-        samples(open.getSamplesList()));
+        open.hasChecksums() ? whole(open.getChecksums()) : samples(open.getSamplesList()));
   }
 
   private static Offer offer(OpenRequest open) {
@@ -236,14 +276,21 @@ public final class Records {
         id(sealed.getPutId()),
         sealed.getPiece(),
         sealed.getHeld(),
-        samples(sealed.getSamplesList()));
+        sealed.hasChecksums() ? whole(sealed.getChecksums()) : samples(sealed.getSamplesList()));
   }
 
-  private static List<Command.Seal.Sample> samples(List<Sample> samples) {
+  private static Checksums whole(io.torchstore.wire.Checksums sent) {
+    Limits.check("the number of one rank's boxes", sent.getValuesCount(), Limits.RANK_BOXES);
+    return new Checksums.Whole(
+        BitSet.valueOf(sent.getOmitted().asReadOnlyByteBuffer()), sent.getValuesList());
+  }
+
+  private static Checksums samples(List<Sample> samples) {
     Limits.check("the number of samples", samples.size(), Limits.SAMPLES);
-    return samples.stream()
-        .map(each -> new Command.Seal.Sample(each.getNode(), each.getBox(), each.getChecksum()))
-        .toList();
+    return new Checksums.Samples(
+        samples.stream()
+            .map(each -> new Checksums.Sample(each.getNode(), each.getBox(), each.getChecksum()))
+            .toList());
   }
 
   private static Command makeRoom(Shortage shortage) {

@@ -1,5 +1,7 @@
 package io.torchstore.controller.catalog;
 
+import static java.util.stream.Collectors.toUnmodifiableMap;
+
 import com.google.common.collect.Interner;
 import com.google.common.collect.Interners;
 import com.google.protobuf.ByteString;
@@ -11,6 +13,7 @@ import io.torchstore.protocol.layout.Layout;
 import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
+import io.torchstore.wire.log.SnapshotProto.KeyRuns;
 import io.torchstore.wire.log.SnapshotProto.Part;
 import io.torchstore.wire.log.SnapshotProto.PutSeries;
 import io.torchstore.wire.log.SnapshotProto.Receipt;
@@ -43,12 +46,13 @@ public final class SnapshotReader implements Consumer<Part> {
       case OPEN -> unfinished(part.getOpen());
       case DROPPED -> dropped(part.getDropped());
       case RECEIPT -> receipt(part.getReceipt());
+      case RUNS -> runs(part.getRuns());
       case KIND_NOT_SET -> throw new IllegalStateException("a snapshot of a later release");
     }
   }
 
   private void summary(Summary summary) {
-    catalog.start(Records.start(summary.getStart()));
+    catalog.start(Records.start(summary.getStart(), summary.getFormat()));
     catalog.nowMillis = summary.getNowMillis();
     catalog.puts.lastNumber = summary.getLastVersion();
     catalog.pieces.lastId = summary.getLastPiece();
@@ -91,22 +95,24 @@ public final class SnapshotReader implements Consumer<Part> {
   }
 
   private void version(CommittedVersion stored) {
+    KeyName key = Records.key(stored.getKey());
     catalog.versions.restore(
         new Version(
-            Records.key(stored.getKey()),
+            key,
             stored.getNumber(),
             stored.hasStep() ? OptionalLong.of(stored.getStep()) : OptionalLong.empty(),
             runs.intern(stored.getRun()),
             stored.getMetadata(),
             stored.hasExpiresAtMillis() ? stored.getExpiresAtMillis() : Version.NEVER,
-            List.copyOf(stored.getPiecesList().stream().map(this::livePiece).toList()),
+            List.copyOf(
+                stored.getPiecesList().stream().map(piece -> livePiece(piece, key)).toList()),
             stored.getPinned()),
         stored.getNewest());
   }
 
-  private Piece livePiece(StoredPiece stored) {
+  private Piece livePiece(StoredPiece stored, KeyName key) {
     Piece piece = piece(stored);
-    catalog.pieces.setHomes(piece, stored.getHomesList().stream().map(this::home).toList());
+    catalog.pieces.add(piece, key, stored.getHomesList().stream().map(this::home).toList());
     return piece;
   }
 
@@ -115,7 +121,8 @@ public final class SnapshotReader implements Consumer<Part> {
         pools.intern(new Pool(stored.getVolume(), stored.getGpu())),
         Home.Stage.valueOf(stored.getStage().name()),
         stored.getMove(),
-        stored.getFrom());
+        stored.getFrom(),
+        stored.getWritten());
   }
 
   private Piece piece(StoredPiece stored) {
@@ -152,15 +159,19 @@ public final class SnapshotReader implements Consumer<Part> {
               slot.getTtlMillis(),
               progress == OpenVersion.Progress.FAILED
                   ? piece(slot.getPiece())
-                  : livePiece(slot.getPiece()),
+                  : livePiece(slot.getPiece(), series.key()),
               progress,
               slot.getSetbacks()));
+      if (!slot.getOmitted().isEmpty()) {
+        version.agreement.omitted.put(slot.getRank(), bits(slot.getOmitted()));
+      }
     }
     for (Unfinished.Checksum each : stored.getChecksumsList()) {
       var box = new Box(each.getBox().getOffsetsList(), each.getBox().getSizesList());
-      version.checksums.put(
-          new OpenVersion.Sampled(each.getEntry(), box),
-          new OpenVersion.Checksum(each.getRank(), each.getValue()));
+      version.agreement.first.put(
+          new Agreement.Claim(each.getEntry(), box, !each.hasOfAll()),
+          new Agreement.Checksum(
+              each.getRank(), each.hasOfAll() ? each.getOfAll() : each.getOfSamples()));
     }
     catalog.puts.restore(version, stored.getTouchedMillis());
   }
@@ -189,6 +200,30 @@ public final class SnapshotReader implements Consumer<Part> {
                   stored.getOffered().getVersion(), piece(stored.getOffered().getPiece())));
       case ANSWER_NOT_SET -> throw new IllegalStateException("a snapshot of a later release");
     }
+  }
+
+  private void runs(KeyRuns stored) {
+    var all = new ArrayList<Run>();
+    for (KeyRuns.Run each : stored.getRunsList()) {
+      var run = new Run(runs.intern(each.getName()), runs.intern(each.getFirstInstance()));
+      run.size = each.getSize();
+      run.fate = Run.Fate.valueOf(each.getFate().name());
+      run.lastPutMillis = each.getLastPutMillis();
+      for (KeyRuns.Rank rank : each.getRanksList()) {
+        run.ranks.put(
+            rank.getRank(),
+            new Run.Rank(
+                runs.intern(rank.getInstance()),
+                rank.hasStep() ? OptionalLong.of(rank.getStep()) : OptionalLong.empty(),
+                Run.Course.valueOf(rank.getCourse().name())));
+      }
+      run.exclusiveBoxes =
+          each.getExclusiveList().stream()
+              .collect(
+                  toUnmodifiableMap(it -> new BlobId(it.getLayout()), it -> bits(it.getBoxes())));
+      all.add(run);
+    }
+    catalog.puts.runs.byKey.put(Records.key(stored.getKey()), all);
   }
 
   private static Outcome refused(Receipt.Refused stored) {

@@ -1,14 +1,15 @@
 package io.torchstore.controller.catalog;
 
+import com.google.common.collect.ImmutableSortedMap;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.Key;
-import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
+import io.torchstore.wire.log.SnapshotProto.KeyRuns;
 import io.torchstore.wire.log.SnapshotProto.Part;
 import io.torchstore.wire.log.SnapshotProto.PutSeries;
 import io.torchstore.wire.log.SnapshotProto.Receipt;
@@ -18,11 +19,15 @@ import io.torchstore.wire.log.SnapshotProto.Unfinished;
 import java.util.BitSet;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.function.Consumer;
 
 /** Words a catalog as the parts of snapshot.proto. Equal catalogs give equal parts. */
 public final class SnapshotWriter {
+  private static final Comparator<BlobId> BY_HASH =
+      Comparator.comparing(BlobId::hash, ByteString.unsignedLexicographicalComparator());
+
   private final Catalog catalog;
   private final Consumer<Part> out;
 
@@ -41,6 +46,7 @@ public final class SnapshotWriter {
     catalog.puts.open.all().forEach(writer::unfinished);
     catalog.puts.dropped.bySeries.forEach(writer::dropped);
     writer.receipts();
+    catalog.puts.runs.byKey.forEach(writer::runs);
   }
 
   private void summary() {
@@ -49,6 +55,7 @@ public final class SnapshotWriter {
     var summary =
         Summary.newBuilder()
             .setStart(Records.start(catalog.storeId(), catalog.settings()))
+            .setFormat(catalog.format())
             .setNowMillis(catalog.nowMillis)
             .setLastVersion(catalog.puts.lastNumber)
             .setLastPiece(catalog.pieces.lastId)
@@ -77,9 +84,7 @@ public final class SnapshotWriter {
   private void blobs() {
     catalog.blobs.blobs.entrySet().stream()
         .filter(each -> each.getValue().users > 0)
-        .sorted(
-            Comparator.comparing(
-                each -> each.getKey().hash(), ByteString.unsignedLexicographicalComparator()))
+        .sorted(Map.Entry.comparingByKey(BY_HASH))
         .forEach(each -> blob(each.getKey(), each.getValue()));
     catalog.blobs.idle.forEach(this::blob);
   }
@@ -138,7 +143,8 @@ public final class SnapshotWriter {
               .setGpu(home.pool().gpu())
               .setStage(StoredPiece.Home.Stage.valueOf(home.stage().name()))
               .setMove(home.move())
-              .setFrom(home.from()));
+              .setFrom(home.from())
+              .setWritten(home.written()));
     }
     return stored;
   }
@@ -160,18 +166,21 @@ public final class SnapshotWriter {
           .setTtlMillis(slot.ttlMillis())
           .setPiece(piece(slot.piece()))
           .setProgress(Unfinished.Slot.Progress.valueOf(slot.progress().name()))
-          .setSetbacks(slot.setbacks());
+          .setSetbacks(slot.setbacks())
+          .setOmitted(
+              bits(
+                  version.agreement.omitted.getOrDefault(
+                      slot.put().writer().rank(), new BitSet())));
     }
-    version.checksums.forEach((sampled, checksum) ->
-        stored
-            .addChecksumsBuilder()
-            .setEntry(sampled.entry())
-            .setBox(
-                LayoutProto.Box.newBuilder()
-                    .addAllOffsets(sampled.box().offsets())
-                    .addAllSizes(sampled.box().sizes()))
-            .setRank(checksum.rank())
-            .setValue(checksum.value()));
+    version.agreement.first.forEach((claim, checksum) -> {
+      var each = stored.addChecksumsBuilder().setEntry(claim.entry()).setRank(checksum.rank());
+      each.getBoxBuilder().addAllOffsets(claim.box().offsets()).addAllSizes(claim.box().sizes());
+      if (claim.sampled()) {
+        each.setOfSamples((int) checksum.value());
+      } else {
+        each.setOfAll(checksum.value());
+      }
+    });
     out.accept(Part.newBuilder().setOpen(stored).build());
   }
 
@@ -211,6 +220,32 @@ public final class SnapshotWriter {
 
   private void receipt(String id, Receipt.Builder receipt) {
     out.accept(Part.newBuilder().setReceipt(receipt.setId(id)).build());
+  }
+
+  private void runs(KeyName key, List<Run> runs) {
+    var stored = KeyRuns.newBuilder().setKey(key(key));
+    for (Run run : runs) {
+      KeyRuns.Run.Builder each =
+          stored
+              .addRunsBuilder()
+              .setName(run.name)
+              .setFirstInstance(run.firstInstance)
+              .setSize(run.size)
+              .setFate(KeyRuns.Run.Fate.valueOf(run.fate.name()))
+              .setLastPutMillis(run.lastPutMillis);
+      run.ranks.forEach((place, rank) -> {
+        KeyRuns.Rank.Builder member =
+            each.addRanksBuilder()
+                .setRank(place)
+                .setInstance(rank.instance())
+                .setCourse(KeyRuns.Rank.Course.valueOf(rank.course().name()));
+        rank.step().ifPresent(member::setStep);
+      });
+      ImmutableSortedMap.copyOf(run.exclusiveBoxes, BY_HASH)
+          .forEach(
+              (id, boxes) -> each.addExclusiveBuilder().setLayout(id.hash()).setBoxes(bits(boxes)));
+    }
+    out.accept(Part.newBuilder().setRuns(stored).build());
   }
 
   private static PutSeries.Builder series(Series series) {

@@ -27,6 +27,10 @@ public record Version(
     return Piece.anyOffer(pieces, _ -> true);
   }
 
+  Version withPieces(List<Piece> same) {
+    return new Version(key, number, step, run, metadata, expiresAtMillis, same, pinned);
+  }
+
   Version withPinned(boolean pin) {
     return new Version(key, number, step, run, metadata, expiresAtMillis, pieces, pin);
   }

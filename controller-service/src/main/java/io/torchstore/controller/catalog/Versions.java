@@ -10,6 +10,8 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;
 import java.util.EnumMap;
+import java.util.EnumSet;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.NavigableMap;
@@ -23,6 +25,14 @@ import java.util.stream.Stream;
 
 /** Owns the committed versions: which is newest, and which retention, pins and TTLs let go. */
 final class Versions {
+  /** What a crash would need an older version for. They yield to a put in this order. */
+  enum Need {
+    NONE,
+    BEING_WRITTEN,
+    WRITTEN,
+    ALWAYS
+  }
+
   static final class History {
     final NavigableMap<Long, Version> byNumber = new TreeMap<>();
 
@@ -31,10 +41,11 @@ final class Versions {
   }
 
   private final Pieces pieces;
+  private final Durability durability;
   private final Changes changes;
   final NavigableMap<KeyName, History> keys = new TreeMap<>();
 
-  /** Neither newest nor pinned: those that yield to a put. */
+  /** Neither newest nor pinned. They yield to a put, unless a crash would need them. */
   private final NavigableSet<Version> superseded =
       new TreeSet<>(Comparator.comparingLong(Version::number));
 
@@ -48,18 +59,27 @@ final class Versions {
   final Map<Removal, Long> removals = new EnumMap<>(Removal.class);
   private int count;
   private int keep = 1;
+  private boolean heedsDisks;
 
-  Versions(Pieces pieces, Changes changes) {
+  Versions(Pieces pieces, Durability durability, Changes changes) {
     this.pieces = pieces;
+    this.durability = durability;
     this.changes = changes;
   }
 
-  void keep(int versions) {
+  void keep(int versions, boolean andThoseOnDisk) {
     keep = versions;
+    heedsDisks = andThoseOnDisk;
+  }
+
+  /** What {@link Durability} is to look at. */
+  private Collection<Version> newestFirst(History history) {
+    return heedsDisks ? history.byNumber.descendingMap().values() : List.of();
   }
 
   void commit(Version version, boolean overtaken) {
-    if (overtaken && (version.isOffered() || newest(version.key()).isEmpty())) {
+    boolean staysAnyway = heedsDisks && version.isDurable();
+    if (overtaken && !staysAnyway && (version.isOffered() || newest(version.key()).isEmpty())) {
       version.pieces().forEach(pieces::free);
       return;
     }
@@ -70,9 +90,11 @@ final class Versions {
       if (before != null) {
         index(history, before);
       }
-      changes.published(version);
     }
     index(history, version);
+    if (newest(history).filter(newest -> newest.number() == version.number()).isPresent()) {
+      changes.published(version);
+    }
     count++;
     if (!overtaken && before != null && before.isOffered()) {
       remove(before, Removal.RETRACTED);
@@ -107,14 +129,43 @@ final class Versions {
     }
   }
 
-  /** A key whose newest version has expired keeps only its pinned ones. */
+  /** Follows the news that a piece of the key is on disk. */
+  void reconsider(KeyName key) {
+    Optional.ofNullable(keys.get(key)).ifPresent(this::retain);
+    changes.madeWay();
+  }
+
+  /** A key whose newest version has expired keeps only its pinned and durable ones. */
   private void retain(History history) {
-    int kept = history.byNumber.containsKey(history.newest) ? keep : 0;
-    history.byNumber.descendingMap().values().stream()
-        .skip(kept)
-        .filter(version -> !version.pinned())
-        .toList()
-        .forEach(version -> remove(version, Removal.RETENTION));
+    durability
+        .successor(newestFirst(history))
+        .map(heir -> heir.withPieces(heir.pieces().stream().map(pieces::makeDurable).toList()))
+        .ifPresent(heir -> index(history, heir));
+    boolean hasNewest = history.byNumber.containsKey(history.newest);
+    List<Version> surplus =
+        history.byNumber.descendingMap().values().stream()
+            .skip(hasNewest ? keep : 0)
+            .filter(version -> !version.pinned())
+            .toList();
+    for (Version version : surplus) {
+      Need need = needOf(version);
+      if (need == Need.NONE || (need != Need.ALWAYS && !hasNewest)) {
+        remove(version, Removal.RETENTION);
+      }
+    }
+  }
+
+  private Need needOf(Version version) {
+    History history = history(version);
+    Collection<Version> all = newestFirst(history);
+    Predicate<Version> isIt = other -> other.number() == version.number();
+    if (durability.durable(all).stream().anyMatch(isIt)) {
+      return Need.ALWAYS;
+    }
+    if (durability.written(all).filter(isIt).isPresent()) {
+      return newest(history).filter(durability::isLost).isPresent() ? Need.ALWAYS : Need.WRITTEN;
+    }
+    return durability.beingWritten(all).filter(isIt).isPresent() ? Need.BEING_WRITTEN : Need.NONE;
   }
 
   void remove(Version version, Removal cause) {
@@ -171,24 +222,52 @@ final class Versions {
 
   /** Versions that may go and that free {@code bytes} in the pool, or all that it has. */
   List<Version> evictable(Pool pool, Optional<KeyName> first, long bytes) {
+    return evictable(pool, first, bytes, Need.WRITTEN);
+  }
+
+  List<Version> evictable(Pool pool, Optional<KeyName> first, long bytes, Need upTo) {
     var own = first.map(this::of).orElse(List.of()).stream().filter(superseded::contains).toList();
-    var victims = new ArrayList<Version>();
+    var victims = new LinkedHashMap<Long, Version>();
     long freed = 0;
-    for (Collection<Version> source : List.of(own, superseded)) {
-      for (var each = source.iterator(); freed < bytes && each.hasNext(); ) {
-        Version version = each.next();
-        long there = pieces.footprintIn(pool, version.pieces());
-        if (there > 0 && !(own.contains(version) && victims.contains(version))) {
-          victims.add(version);
-          freed += there;
+    for (Need need : EnumSet.range(Need.NONE, upTo)) {
+      for (Collection<Version> source : List.of(own, superseded)) {
+        for (var each = source.iterator(); freed < bytes && each.hasNext(); ) {
+          Version version = each.next();
+          long there = pieces.footprintIn(pool, version.pieces());
+          if (there > 0
+              && needOf(version) == need
+              && victims.put(version.number(), version) == null) {
+            freed += there;
+          }
         }
       }
     }
-    return victims;
+    return List.copyOf(victims.values());
   }
 
   Optional<Version> newest(KeyName key) {
-    return Optional.ofNullable(keys.get(key)).map(history -> history.byNumber.get(history.newest));
+    return Optional.ofNullable(keys.get(key)).flatMap(this::newest);
+  }
+
+  /** A durable one is the newest again when all that came after it have gone. */
+  private Optional<Version> newest(History history) {
+    return Optional.ofNullable(history.byNumber.get(history.newest))
+        .or(() -> durability.durable(newestFirst(history)).stream().findFirst());
+  }
+
+  /** The newest that is whole on disk. */
+  Optional<Version> survivor(KeyName key) {
+    return Optional.ofNullable(keys.get(key)).flatMap(it -> durability.written(newestFirst(it)));
+  }
+
+  /** Whether only the lack of a later one on disk keeps it, and one is being written. */
+  boolean awaitsSuccessor(Version version) {
+    return superseded.contains(version)
+        && durability.awaitsSuccessor(version, newestFirst(history(version)));
+  }
+
+  boolean isSuperseded(Version version) {
+    return superseded.contains(version);
   }
 
   Version numbered(KeyName key, long number) {
@@ -218,7 +297,7 @@ final class Versions {
   Stream<Version> protectedVersions() {
     return keys.values().stream()
         .flatMap(history -> history.byNumber.values().stream())
-        .filter(version -> !superseded.contains(version));
+        .filter(version -> !superseded.contains(version) || needOf(version) == Need.ALWAYS);
   }
 
   /** Up to {@code limit} keys that exist, in order, beginning after {@code after}. */

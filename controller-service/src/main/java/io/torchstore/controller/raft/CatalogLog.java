@@ -49,6 +49,8 @@ public final class CatalogLog implements AutoCloseable {
   /** About the longest that an election takes. */
   private static final Duration ELECTION = Duration.ofSeconds(2);
 
+  private static final Duration FORMAT_POLL = Duration.ofSeconds(1);
+
   private final LogSettings settings;
   private final InstantSource clock = InstantSource.system();
   private final Deque<AutoCloseable> toClose = new ArrayDeque<>();
@@ -56,6 +58,7 @@ public final class CatalogLog implements AutoCloseable {
   private final Peers peers;
   private final CatalogMachine machine;
   private final RatisMember member;
+  private final Start start;
   private final Leadership leadership;
   private final Quorum quorum;
   private final RaftMeters meters;
@@ -69,11 +72,21 @@ public final class CatalogLog implements AutoCloseable {
       Changes changes,
       Credentials credentials,
       MeterRegistry registry) {
+    this(settings, rules, CatalogMachine.Rules.OF_THIS_RELEASE, changes, credentials, registry);
+  }
+
+  CatalogLog(
+      LogSettings settings,
+      Settings rules,
+      CatalogMachine.Rules deciding,
+      Changes changes,
+      Credentials credentials,
+      MeterRegistry registry) {
     this.settings = settings;
     try {
       file = owning(new MemberFile(settings, RatisMember.folderOf(settings)));
       peers = owning(new Peers(settings, file, credentials));
-      machine = new CatalogMachine(changes, file, settings);
+      machine = new CatalogMachine(deciding, changes, file, settings);
       member = owning(new RatisMember(settings, machine, peers));
     } catch (IOException | RuntimeException failure) {
       close();
@@ -81,10 +94,8 @@ public final class CatalogLog implements AutoCloseable {
     }
     meters = new RaftMeters(member.division, registry);
     quorum = new Quorum(member.info(), peers);
-    Start start = Records.start(UUID.randomUUID().toString(), rules);
-    leadership =
-        new Leadership(
-            settings, member, peers, () -> commit(LogRecord.newBuilder().setStart(start)));
+    start = Records.start(UUID.randomUUID().toString(), rules);
+    leadership = new Leadership(settings, member, peers, () -> commitStart(commonFormat()));
     toClose.push(() -> leadership.current().ifPresent(Reign::end));
     Alarm alarm = owning(new Alarm(clock, this::tickIfLeading));
     machine.onNextDeadline = alarm::setFor;
@@ -92,6 +103,7 @@ public final class CatalogLog implements AutoCloseable {
     leadership.whenLeading(_ -> alarm.setFor(read(Catalog::nextDeadlineMillis)));
     inBackground("leadership", this::watchLeader);
     inBackground("joining", this::join);
+    inBackground("format", this::raiseFormat);
     if (settings.isLone()
         && CompletableFuture.anyOf(joined, failure()).join() instanceof StoreException failure) {
       close();
@@ -132,6 +144,41 @@ public final class CatalogLog implements AutoCloseable {
     new Joining(file, peers, member, leadership).run();
     leadership.next().get();
     return joined.complete(true);
+  }
+
+  /** Turns this release's format on once every member runs a release that has it. */
+  private boolean raiseFormat() throws InterruptedException {
+    for (int format; (format = read(Catalog::format)) < Records.FORMAT; ) {
+      int common = leadership.current().filter(Reign::isOwn).isPresent() ? commonFormat() : format;
+      try {
+        if (common > format) {
+          commitStart(common);
+          LOG.info("Every controller has format {}, which is now in use.", common);
+        }
+      } catch (StoreException _) {
+        // The next leader does it.
+      }
+      Thread.sleep(FORMAT_POLL);
+    }
+    return true;
+  }
+
+  /** A member that does not answer may have none later than the catalog's. */
+  private int commonFormat() {
+    int inUse = read(Catalog::format);
+    if (inUse == Records.FORMAT) {
+      return inUse;
+    }
+    Map<Integer, Standing> standings = pollOthers();
+    return standings.size() < peers.others().size()
+        ? inUse
+        : standings.values().stream()
+            .mapToInt(standing -> Math.max(inUse, standing.getFormat()))
+            .reduce(Records.FORMAT, Math::min);
+  }
+
+  private void commitStart(int format) {
+    commit(LogRecord.newBuilder().setStart(start), format);
   }
 
   private StoreException unusable(Throwable failure) {
@@ -180,7 +227,7 @@ public final class CatalogLog implements AutoCloseable {
   /** Logs a command and waits until it is applied. A refusal is thrown. */
   public Outcome submit(LogRecord.Builder command) {
     ownReign();
-    return commit(command);
+    return commit(command, read(Catalog::format));
   }
 
   private Reign ownReign() {
@@ -195,10 +242,10 @@ public final class CatalogLog implements AutoCloseable {
     return new StoreException(ErrorCode.UNAVAILABLE, cause, StoreException.UNTIL_DEADLINE);
   }
 
-  private Outcome commit(LogRecord.Builder command) {
-    LogRecord record = command.setTimeMillis(clock.millis()).setFormat(Records.FORMAT).build();
+  private Outcome commit(LogRecord.Builder command, int format) {
+    LogRecord record = command.setTimeMillis(clock.millis()).setFormat(format).build();
     // What is past a limit is refused here, and never reaches the log.
-    Records.command(record);
+    Records.command(record, Records.FORMAT);
     long startNanos = System.nanoTime();
     Outcome outcome = member.commit(record);
     meters.committed(startNanos);

@@ -4,11 +4,15 @@ import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.log.LogRecord;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.Collection;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Semaphore;
 import java.util.function.Function;
@@ -28,12 +32,16 @@ import org.apache.ratis.statemachine.impl.BaseStateMachine;
 import org.apache.ratis.statemachine.impl.SingleFileSnapshotInfo;
 import org.apache.ratis.thirdparty.com.google.protobuf.ByteString;
 import org.apache.ratis.util.LifeCycle;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * Feeds committed log entries to the catalog, and saves and restores it. Owns the catalog, and the
  * lock that readers share with it.
  */
 final class CatalogMachine extends BaseStateMachine {
+  private static final Logger LOG = LoggerFactory.getLogger(CatalogMachine.class);
   private static final long LEAST_BYTES_BETWEEN_SNAPSHOTS = 2 << 20;
 
   /** Besides its record, so that many small entries count for the time that they take to replay. */
@@ -47,6 +55,15 @@ final class CatalogMachine extends BaseStateMachine {
     }
   }
 
+  /** How a record changes a catalog. */
+  interface Rules {
+    Rules OF_THIS_RELEASE =
+        (catalog, record) ->
+            catalog.apply(Records.command(record, catalog.format()), record.getTimeMillis());
+
+    Outcome apply(Catalog catalog, LogRecord record);
+  }
+
   /** Gains a permit when the leader may have changed. */
   final Semaphore news = new Semaphore(0);
 
@@ -58,6 +75,12 @@ final class CatalogMachine extends BaseStateMachine {
 
   private final Object lock = new Object();
   private final Snapshots snapshots = new Snapshots();
+  private final HeldChanges held = new HeldChanges();
+
+  /** What has been applied since the last snapshot, from which the catalog can be made again. */
+  private final List<ByteString> sinceSnapshot = new ArrayList<>();
+
+  private final Rules rules;
   private final Changes changes;
   private final MemberFile file;
   private final boolean isReplayed;
@@ -66,11 +89,12 @@ final class CatalogMachine extends BaseStateMachine {
   private long bytesSinceSnapshot;
   private volatile boolean paused;
 
-  CatalogMachine(Changes changes, MemberFile file, LogSettings settings) {
+  CatalogMachine(Rules rules, Changes changes, MemberFile file, LogSettings settings) {
+    this.rules = rules;
     this.changes = changes;
     this.file = file;
     isReplayed = settings.kept() || !settings.isLone();
-    catalog = new Catalog(changes);
+    catalog = new Catalog(held);
   }
 
   @Override
@@ -102,7 +126,16 @@ final class CatalogMachine extends BaseStateMachine {
     LogRecord record = LogRecord.parseFrom(data.asReadOnlyByteBuffer());
     Formats.check(record.getFormat(), "an entry");
     synchronized (lock) {
-      Outcome outcome = catalog.apply(Records.command(record), record.getTimeMillis());
+      Outcome outcome;
+      try {
+        outcome = rules.apply(catalog, record);
+      } catch (RuntimeException defect) {
+        return skip(entry, record, defect);
+      }
+      if (isReplayed) {
+        sinceSnapshot.add(data);
+      }
+      held.tell(changes);
       noteStoreId();
       updateLastAppliedTermIndex(entry.getTerm(), entry.getIndex());
       onNextDeadline.accept(catalog.nextDeadlineMillis());
@@ -114,6 +147,35 @@ final class CatalogMachine extends BaseStateMachine {
       }
       return outcome;
     }
+  }
+
+  /**
+   * Undoes a record that met a defect, as every member does, at every replay. To stop would stop
+   * them all for good, and to go on from half a change would corrupt the catalog.
+   */
+  private Outcome skip(LogEntryProto entry, LogRecord record, RuntimeException defect)
+      throws IOException {
+    if (!isReplayed) {
+      throw defect;
+    }
+    LOG.error(
+        "Entry {} of the log ({}) met a defect, and is left out.",
+        entry.getIndex(),
+        record.getCommandCase(),
+        defect);
+    catalog = load(snapshots.refresh());
+    held.discard();
+    for (ByteString earlier : sinceSnapshot) {
+      rules.apply(catalog, LogRecord.parseFrom(earlier.asReadOnlyByteBuffer()));
+      held.discard();
+    }
+    updateLastAppliedTermIndex(entry.getTerm(), entry.getIndex());
+    // A release without the defect must not replay it.
+    onSnapshotDue.run();
+    return new Outcome.Refused(
+        new StoreException(
+            ErrorCode.ERROR_CODE_UNSPECIFIED,
+            "the request met a defect in the controller, and changed nothing: " + defect));
   }
 
   private void noteStoreId() throws IOException {
@@ -137,6 +199,7 @@ final class CatalogMachine extends BaseStateMachine {
         Path saved = snapshots.fileFor(last);
         SnapshotFile.write(catalog, saved);
         snapshots.refresh();
+        sinceSnapshot.clear();
         snapshotBytes = Files.size(saved);
       }
       return last.getIndex();
@@ -169,13 +232,21 @@ final class CatalogMachine extends BaseStateMachine {
     // Ratis does not, for one that it has received.
     Formats.sync(saved);
     synchronized (lock) {
-      catalog = new Catalog(changes);
-      SnapshotFile.read(saved, catalog);
+      catalog = load(latest);
+      sinceSnapshot.clear();
       noteStoreId();
       setLastAppliedTermIndex(latest.getTermIndex());
       snapshotBytes = Files.size(saved);
       bytesSinceSnapshot = 0;
     }
+  }
+
+  private Catalog load(@Nullable SingleFileSnapshotInfo snapshot) throws IOException {
+    var loaded = new Catalog(held);
+    if (snapshot != null) {
+      SnapshotFile.read(snapshot.getFile().getPath(), loaded);
+    }
+    return loaded;
   }
 
   @Override

@@ -5,7 +5,6 @@ import static java.nio.file.StandardOpenOption.CREATE;
 import static java.nio.file.StandardOpenOption.WRITE;
 
 import com.google.common.primitives.Longs;
-import io.torchstore.controller.catalog.Records;
 import java.io.IOException;
 import java.io.Reader;
 import java.nio.channels.FileChannel;
@@ -21,6 +20,9 @@ import java.util.Properties;
 final class MemberFile implements AutoCloseable {
   /** The floor of a member that has yet to hear from all the others. */
   static final long UNKNOWN = Long.MAX_VALUE;
+
+  /** Of this file alone, so that a release that knows only an earlier catalog can still return. */
+  private static final int FORMAT = 1;
 
   private final Path file;
   private final int members;
@@ -104,7 +106,7 @@ final class MemberFile implements AutoCloseable {
   private void save(String store, long newFloor, boolean mayVote) throws IOException {
     String text =
         "format=%d\nmembers=%d\nstore=%s\nfloor=%d\nvotes=%b\n"
-            .formatted(Records.FORMAT, members, store, newFloor, mayVote);
+            .formatted(FORMAT, members, store, newFloor, mayVote);
     Formats.replace(file, out -> out.write(text.getBytes(UTF_8)));
     storeId = store;
     floor = newFloor;

@@ -4,6 +4,7 @@ import com.google.common.base.Throwables;
 import com.google.protobuf.ByteString;
 import com.google.protobuf.UnsafeByteOperations;
 import io.grpc.stub.StreamObserver;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
@@ -126,6 +127,7 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
     long floor = file.floor();
     return Standing.newBuilder()
         .setVotes(votes)
+        .setFormat(Records.FORMAT)
         .setTerm(Math.max(member.info().getCurrentTerm(), floor == MemberFile.UNKNOWN ? 0 : floor))
         .setAppliedIndex(member.division.getStateMachine().getLastAppliedTermIndex().getIndex())
         .build();

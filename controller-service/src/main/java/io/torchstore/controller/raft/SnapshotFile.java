@@ -4,7 +4,6 @@ import static java.util.Objects.requireNonNull;
 
 import com.google.common.io.ByteStreams;
 import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.SnapshotReader;
 import io.torchstore.controller.catalog.SnapshotWriter;
 import io.torchstore.wire.log.SnapshotProto.Part;
@@ -40,7 +39,7 @@ final class SnapshotFile {
           var checksum = new CRC32C();
           var out = new DataOutputStream(new CheckedOutputStream(plain, checksum));
           out.writeLong(MAGIC);
-          out.writeInt(Records.FORMAT);
+          out.writeInt(catalog.format());
           try {
             SnapshotWriter.write(catalog, part -> write(part, out));
           } catch (UncheckedIOException failure) {

@@ -25,7 +25,8 @@ public final class Problems extends ResponseEntityExceptionHandler {
           case TOKEN_TOO_WEAK -> HttpStatus.FORBIDDEN;
           case KEY_NOT_FOUND -> HttpStatus.NOT_FOUND;
           case VERSION_EVICTED, VERSION_LOST -> HttpStatus.GONE;
-          case PUT_ABORTED, STORE_REPLACED, TRANSPORT_UNAVAILABLE -> HttpStatus.CONFLICT;
+          case PUT_ABORTED, SUPERSEDED, STORE_REPLACED, TRANSPORT_UNAVAILABLE ->
+              HttpStatus.CONFLICT;
           case STORE_FULL -> HttpStatus.INSUFFICIENT_STORAGE;
           case UNAVAILABLE, DEADLINE_EXCEEDED, BLOB_MISSING -> HttpStatus.SERVICE_UNAVAILABLE;
           case ERROR_CODE_UNSPECIFIED, UNRECOGNIZED -> HttpStatus.INTERNAL_SERVER_ERROR;

@@ -31,6 +31,7 @@ import io.torchstore.wire.Done;
 import io.torchstore.wire.DrainRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.GetBlobsRequest;
+import io.torchstore.wire.HeartbeatReply;
 import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
 import io.torchstore.wire.JoinRequest;
@@ -46,6 +47,7 @@ import io.torchstore.wire.MeetRequest;
 import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.Put;
 import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.StoreInfo;
 import io.torchstore.wire.StoreStatus;
@@ -63,6 +65,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   private final Copies copies;
   private final Loads loads;
   private final Operations operations;
+  private final Heartbeats heartbeats;
 
   public ControllerEndpoint(
       CatalogLog log, Watchers watchers, Copies copies, Operations operations, Loads loads) {
@@ -71,6 +74,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
     this.watchers = watchers;
     this.copies = copies;
     this.loads = loads;
+    heartbeats = new Heartbeats(log);
   }
 
   @Override
@@ -150,8 +154,9 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
     answer(
         reply,
         () -> {
-          Outcome.Opened opened = openPatiently(request);
-          return log.read(catalog -> Replies.opened(catalog, opened));
+          Put put = heartbeats.judge(request.getPut());
+          Outcome.Opened opened = openPatiently(request.toBuilder().setPut(put).build());
+          return log.read(catalog -> Replies.opened(catalog, put, opened));
         });
   }
 
@@ -174,7 +179,20 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
 
   @Override
   public void abandon(AbandonRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setAbandon(request)));
+    acknowledge(
+        reply,
+        () -> {
+          // Only a put that is counted can fail its version without having joined it.
+          Put put =
+              request.getPut().hasStep() ? request.getPut() : heartbeats.judge(request.getPut());
+          log.submit(LogRecord.newBuilder().setAbandon(request.toBuilder().setPut(put)));
+        });
+  }
+
+  @Override
+  public void heartbeat(Put request, StreamObserver<HeartbeatReply> reply) {
+    answer(
+        reply, () -> HeartbeatReply.newBuilder().setRanksAwaited(heartbeats.hear(request)).build());
   }
 
   @Override
@@ -216,7 +234,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
     return log.read(catalog ->
         Optional.of(version)
             .filter(_ -> catalog.hasPiece(version.pieces().getFirst().id()))
-            .map(_ -> Replies.located(catalog, copies, version)));
+            .map(_ -> Replies.asNewest(catalog, copies, version)));
   }
 
   private Runnable subscribe(
@@ -225,6 +243,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
     catalog.checkStoreId(request.getStoreId());
     catalog
         .newest(key)
+        .map(newest -> Replies.orSurvivor(catalog, copies, newest))
         .filter(newest -> newest.number() > request.getAfter())
         .ifPresent(next::complete);
     return watchers.awaitVersion(key, request.getAfter(), next::complete);

@@ -31,7 +31,9 @@ import io.torchstore.wire.internal.RoomMade;
 import io.torchstore.wire.internal.SealVerdict;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.internal.WrittenPieces;
 import io.torchstore.wire.log.LogRecord;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 
 /** The gRPC face that the catalog shows to volumes. */
@@ -137,6 +139,24 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
   @Override
   public void reportLost(LostPieces request, StreamObserver<Done> reply) {
     acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setLost(request)));
+  }
+
+  @Override
+  public void reportWritten(WrittenPieces report, StreamObserver<Done> reply) {
+    acknowledge(
+        reply,
+        () -> {
+          if (log.read(Catalog::format) < 2) {
+            throw new StoreException(
+                ErrorCode.UNAVAILABLE, "not every controller has format 2", StoreException.BRIEFLY);
+          }
+          List<Long> news = presence.unwritten(report.getVolume(), report.getPiecesList());
+          if (!news.isEmpty()) {
+            log.submit(
+                LogRecord.newBuilder()
+                    .setWritten(report.toBuilder().clearPieces().addAllPieces(news)));
+          }
+        });
   }
 
   @Override

@@ -48,6 +48,7 @@ public final class Operations {
         StoreStatus.newBuilder()
             .setStoreId(catalog.storeId())
             .addAllControllers(controllers)
+            .setFormat(catalog.format())
             .setKeepVersions(catalog.settings().keepVersions())
             .setReplication(catalog.settings().replication())
             .setKeys(catalog.census().keys())
@@ -77,13 +78,19 @@ public final class Operations {
   }
 
   public Located locate(LocateRequest request) {
-    return log.readLatest(catalog -> Replies.located(catalog, copies, find(catalog, request)));
+    return log.readLatest(catalog -> {
+      Version found = find(catalog, request);
+      return request.hasVersion()
+          ? Replies.located(catalog, copies, found)
+          : Replies.asNewest(catalog, copies, found);
+    });
   }
 
-  private static Version find(Catalog catalog, LocateRequest request) {
-    return catalog.locate(
-        Records.key(request.getKey()),
-        request.hasVersion() ? OptionalLong.of(request.getVersion()) : OptionalLong.empty());
+  private Version find(Catalog catalog, LocateRequest request) {
+    KeyName key = Records.key(request.getKey());
+    return request.hasVersion()
+        ? catalog.locate(key, OptionalLong.of(request.getVersion()))
+        : Replies.orSurvivor(catalog, copies, catalog.locate(key, OptionalLong.empty()));
   }
 
   public Inspection inspect(InspectRequest request) {

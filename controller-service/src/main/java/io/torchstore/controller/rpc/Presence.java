@@ -15,6 +15,7 @@ import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.log.LogRecord;
 import java.time.Duration;
+import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
@@ -63,9 +64,11 @@ public final class Presence {
           return catalog.isPresent(volume.getId(), volume.getIncarnation());
         });
     // The catalog knows what a present volume holds, and that may be a million pieces.
-    log.submit(
-        LogRecord.newBuilder()
-            .setRegister(known ? request.toBuilder().clearPieces().build() : request));
+    FollowRequest.Builder news = request.toBuilder();
+    if (known) {
+      news.clearPieces().clearWritten().addAllWritten(unwritten(volume, request.getWrittenList()));
+    }
+    log.submit(LogRecord.newBuilder().setRegister(news));
     log.read(catalog -> {
       if (!catalog.isPresent(volume.getId(), volume.getIncarnation())) {
         throw CatalogLog.deposed();
@@ -78,6 +81,12 @@ public final class Presence {
     if (!known) {
       LOG.info("Volume {} is up, with {} pieces.", volume.getId(), request.getPiecesCount());
     }
+  }
+
+  /** Those of the pieces that the catalog does not know to be on the volume's disk. */
+  List<Long> unwritten(VolumeRef volume, List<Long> pieces) {
+    return log.read(
+        catalog -> pieces.stream().filter(id -> catalog.isUnwritten(id, volume.getId())).toList());
   }
 
   synchronized void depart(VolumeRef volume, Watchers.Follower follower, Reign reign) {

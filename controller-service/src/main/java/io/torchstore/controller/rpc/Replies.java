@@ -1,10 +1,13 @@
 package io.torchstore.controller.rpc;
 
+import com.google.protobuf.ByteString;
 import io.torchstore.controller.catalog.Catalog;
+import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
+import io.torchstore.controller.catalog.Writer;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
@@ -15,6 +18,7 @@ import io.torchstore.wire.Located;
 import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.PieceInfo;
 import io.torchstore.wire.PoolInfo;
+import io.torchstore.wire.Put;
 import io.torchstore.wire.VersionInfo;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeStatus;
@@ -25,15 +29,45 @@ import java.util.List;
 final class Replies {
   private Replies() {}
 
-  static OpenReply opened(Catalog catalog, Outcome.Opened opened) {
+  static OpenReply opened(Catalog catalog, Put put, Outcome.Opened opened) {
     Piece piece = opened.piece();
-    return OpenReply.newBuilder()
+    var reply = OpenReply.newBuilder();
+    if (put.getWriter().getSize() > 1) {
+      KeyName key = Records.key(put.getKey());
+      Writer writer = Records.member(put.getWriter());
+      reply
+          .setExclusiveBoxes(
+              ByteString.copyFrom(catalog.exclusiveBoxes(key, writer, piece).toByteArray()))
+          .setRanksAwaited(catalog.awaitsRanks(key, writer, put.getInstance()));
+    }
+    return reply
         .setVersion(opened.version())
         .setPiece(piece(piece).addHolders(holder(piece.pool())))
         .setVolume(holderInfo(catalog, piece, piece.pool()))
         .setAfterOrder(catalog.lastOrder(piece.pool().volume()))
         .setStoreId(catalog.storeId())
         .build();
+  }
+
+  /** What a reader of the newest version is given. Fan-out copies may still hold a lost one. */
+  static Version orSurvivor(Catalog catalog, Copies copies, Version newest) {
+    boolean isGone =
+        newest.pieces().stream()
+            .anyMatch(piece ->
+                catalog.isLost(piece)
+                    && copies.someComplete(piece.id()).stream().noneMatch(catalog::hasVolume));
+    return isGone ? catalog.survivor(newest.key()).orElse(newest) : newest;
+  }
+
+  /** For a reader that named no version: it hears of a later one that is lost. */
+  static Located asNewest(Catalog catalog, Copies copies, Version version) {
+    Located located = located(catalog, copies, version);
+    return catalog
+        .newest(version.key())
+        .filter(newest -> newest.number() > version.number())
+        .filter(newest -> newest.pieces().stream().anyMatch(catalog::isLost))
+        .map(lost -> located.toBuilder().setLostVersion(lost.number()).build())
+        .orElse(located);
   }
 
   static Located located(Catalog catalog, Copies copies, Version version) {

@@ -25,7 +25,9 @@ final class Attempt {
   private Hints hints = new Hints(Set.of(), "", "", "", false, false);
   private boolean sendsBlobs = true;
   private Optional<Offer> offer = Optional.empty();
-  private List<Command.Seal.Sample> samples = List.of();
+  private Checksums checksums = Checksums.NONE;
+  private Instance instance = Instance.UNKNOWN;
+  private boolean rollback;
   private Outcome.Opened opened;
 
   Attempt(Store store, Writer writer, Shard shard) {
@@ -42,6 +44,25 @@ final class Attempt {
 
   Attempt run(String run) {
     writer = new Writer(run, writer.rank(), writer.size());
+    return this;
+  }
+
+  Attempt by(String process) {
+    return by(new Instance(process, false, ""));
+  }
+
+  Attempt by(Instance instance) {
+    this.instance = instance;
+    return this;
+  }
+
+  Attempt rollingBack() {
+    rollback = true;
+    return this;
+  }
+
+  Attempt checksums(Checksums checksums) {
+    this.checksums = checksums;
     return this;
   }
 
@@ -75,10 +96,10 @@ final class Attempt {
     return this;
   }
 
-  Attempt offeredBy(String writerId, Command.Seal.Sample... samples) {
+  Attempt offeredBy(String writerId, Checksums.Sample... samples) {
     var spec = new VolumeSpec(writerId, 1, "", "", "", false, new TreeMap<>(), 0);
     offer = Optional.of(new Offer(spec, ByteString.copyFromUtf8("handle"), ByteString.EMPTY, id));
-    this.samples = List.of(samples);
+    checksums = new Checksums.Samples(List.of(samples));
     return this;
   }
 
@@ -98,6 +119,8 @@ final class Attempt {
         store.apply(
             new Command.Open(
                 identity(),
+                instance,
+                rollback,
                 id,
                 BlobId.of(shard.layout),
                 blobs,
@@ -107,7 +130,7 @@ final class Attempt {
                 durable,
                 hints,
                 offer,
-                samples));
+                checksums));
     if (outcome instanceof Outcome.Opened success) {
       opened = success;
     }
@@ -119,11 +142,16 @@ final class Attempt {
     return this;
   }
 
-  Outcome trySeal(boolean held, Command.Seal.Sample... samples) {
-    return store.apply(new Command.Seal(id, piece().id(), held, List.of(samples)));
+  Outcome trySeal(boolean held, Checksums.Sample... samples) {
+    return store.apply(
+        new Command.Seal(
+            id,
+            piece().id(),
+            held,
+            samples.length == 0 ? checksums : new Checksums.Samples(List.of(samples))));
   }
 
-  Attempt seal(Command.Seal.Sample... samples) {
+  Attempt seal(Checksums.Sample... samples) {
     trySeal(true, samples).orThrow();
     return this;
   }
@@ -134,7 +162,7 @@ final class Attempt {
   }
 
   void abandon() {
-    store.apply(new Command.Abandon(identity())).orThrow();
+    store.apply(new Command.Abandon(identity(), instance)).orThrow();
   }
 
   void die() {

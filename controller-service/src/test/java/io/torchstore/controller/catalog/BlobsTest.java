@@ -94,6 +94,8 @@ class BlobsTest {
         store.apply(
             new Command.Open(
                 put,
+                Instance.UNKNOWN,
+                false,
                 "client",
                 ID,
                 List.of(BLOB),
@@ -103,7 +105,7 @@ class BlobsTest {
                 false,
                 hints,
                 Optional.empty(),
-                List.of()));
+                Checksums.NONE));
 
     assertRefused(INVALID_INPUT, outcome::orThrow, "malformed");
   }

@@ -139,7 +139,9 @@ class CommitTest {
 
   @Test
   void storeKeepsItsFirstIdAndRefusesCallersOfAnother() {
-    store.apply(new Command.Start("later", new Settings(2, OPEN_TIMEOUT_MILLIS, 1, 0, 0, true)));
+    store.apply(
+        new Command.Start(
+            "later", new Settings(2, OPEN_TIMEOUT_MILLIS, 1, 0, 0, true), Records.FORMAT));
 
     assertThat(store.catalog.storeId()).isEqualTo("store");
     assertRefused(STORE_REPLACED, () -> store.catalog.checkStoreId("later"));

@@ -123,9 +123,9 @@ class OfferTest {
   @Test
   void offersOfOneBoxMustHaveTheSameSamples() {
     Shard whole = Shard.whole(2);
-    store.rank(0).step(1).holding(whole).offeredBy("a", new Command.Seal.Sample(1, 0, 7)).open();
+    store.rank(0).step(1).holding(whole).offeredBy("a", new Checksums.Sample(1, 0, 7)).open();
     Attempt other =
-        store.rank(1).step(1).holding(whole).offeredBy("b", new Command.Seal.Sample(1, 0, 8));
+        store.rank(1).step(1).holding(whole).offeredBy("b", new Checksums.Sample(1, 0, 8));
 
     assertRefused(INVALID_INPUT, other::open, "different values");
     assertRefused(INVALID_INPUT, other::open, "different values");

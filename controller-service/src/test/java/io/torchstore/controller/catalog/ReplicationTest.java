@@ -57,7 +57,7 @@ class ReplicationTest {
   void putIsRefusedIfNoOtherVolumeHasHostMemoryForItsReplica() {
     var memory = new TreeMap<>(Map.of("gpu", Store.PAGE));
     var spec = new VolumeSpec("v1", 1, "", "", "", false, memory, 0);
-    store.apply(new Command.Register(spec, List.of())).orThrow();
+    store.apply(new Command.Register(spec, List.of(), List.of())).orThrow();
 
     assertRefused(UNAVAILABLE, () -> store.lone(1).put(), "host memory for a replica");
   }

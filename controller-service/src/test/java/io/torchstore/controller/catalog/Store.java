@@ -7,12 +7,14 @@ import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.log.SnapshotProto.Part;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.OptionalLong;
 import java.util.TreeMap;
+import java.util.stream.Stream;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 
 /** A catalog with a clock that moves only when told, and a record of what it announced. */
@@ -74,9 +76,13 @@ final class Store {
   }
 
   Store(long pages, int replication) {
+    this(pages, replication, Records.FORMAT);
+  }
+
+  Store(long pages, int replication, int format) {
     var settings =
         new Settings(2, OPEN_TIMEOUT_MILLIS, replication, REPAIR_MILLIS, LOST_MILLIS, true);
-    apply(new Command.Start("store", settings)).orThrow();
+    apply(new Command.Start("store", settings, format)).orThrow();
     register(POOL.volume(), 1, pages);
   }
 
@@ -115,7 +121,24 @@ final class Store {
       List<Long> holding) {
     var memory = new TreeMap<>(Map.of("", pages * PAGE));
     var spec = new VolumeSpec(volume, incarnation, "", node, "", false, memory, diskPages * PAGE);
-    apply(new Command.Register(spec, holding)).orThrow();
+    apply(new Command.Register(spec, holding, holding)).orThrow();
+  }
+
+  /** The volume has the pieces of these puts on its disk. */
+  void written(String volume, Attempt... puts) {
+    List<Long> pieces = Stream.of(puts).map(put -> put.piece().id()).toList();
+    apply(new Command.Written(volume, catalog.volume(volume).incarnation(), pieces)).orThrow();
+  }
+
+  /** Whether a catalog that is restored from this one's snapshot has the same state. */
+  boolean survivesASnapshot() {
+    var saved = new ArrayList<Part>();
+    SnapshotWriter.write(catalog, saved::add);
+    var restored = new Catalog(new Recorder());
+    saved.forEach(new SnapshotReader(restored));
+    var again = new ArrayList<Part>();
+    SnapshotWriter.write(restored, again::add);
+    return again.equals(saved);
   }
 
   void away(String volume, long incarnation) {

@@ -17,8 +17,8 @@ class WritersBoxesTest {
     return store.rank(rank).step(1).holding(Shard.whole(3));
   }
 
-  private static Command.Seal.Sample checksum(int value) {
-    return new Command.Seal.Sample(1, 0, value);
+  private static Checksums.Sample checksum(int value) {
+    return new Checksums.Sample(1, 0, value);
   }
 
   @Test
@@ -83,8 +83,7 @@ class WritersBoxesTest {
   void sampleOfNoBoxIsRefused(int node, int box) {
     Attempt put = replica(0).open();
 
-    assertRefused(
-        INVALID_INPUT, () -> put.seal(new Command.Seal.Sample(node, box, 7)), "a sample's");
+    assertRefused(INVALID_INPUT, () -> put.seal(new Checksums.Sample(node, box, 7)), "a sample's");
   }
 
   @Test

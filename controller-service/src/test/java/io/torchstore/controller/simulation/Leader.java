@@ -5,6 +5,7 @@ import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.Command;
 import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Outcome;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Settings;
 import io.torchstore.controller.catalog.SnapshotReader;
 import io.torchstore.controller.catalog.SnapshotWriter;
@@ -43,7 +44,9 @@ final class Leader extends Network.Host implements Changes {
 
   private void start() {
     int replication = bug == Bug.NO_WAIT_FOR_REPLICAS ? 1 : REPLICATION;
-    apply(new Command.Start("store", new Settings(2, 60_000, replication, 5000, 40_000, true)));
+    apply(
+        new Command.Start(
+            "store", new Settings(2, 60_000, replication, 5000, 40_000, true), Records.FORMAT));
   }
 
   Outcome apply(Command command) {

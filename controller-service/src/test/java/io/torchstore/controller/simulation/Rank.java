@@ -1,6 +1,8 @@
 package io.torchstore.controller.simulation;
 
+import io.torchstore.controller.catalog.Checksums;
 import io.torchstore.controller.catalog.Command;
+import io.torchstore.controller.catalog.Instance;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Piece;
@@ -60,7 +62,7 @@ final class Rank extends Network.Host {
       prods = 0;
     }
     if (++prods > 10) {
-      Command abandon = new Command.Abandon(put);
+      Command abandon = new Command.Abandon(put, Instance.UNKNOWN);
       world.network.send(world.leader, () -> world.leader.apply(abandon));
       end(world.network.oneIn(2));
     } else if (opened == null) {
@@ -75,6 +77,8 @@ final class Rank extends Network.Host {
     var open =
         new Command.Open(
             put,
+            Instance.UNKNOWN,
+            false,
             clientId(),
             BlobId.of(shard.layout),
             List.of(shard.schema, shard.layout),
@@ -84,7 +88,7 @@ final class Rank extends Network.Host {
             durable,
             hints,
             Optional.empty(),
-            List.of());
+            Checksums.NONE);
     Consumer<Outcome> tell = hearing();
     world.network.send(
         world.leader,

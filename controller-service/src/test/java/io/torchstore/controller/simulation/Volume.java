@@ -1,5 +1,6 @@
 package io.torchstore.controller.simulation;
 
+import io.torchstore.controller.catalog.Checksums;
 import io.torchstore.controller.catalog.Command;
 import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Outcome;
@@ -108,7 +109,8 @@ final class Volume extends Network.Host {
           if (!opened.equals(stream)) {
             return;
           }
-          if (leader.apply(new Command.Register(spec, holding)) instanceof Outcome.Refused) {
+          if (leader.apply(new Command.Register(spec, holding, List.copyOf(disk.keySet())))
+              instanceof Outcome.Refused) {
             opened.add(Volume::hangUp);
             return;
           }
@@ -175,7 +177,7 @@ final class Volume extends Network.Host {
       keep(piece, reserved.remove(piece.id()));
       withoutVerdict.add(piece.id());
     }
-    var report = new Command.Seal(put, piece.id(), sealed.containsKey(piece.id()), List.of());
+    var report = new Command.Seal(put, piece.id(), sealed.containsKey(piece.id()), Checksums.NONE);
     long then = incarnation;
     network.send(
         leader,

@@ -18,7 +18,8 @@ public enum Role {
     String controller = ControllerGrpc.SERVICE_NAME;
     READ.mayCall(controller, "Describe", "GetStatus", "GetBlobs", "Locate", "Inspect", "Wait");
     READ.mayCall(controller, "Ping", "ListVersions", "ListKeys", "Meet", "Report", "ListGroups");
-    WRITE.mayCall(controller, "PutBlob", "Open", "Abandon", "Retract", "Delete", "Pin");
+    WRITE.mayCall(
+        controller, "PutBlob", "Open", "Abandon", "Heartbeat", "Retract", "Delete", "Pin");
     // Ranks get handles to each other's memory.
     WRITE.mayCall(controller, "Join", "Attend");
 

@@ -1,5 +1,8 @@
 package io.torchstore.protocol.layout;
 
+import com.google.common.base.Suppliers;
+import com.google.common.collect.ImmutableListMultimap;
+import com.google.common.collect.Multimaps;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.LayoutProto;
@@ -8,6 +11,8 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
 
 /** The names, dtypes and shapes of a writer's entries. Immutable, and shared between ranks. */
 public final class Schema {
@@ -22,6 +27,9 @@ public final class Schema {
   private final Map<String, Integer> entryForms = new HashMap<>();
   private final int[] firstNodes;
   private final int[] storedEntries;
+  private final Supplier<ImmutableListMultimap<Integer, Integer>> nodesByForm =
+      Suppliers.memoize(
+          () -> Multimaps.index(IntStream.range(0, nodeCount()).iterator(), this::formOf));
 
   /** Checks a schema as it came from a client. */
   public Schema(BlobId id, LayoutProto.Schema wire) {
@@ -107,6 +115,11 @@ public final class Schema {
   /** An index into {@link #forms}, or {@link #CONTAINER}. */
   public int formOf(int node) {
     return nodeForms[node];
+  }
+
+  /** The nodes of a form's entries, tied ones too, in order. */
+  public List<Integer> nodesOf(int form) {
+    return nodesByForm.get().get(form);
   }
 
   /** An entry's place among those of its form that have bytes. Tied entries share one. */

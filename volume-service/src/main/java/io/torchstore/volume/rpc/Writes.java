@@ -19,6 +19,7 @@ import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import java.time.Duration;
 import java.util.Optional;
+import java.util.Set;
 
 /** Answers the calls that take a piece from its reservation to its seal. */
 record Writes(
@@ -29,6 +30,8 @@ record Writes(
     Arenas arenas,
     ControllerLink controller,
     Transfers transfers) {
+  private static final Set<ErrorCode> FINAL_REFUSALS =
+      Set.of(ErrorCode.PUT_ABORTED, ErrorCode.SUPERSEDED, ErrorCode.INVALID_INPUT);
   private static final Duration ORDER_WAIT = Duration.ofSeconds(1);
 
   Grant reserve(ReserveRequest request) {
@@ -77,6 +80,9 @@ record Writes(
             .setPiece(request.getPiece())
             .setHeld(ledger.seal(id(request.getLease()), request.getPiece()))
             .addAllSamples(request.getSamplesList());
+    if (request.hasChecksums()) {
+      report.setChecksums(request.getChecksums());
+    }
     try {
       if (!controller.reportSealed(report.build())) {
         ledger.condemn(request.getPiece());
@@ -84,7 +90,7 @@ record Writes(
         controller.reportIfWritten(request.getPiece());
       }
     } catch (StoreException refusal) {
-      if (refusal.code() == ErrorCode.PUT_ABORTED || refusal.code() == ErrorCode.INVALID_INPUT) {
+      if (FINAL_REFUSALS.contains(refusal.code())) {
         ledger.condemn(request.getPiece());
       } else {
         // The version may have committed.
