@@ -173,7 +173,8 @@ def check_one(rng, seed, run, device):
 
     wanted, checks = {}, []
     for name, whole in wholes.items():
-        stored = whole.to(casting.rule()(name, whole.dtype))
+        is_cast = casting.dtype and whole.dtype in FLOATS and whole.dim()
+        stored = whole.to(casting.dtype) if is_cast else whole
         dtype = rng.choice(FLOATS) if whole.dtype in FLOATS else whole.dtype
         boxes = random_tiling(rng, whole.shape)[:3]
         wanted[name], backings = shards(rng, whole, boxes, dtype, device)

@@ -130,6 +130,8 @@ def test_transfer_dtype_casts_only_what_it_should(device):
         "moe.router.bias": torch.tensor([34.50, 34.51], device=device),
         "steps": torch.tensor([2**40 + 1], device=device),
         "scaled": torch.randn(8, device=device).to(torch.float8_e4m3fn),
+        "scaled_scale_inv": torch.tensor([1 / 448], device=device),
+        "adam.step": torch.tensor(1001.0, device=device),
     }
     sync.put_state_dict(source, "k", transfer_dtype=torch.bfloat16, keep_dtype=["*.router.bias"])
     loaded = sync.get_state_dict("k")
@@ -138,7 +140,7 @@ def test_transfer_dtype_casts_only_what_it_should(device):
         assert_same(tensor, source[name])
 
 
-FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.float8_e5m2]
+FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
 
 def test_floats_are_cast_to_each_destination_as_pytorch_casts_them(device):
@@ -155,6 +157,36 @@ def test_floats_are_cast_to_each_destination_as_pytorch_casts_them(device):
         assert_same(tensor, source[name].cpu().to(tensor.dtype))
     sync.put("k", torch.full((4,), float("nan"), device=device))
     assert sync.get("k", torch.zeros(4, dtype=torch.bfloat16, device=device)).isnan().all()
+
+
+@pytest.mark.parametrize("small", [torch.float8_e4m3fn, torch.float8_e5m2])
+def test_nothing_is_cast_to_or_from_float8(device, small):
+    for stored, wanted in ((small, torch.bfloat16), (torch.bfloat16, small)):
+        sync.put_state_dict({"w": torch.ones(8, device=device).to(stored)}, "k")
+        with pytest.raises(ts.InvalidInput, match=r'"w".*need their scale'):
+            sync.get_state_dict("k", {"w": torch.zeros(8, device=device).to(wanted)})
+
+
+@pytest.mark.parametrize("max_bytes", [1, 2 * MIB, 8 * MIB])
+def test_a_stream_reads_tied_weights_once_and_gives_each_its_own(device, transport, max_bytes):
+    weight, other = torch.randn(2, 512, 512, device=device)
+    source = {"embed": weight, "other": other, "head": weight, "draft": weight}
+    sync.put_state_dict(source, "k")
+    _, read = moved(transport)
+    for name, tensor in sync.stream("k", device=device, max_bytes=max_bytes):
+        assert_same(tensor, source.pop(name))
+        tensor.zero_()
+    assert not source
+    assert moved(transport)[1] == read + 2 * MIB
+
+
+def test_a_tied_destination_needs_only_one_of_its_names(device):
+    weight, tied = torch.randn(2, 100, 100, device=device)
+    sync.put_state_dict({"embed": weight}, "k")
+    with pytest.raises(ts.InvalidInput, match='version lacks "head"'):
+        sync.get_state_dict("k", {"embed": tied, "head": tied.clone()})
+    sync.get_state_dict("k", {"embed": tied, "head": tied.detach()})
+    assert_same(tied, weight)
 
 
 def test_tied_weights_both_load_and_move_once(device, transport):

@@ -20,7 +20,7 @@ from torchstore._write.publisher import Publishing
 
 
 class Publisher:
-    """Puts one state dict again and again. Made by `publisher()`."""
+    """Puts one model again and again. Made by `publisher()`."""
 
     def __init__(self, publishing: Publishing) -> None:
         self._publishing = publishing
@@ -45,7 +45,7 @@ class Staged:
         self.info: VersionInfo = staging.info
 
     async def apply(self, timeout: Seconds | None = None) -> VersionInfo:
-        """Fills the state dict. It succeeds on all readers, or raises on all."""
+        """Fills the model. It succeeds on all readers, or raises on all."""
         return await self._staging.apply(timeout).run_async()
 
     async def release(self) -> None:
@@ -54,7 +54,7 @@ class Staged:
 
 
 class Subscriber:
-    """Fills one state dict again and again. Made by `subscriber()`."""
+    """Fills one model again and again. Made by `subscriber()`."""
 
     def __init__(self, subscribing: Subscribing) -> None:
         self._subscribing = subscribing

@@ -108,6 +108,11 @@ class Call:
                 stack.enter_context(torch.cuda.stream(stream))
             return task()
 
+    def on_its_device(self, task: Callable[[], T]) -> T:
+        """Runs the caller's own code with the caller's GPU current."""
+        with torch.cuda.device(self.device if torch.cuda.is_initialized() else -1):
+            return task()
+
     def run_all(
         self,
         tasks: Sequence[Callable[[], object]],

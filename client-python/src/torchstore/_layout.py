@@ -11,7 +11,10 @@ from torchstore._errors import Unsupported
 from torchstore.v1 import layout_pb2
 
 OBJECT = "object"
+CASTABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 _BOX_ALIGNMENT_BYTES = 64
+# About what a name, a form or a box takes once it is parsed.
+_PARSED_BYTES = 300
 
 
 class Box(NamedTuple):
@@ -89,6 +92,10 @@ class Schema:
             self.slots[node.form] += 1
 
     @property
+    def memory_bytes(self) -> int:
+        return 3 * len(self.blob) + _PARSED_BYTES * (len(self.names) + len(self.forms))
+
+    @property
     def is_state_dict(self) -> bool:
         return bool(self.nodes[0].container)
 
@@ -106,6 +113,8 @@ class Layout:
             [Box(tuple(box.offsets), tuple(box.sizes)) for box in form.boxes]
             for form in layout_pb2.Layout.FromString(blob).forms
         ]
+        self.memory_bytes = len(blob) + _PARSED_BYTES * sum(map(len, self.boxes))
+        """Without its schema's."""
 
     def placement(self, skipped: Sequence[int]) -> Placement:
         left_out = set(skipped)

@@ -7,12 +7,22 @@ from typing import Generic, TypeVar
 
 V = TypeVar("V")
 
+# Two keys that are used in turn, as an actor's and a critic's, stay planned however large.
+_FEWEST_KEPT = 2
+
 
 class Lru(Generic[V]):
-    """Takes no lock, so it survives a fork: threads that race only make a value twice."""
+    """Takes no lock, so it survives a fork: threads that race only make a value twice.
 
-    def __init__(self, capacity: int) -> None:
+    With `size_of`, which estimates a value's bytes, the values take at most `most_bytes` together.
+    """
+
+    def __init__(
+        self, capacity: int, size_of: Callable[[V], int] | None = None, most_bytes: int = 32 << 20
+    ) -> None:
         self._capacity = capacity
+        self._size_of = size_of
+        self._most_bytes = most_bytes
         self._entries: OrderedDict[Hashable, V] = OrderedDict()
 
     def get(self, key: Hashable) -> V | None:
@@ -23,11 +33,18 @@ class Lru(Generic[V]):
             return None
 
     def put(self, key: Hashable, value: V) -> V:
+        is_new = self._entries.get(key) is not value
         self._entries[key] = value
-        if len(self._entries) > self._capacity:
-            with suppress(KeyError):
+        with suppress(KeyError):
+            while is_new and self._is_overfull():
                 self._entries.popitem(last=False)
         return value
+
+    def _is_overfull(self) -> bool:
+        count = len(self._entries)
+        if self._size_of is None or not _FEWEST_KEPT < count <= self._capacity:
+            return count > self._capacity
+        return sum(map(self._size_of, list(dict.values(self._entries)))) > self._most_bytes
 
     def make(self, key: Hashable, maker: Callable[[], V]) -> V:
         found = self.get(key)

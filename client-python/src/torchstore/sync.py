@@ -58,7 +58,7 @@ __all__ = [
 
 
 class Publisher:
-    """Puts one state dict again and again. Made by `publisher()`."""
+    """Puts one model again and again. Made by `publisher()`."""
 
     def __init__(self, publishing: Publishing) -> None:
         self._publishing = publishing
@@ -83,7 +83,7 @@ class Staged:
         self.info: VersionInfo = staging.info
 
     def apply(self, timeout: Seconds | None = None) -> VersionInfo:
-        """Fills the state dict. It succeeds on all readers, or raises on all."""
+        """Fills the model. It succeeds on all readers, or raises on all."""
         return self._staging.apply(timeout).run()
 
     def release(self) -> None:
@@ -92,7 +92,7 @@ class Staged:
 
 
 class Subscriber:
-    """Fills one state dict again and again. Made by `subscriber()`."""
+    """Fills one model again and again. Made by `subscriber()`."""
 
     def __init__(self, subscribing: Subscribing) -> None:
         self._subscribing = subscribing

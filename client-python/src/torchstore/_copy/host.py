@@ -33,7 +33,10 @@ def machine_code(name: str) -> int:
     if platform.machine() != "x86_64":
         raise Unsupported(f"this needs an x86-64 processor, not {platform.machine()}")
     with Path(__file__).with_name(name).open("rb") as file:
-        _code.append(code := mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, _EXECUTABLE))
+        try:
+            _code.append(code := mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE, _EXECUTABLE))
+        except PermissionError as error:
+            raise Unsupported(f"this host refuses executable mappings ({error})") from None
     return np.frombuffer(code, np.uint8).ctypes.data
 
 

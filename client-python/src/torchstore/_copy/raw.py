@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable
 
 import numpy as np
+import numpy.typing as npt
 import torch
 
 from torchstore._copy.plan import HOST, Copies, Side
@@ -28,7 +29,11 @@ def bytes_at(address: int, nbytes: int, on_gpu: bool, owner: object = None) -> t
     """A uint8 tensor over that memory. It and its views keep the owner alive."""
     if on_gpu:
         return torch.as_tensor(_Memory("__cuda_array_interface__", address, nbytes, owner))
-    return torch.from_numpy(np.asarray(_Memory("__array_interface__", address, nbytes, owner)))
+    return torch.from_numpy(array_at(address, nbytes, owner))
+
+
+def array_at(address: int, nbytes: int, owner: object = None) -> npt.NDArray[np.uint8]:
+    return np.asarray(_Memory("__array_interface__", address, nbytes, owner))
 
 
 def torch_copies(family: Copies, reading: bool, stored_on_gpu: bool) -> list[Callable[[], object]]:

@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import os
+import platform
 from typing import Any
 
 from torchstore._copy.host import machine_code
 from torchstore._copy.mapping import Mapping
+from torchstore._errors import Unsupported
 from torchstore._process import when_collected
 
 MOST_SIGNAL = (1 << 62) - 1
@@ -17,12 +19,34 @@ SPIN_TICKS = 100_000
 SLEEP_SECONDS = 0.1
 _SLEEP = (ctypes.c_int64 * 2)(0, int(SLEEP_SECONDS * 1e9))
 _AWAIT_OFFSET = 128
+_FUTEX, _FUTEX_WAIT, _FUTEX_WAKE_OP, _FUTEX_ADD_ONE = 202, 0, 5, 1 << 28 | 1 << 12
+_EVERYONE = (1 << 31) - 1
+_syscall = ctypes.CFUNCTYPE(ctypes.c_long, *[ctypes.c_uint64] * 7)(("syscall", ctypes.CDLL(None)))
+
+
+def _post(target: int, source: int, nbytes: int, signal: int, value: int, bell: int) -> None:
+    ctypes.memmove(target, source, nbytes)
+    ctypes.c_uint64.from_address(signal).value = value
+    _syscall(_FUTEX, bell, _FUTEX_WAKE_OP, _EVERYONE, 0, bell, _FUTEX_ADD_ONE)
+
+
+def _await(bell: int, seen: int, spin_ticks: int, longest_sleep: int) -> None:
+    if longest_sleep:
+        # Ranks with the machine code wake nobody unless this count of sleepers is above 0.
+        _syscall(_FUTEX, bell + 4, _FUTEX_WAKE_OP, 0, 0, bell + 4, _FUTEX_ADD_ONE)
+        _syscall(_FUTEX, bell, _FUTEX_WAIT, seen, longest_sleep, 0, 0)
+        _syscall(_FUTEX, bell + 4, _FUTEX_WAKE_OP, 0, 0, bell + 4, _FUTEX_ADD_ONE | 0xFFF << 12)
 
 
 @functools.cache
 def routines() -> tuple[Any, Any]:
-    """`post` and `await` of signals.s."""
-    address, word = machine_code("signals.bin"), ctypes.c_uint64
+    """`post` and `await` of signals.s. Where that cannot be mapped, the kernel counts."""
+    try:
+        address, word = machine_code("signals.bin"), ctypes.c_uint64
+    except Unsupported:
+        if platform.machine() != "x86_64":
+            raise
+        return _post, _await
     post = ctypes.CFUNCTYPE(None, *[word] * 6)(address)
     return post, ctypes.CFUNCTYPE(None, *[word] * 4)(address + _AWAIT_OFFSET)
 

@@ -27,6 +27,8 @@ from torchstore.v1 import controller_pb2 as wire
 _LOOK_AGAIN_SECONDS = 10.0
 # The controller ends a meeting itself, a little before the call's own deadline.
 _GRACE_SECONDS = 2.0
+# Of schemas. A plan takes a few times what its schema does.
+_PLANNED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,16 @@ class Connection:
         """That of the store which last answered."""
         self.waited_on: Lru[str] = Lru(4096)
         """By key, the store that the last wait's version came from."""
-        self.schemas: Lru[Schema] = Lru(256)
-        self.layouts: Lru[Layout] = Lru(2 * 4096)
-        self.contents: Lru[Any] = Lru(256)
+        self.schemas: weakref.WeakValueDictionary[bytes, Schema] = weakref.WeakValueDictionary()
+        self.layouts: weakref.WeakValueDictionary[bytes, Layout] = weakref.WeakValueDictionary()
+        self.in_use: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+        """The contents that `contents` or a plan has, and which keep their layouts and schemas."""
+        self.contents: Lru[Any] = Lru(256, lambda contents: contents.memory_bytes)
         self.sent: Lru[bool] = Lru(1024)
-        self.put_plans: Lru[Any] = Lru(8)
-        self.get_plans: Lru[Any] = Lru(8)
+        self.put_plans: Lru[Any] = Lru(
+            8, lambda plan: plan[0].layout.schema.memory_bytes, _PLANNED_BYTES
+        )
+        self.get_plans: Lru[Any] = Lru(8, lambda plan: plan.contents.memory_bytes, _PLANNED_BYTES)
         self.offers: Any = None
         """What this process offers for direct sync, once it has."""
         self.groups: weakref.WeakSet[Any] = weakref.WeakSet()

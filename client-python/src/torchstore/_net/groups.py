@@ -17,6 +17,7 @@ from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable, quoted
 from torchstore._net.connection import Connection
 from torchstore._process import PerProcess, parent_and_start
+from torchstore._values.dtensor import is_sharded_tensor
 from torchstore.v1.controller_pb2 import Member
 
 _RUN_NAME_BYTES = 256
@@ -74,13 +75,16 @@ def _of_job(ranks: Iterable[int]) -> Group:
 
 
 def of_dtensors(dtensors: Sequence[Any], is_state_dict: bool) -> Group | None:
-    """The writers that DTensors imply, or None for a lone one."""
+    """The writers that DTensors and ShardedTensors imply, or None for a lone one."""
     if not dtensors:
         return None
-    if not is_state_dict and all(each.is_replicate() for each in dtensors[0].placements):
+    groups = {each._process_group for each in dtensors if is_sharded_tensor(each)}
+    dtensors = [each for each in dtensors if not is_sharded_tensor(each)] if groups else dtensors
+    if not (is_state_dict or groups) and all(p.is_replicate() for p in dtensors[0].placements):
         return None
     meshes = {id(each.device_mesh): each.device_mesh for each in dtensors}.values()
     ranks = {rank for mesh in meshes for rank in mesh.mesh.flatten().tolist()}
+    ranks.update(*(dist.get_process_group_ranks(each or dist.group.WORLD) for each in groups))
     if is_state_dict and len(ranks) < dist.get_world_size():
         raise InvalidInput(
             f"its meshes span {len(ranks)} of {dist.get_world_size()} ranks, so the others may "

@@ -16,6 +16,7 @@ from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.snapshot import await_newer
 from torchstore._read.subscriber import Subscribing
 from torchstore._read.targets import Strict
+from torchstore._values.followed import Model
 from torchstore.transport.types import TensorSlice
 
 
@@ -79,8 +80,8 @@ def get_state_dict(
 ) -> Job[dict[Any, Any]]:
     """Fills `user_state_dict` in place from one version, or returns new CPU tensors.
 
-    Floats are cast to each destination's dtype. `direct_rdma` changes nothing: the writer has
-    chosen whether a version is direct.
+    Floats of 16 bits or more are cast to each destination's dtype. `direct_rdma` changes nothing:
+    the writer has chosen whether a version is direct.
     """
     what = f"get {quoted(key)}"
 
@@ -116,14 +117,14 @@ def wait(
 
 def subscriber(
     key: str,
-    state_dict: Mapping[Any, Any],
+    state_dict: Model,
     store_name: str = DEFAULT_NAME,
     *,
     strict: Strict = True,
     readers: Group | None = None,
     timeout: Seconds | None = None,
 ) -> Job[Subscribing]:
-    """Plans once how to fill this state dict, and returns a `Subscriber`.
+    """Returns a `Subscriber` that fills a module, a state dict, or what a function returns.
 
     All ranks in `readers` get the same version. `strict` is True or "subset".
     """

@@ -15,6 +15,7 @@ from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._offer import offers
 from torchstore._operations.arguments import Group, job, key_list
+from torchstore._values.followed import Model
 from torchstore._write.options import Casting, Labels
 from torchstore._write.publisher import Publishing
 from torchstore._write.put import put_all
@@ -80,8 +81,8 @@ def put_state_dict(
 ) -> Job[int]:
     """Stores this rank's part of a nested state dict. Returns the version's number.
 
-    `transfer_dtype` casts float16, bfloat16, float32 and float64 entries, but for the names that
-    match a pattern in `keep_dtype`.
+    `transfer_dtype` casts float16, bfloat16, float32 and float64 entries, but for scalars, the
+    scales of quantized entries, and the names that match a pattern in `keep_dtype`.
 
     The version is visible once every writer has put its part. With `direct_rdma` nothing is stored:
     readers copy from these tensors, which must not change until `retract`. None then offers the
@@ -138,7 +139,7 @@ def retract(
 
 def publisher(
     key: str,
-    state_dict: Mapping[Any, Any],
+    state_dict: Model,
     store_name: str = DEFAULT_NAME,
     *,
     direct_rdma: bool = False,
@@ -149,7 +150,7 @@ def publisher(
     durable: bool = False,
     timeout: Seconds | None = None,
 ) -> Job[Publishing]:
-    """Plans once how to put this state dict, and returns a `Publisher`."""
+    """Returns a `Publisher` of a module, a state dict, or a function that returns one."""
 
     def work(call: Call) -> Publishing:
         casting = Casting.checked(transfer_dtype, keep_dtype)

@@ -16,6 +16,8 @@ class Contents:
         """One for each piece."""
         self.schemas = list({layout.schema.hash: layout.schema for layout in layouts}.values())
         self.is_state_dict = self.schemas[0].is_state_dict
+        self.memory_bytes = sum(each.memory_bytes for each in self.schemas)
+        self.memory_bytes += sum(each.memory_bytes for each in set(layouts))
         self.forms: dict[str, Form] = {}
         self._holders: dict[str, list[Schema]] = {}
         for schema in self.schemas:
@@ -53,9 +55,10 @@ class Contents:
 
 def contents_of(located: wire.Located, connection: Connection, call: Call) -> Contents:
     hashes = tuple(piece.layout for piece in located.pieces)
-    contents: Contents = connection.contents.make(
-        hashes, lambda: Contents(_layouts(hashes, connection, call))
-    )
+    contents: Contents | None = connection.contents.get(hashes)
+    if contents is None:
+        contents = connection.in_use.get(hashes) or Contents(_layouts(hashes, connection, call))
+        connection.in_use[hashes] = connection.contents.put(hashes, contents)
     return contents
 
 
@@ -67,9 +70,9 @@ def _layouts(hashes: Sequence[bytes], connection: Connection, call: Call) -> lis
         each: schema for each in schema_of.values() if (schema := connection.schemas.get(each))
     }
     for each, blob in _fetch(set(schema_of.values()) - schemas.keys(), connection, call).items():
-        schemas[each] = connection.schemas.put(each, Schema(blob))
+        schemas[each] = connection.schemas[each] = Schema(blob)
     for each, blob in blobs.items():
-        layouts[each] = connection.layouts.put(each, Layout(blob, schemas[schema_of[each]]))
+        layouts[each] = connection.layouts[each] = Layout(blob, schemas[schema_of[each]])
     return [layouts[each] for each in hashes]
 
 

@@ -16,6 +16,7 @@ from torchstore._read.contents import Contents
 from torchstore._read.incoming import Incoming
 from torchstore._read.snapshot import Found, Snapshot, reading
 from torchstore._read.targets import Target
+from torchstore._values import fsdp
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import Tree
 
@@ -30,13 +31,17 @@ class Load:
         self._target = target
         self._copy = snapshot.prepare(incoming, call)
         self._objects = snapshot.objects(target.object_names, call)
+        target.check(self._objects)
 
     def finish(self, call: Call) -> Any:
         given = self._target.given
         if given.tensors:
             call.dirty = True
             # The copy bypasses autograd, which must still learn that saved values are stale.
-            call.chores.put(lambda: increment_version(given.tensors + given.dtensors))
+            call.chores.put(
+                lambda: increment_version(given.tensors + given.dtensors + given.wrappers)
+            )
+            fsdp.drop_copies(given)
         try:
             self._copy(call)
         finally:

@@ -10,7 +10,7 @@ import torch
 from torchstore._copy.plan import Addresses, Copies, Plan, Side, dense_strides
 from torchstore._copy.programs import Programs
 from torchstore._errors import InvalidInput
-from torchstore._layout import Box, Form, Layout, Place, Schema
+from torchstore._layout import CASTABLE, Box, Form, Layout, Place, Schema
 from torchstore._lru import Lru
 from torchstore._read.contents import Contents
 from torchstore._values.holdings import Geometry, Held
@@ -37,12 +37,14 @@ class Incoming:
         self.programs = Programs()
         self._plans: Lru[Plan] = Lru(4 * len(contents.layouts))
         checked = set()
-        for name, (geometry, _) in held.items():
+        # A name that the version lacks is tied to one that it has, or the get was refused.
+        stored = {name: each for name, each in held.items() if name in contents.forms}
+        for name, (geometry, _) in stored.items():
             if (pair := (contents.forms[name], geometry)) not in checked:
                 _check(name, *pair)
                 checked.add(pair)
         # Of names on one tensor the last is loaded, which is where loading each in turn would end.
-        names = {each: name for name, each in held.items()}.values()
+        names = {each: name for name, each in stored.items()}.values()
         self._alike = {schema.hash: self._group(schema, list(names)) for schema in contents.schemas}
 
     def _group(self, schema: Schema, names: Sequence[str]) -> list[_Alike]:
@@ -87,11 +89,6 @@ def _overlaps(alike: _Alike, place: Place, dtype: torch.dtype) -> Iterator[Copie
             yield Copies.make(sizes, stored, local, part.device)
 
 
-def _casts(dtype: torch.dtype) -> bool:
-    """Two values share each element of a packed dtype, and PyTorch casts none of them."""
-    return dtype.is_floating_point and not str(dtype).endswith("_x2")
-
-
 def _check(name: str, form: Form, geometry: Geometry) -> None:
     if form.is_object:
         raise InvalidInput(f"{label(name)} is stored as an object, and its destination is a tensor")
@@ -100,8 +97,14 @@ def _check(name: str, form: Form, geometry: Geometry) -> None:
             f"{label(name)} has shape {list(form.shape)}, and its destination has "
             f"{list(geometry.shape)}"
         )
-    if form.dtype != geometry.dtype and not (_casts(form.dtype) and _casts(geometry.dtype)):
+    dtypes = {form.dtype, geometry.dtype}
+    if len(dtypes) > 1 and not dtypes.issubset(CASTABLE):
+        is_scaled = any(each.is_floating_point and each not in CASTABLE for each in dtypes)
         raise InvalidInput(
-            f"{label(name)} is {form.dtype}, and its destination is {geometry.dtype}. Only floats "
-            "are cast."
+            f"{label(name)} is {form.dtype}, and its destination is {geometry.dtype}. "
+            + (
+                "Floats of 8 bits or fewer need their scale, so load both in their stored dtypes."
+                if is_scaled
+                else "Only floats are cast."
+            )
         )

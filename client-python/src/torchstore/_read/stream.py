@@ -34,6 +34,8 @@ class Streaming:
         self._timeout = timeout
         self._snapshot: Snapshot | None = None
         self._names: deque[str] = deque()
+        self._spare: dict[object, torch.Tensor] = {}
+        """By tie, what the last batch read of the next one's first entry."""
 
     def next_batch(self) -> Job[deque[tuple[str, torch.Tensor]]]:
         """Empty at the end."""
@@ -51,9 +53,11 @@ class Streaming:
             snapshot.lease_all(call)
 
         snapshot, _ = reading(connection, lambda: get.locate(call), begin, call, open_ended=True)
-        self._names += (
-            name for name, form in snapshot.contents.forms.items() if not form.is_object
-        )
+        tied: dict[object, list[str]] = {}
+        for name, form in snapshot.contents.forms.items():
+            if not form.is_object:
+                tied.setdefault(snapshot.contents.tie(name), []).append(name)
+        self._names += (name for names in tied.values() for name in names)
         return snapshot
 
     def _read(self, call: Call) -> deque[tuple[str, torch.Tensor]]:
@@ -64,16 +68,27 @@ class Streaming:
         while self._names and (not names or contents.forms[self._names[0]].nbytes <= room):
             names.append(self._names.popleft())
             room -= contents.forms[names[-1]].nbytes
-        # A loader may change a tensor in place, so tied entries are not given the same one.
-        made = {name: targets.new_tensors(contents, [name], self._device)[name] for name in names}
+        read, self._spare = self._spare, {}
+        firsts = {contents.tie(name): name for name in reversed(names)}
+        unread = [name for tie, name in reversed(firsts.items()) if tie not in read]
+        made = targets.new_tensors(contents, unread, self._device)
         held = Holdings(made, writable=True, recurs=False).by_name
         snapshot.prepare(Incoming(contents, held), call)(call)
+        read |= {contents.tie(name): tensor for name, tensor in made.items()}
+        # A loader may change a tensor in place, so tied entries are not given the same one.
+        batch = deque(
+            (name, read[tie] if firsts[tie] == name else read[tie].clone())
+            for name, tie in zip(names, map(contents.tie, names), strict=True)
+        )
+        if self._names and (tie := contents.tie(self._names[0])) in read:
+            self._spare[tie] = read[tie].clone()
         if not self._names:
             snapshot.note_loaded()
             self.close()
-        return deque(made.items())
+        return batch
 
     def close(self) -> None:
+        self._spare = {}
         if self._snapshot:
             self._snapshot.release()
 

@@ -1,8 +1,10 @@
-"""A state dict that is planned once and loaded many times, alone or with other ranks."""
+"""A model that is planned once and loaded many times, alone or with other ranks."""
 
 import functools
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from torchstore import _limits
 from torchstore._call import Call, Job
@@ -16,7 +18,8 @@ from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.readers import Readers
 from torchstore._read.snapshot import Found, Snapshot, await_newer, reading
 from torchstore._read.targets import Target
-from torchstore._values.prepared import Prepared
+from torchstore._values.followed import Seen, follow
+from torchstore._values.tree import Tree
 
 
 class Subscribing:
@@ -26,21 +29,22 @@ class Subscribing:
         self,
         store_name: str,
         key: str,
-        state_dict: object,
+        model: object,
         strict: object,
         readers: object,
         call: Call,
     ) -> None:
         self._store_name = store_name
         self._key = _limits.text("the key", key)
-        self._state_dict = state_dict
         self._strict = targets.checked_strict(strict)
         if not self._strict:
             raise InvalidInput(
                 'a subscriber returns no other entries, so strict must be True or "subset"'
             )
-        self._prepared = Prepared(state_dict, writable=True)
-        self._planned: tuple[Target, Incoming] | None = None
+        self._followed = follow(model, writable=True)
+        if self._followed.is_materialized:
+            self._look(call)
+        self._planned: tuple[Tree, Target, Incoming] | None = None
         self._last: Incoming | None = None
         self._lock = threading.Lock()
         connection = directory.connection(store_name)
@@ -49,16 +53,22 @@ class Subscribing:
         self._readers = Readers(connection, self._key, readers, call)
         self.info: VersionInfo | None = None
 
-    def _load(self, snapshot: Snapshot, call: Call) -> Load:
-        if not self._prepared.is_current():
-            self._planned = None
-            self._prepared = Prepared(self._state_dict, writable=True, recurs=True)
-        contents, prepared = snapshot.contents, self._prepared
-        if self._planned is None or self._planned[1].contents is not contents:
-            target = targets.state_dict(contents, prepared.tree, prepared.holdings, self._strict)
-            self._last = incoming_for(contents, target, self._last)
-            self._planned = target, self._last
-        return Load(snapshot, *self._planned, call)
+    def _look(self, call: Call) -> Seen:
+        with call.touching():
+            return call.on_its_device(self._followed.look)
+
+    def _load(self, snapshot: Snapshot, seen: Seen, call: Call) -> Load:
+        contents, planned = snapshot.contents, self._planned
+        if planned and planned[0] is seen.tree and planned[2].contents is contents:
+            return Load(snapshot, replace(planned[1], given=seen.holdings), planned[2], call)
+        target = targets.state_dict(contents, seen.tree, seen.holdings, self._strict)
+        self._last = incoming = incoming_for(contents, target, self._last)
+        if seen.lasts:
+            self._planned = seen.tree, replace(target, given=seen.holdings.over([], [])), incoming
+            return Load(snapshot, target, incoming, call)
+        self._planned = None
+        loading = replace(target, finish=lambda found: seen.after_filling(target.finish(found)))
+        return Load(snapshot, loading, incoming, call)
 
     def _find(self, connection: Connection, least: int, exact: bool, call: Call) -> Found:
         try:
@@ -76,14 +86,18 @@ class Subscribing:
         connection = directory.connection(self._store_name)
         least = version or (self.info.version if self.info else 0) + 1
 
-        def begin(snapshot: Snapshot) -> Load:
+        def begin(look: Callable[[], Seen], snapshot: Snapshot) -> Load:
             with call.holding(self._lock):
-                return self._load(snapshot, call)
+                return self._load(snapshot, look(), call)
 
         while True:
+            # A look may be a collective, so ranks that must locate again do not look again.
+            look = functools.cache(functools.partial(self._look, call))
             with self._readers.sharing_failure(connection, call):
                 find = functools.partial(self._find, connection, least, version is not None, call)
-                snapshot, load = reading(connection, find, begin, call, open_ended)
+                snapshot, load = reading(
+                    connection, find, functools.partial(begin, look), call, open_ended
+                )
             try:
                 numbers = self._readers.meet(
                     connection, "chose", snapshot.located.version.number, call
@@ -103,7 +117,7 @@ class Subscribing:
         connection = snapshot.connection
         try:
             with self._readers.sharing_failure(connection, call), call.holding(self._lock):
-                (load or self._load(snapshot, call)).finish(call)
+                (load or self._load(snapshot, self._look(call), call)).finish(call)
         finally:
             snapshot.release()
         self._readers.meet(connection, "applied", snapshot.located.version.number, call)

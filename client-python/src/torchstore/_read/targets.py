@@ -1,21 +1,22 @@
 """What each kind of get wants of a version: which tensors to fill, and what to return."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
 
 from torchstore._errors import InvalidInput, KeyNotFound, quoted
+from torchstore._read import naming
 from torchstore._read.contents import Contents
 from torchstore._values import tree as trees
 from torchstore._values.holdings import Holdings, checked_box
 from torchstore._values.shards import LocalShard
 from torchstore._values.tree import TENSOR_TYPES, Tree, label
+from torchstore._values.wrappers import RECIPE, has_parts
 from torchstore.transport.types import TensorSlice
 
 Strict = bool | Literal["subset"]
-_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,17 @@ class Target:
     object_names: list[str]
     finish: Callable[[Mapping[str, object]], Any]
     """Takes the objects, and gives the call's result."""
+    recipes: Mapping[str, str] = field(default_factory=dict)
+    """How the subclasses among the caller's tensors describe themselves."""
+
+    def check(self, found: Mapping[str, Any]) -> None:
+        """Parts of the same shapes can mean other values, as when they are packed otherwise."""
+        for name, description in self.recipes.items():
+            if found[name].description != description:
+                raise InvalidInput(
+                    f"{label(name.rpartition('.')[0])} is a {found[name].description}, and its "
+                    f"destination is a {description}"
+                )
 
 
 def new_tensors(
@@ -59,6 +71,8 @@ def whole(contents: Contents) -> Target:
 
 
 def one_value(contents: Contents, entry: str | None, destination: object, box: object) -> Target:
+    if box is None and (f"{entry}.{RECIPE}" if entry else RECIPE) in contents.forms:
+        return _subclass(contents, entry, destination)
     if entry is None and contents.is_state_dict:
         if destination is not None or box is not None:
             raise InvalidInput("it is a state dict: name an entry=, or call get_state_dict()")
@@ -70,6 +84,8 @@ def one_value(contents: Contents, entry: str | None, destination: object, box: o
         raise InvalidInput(
             f"the destination must be a tensor or a shard, not {type(destination).__name__}"
         )
+    if has_parts(destination):
+        raise InvalidInput(naming.of_other_kind(name))
     form = contents.forms[name]
     if form.is_object:
         if destination is not None or box is not None:
@@ -119,30 +135,55 @@ def state_dict(contents: Contents, tree: Tree, holdings: Holdings, strict: Stric
     unknown = (
         [] if stored.keys() >= entries.keys() else [name for name in entries if name not in stored]
     )
-    others = [] if strict == "subset" else [name for name in stored if name not in entries]
-    if strict and (unknown or others):
-        raise InvalidInput(
-            "the names differ: "
-            + _listed("the version lacks", unknown)
-            + _listed("the destination lacks", others)
-            + 'strict=False loads the names in common, and strict="subset" the destination\'s.'
-        )
-    if unknown:
+    others = [name for name in stored if name not in entries]
+    if unknown or others:
+        naming.check(contents, holdings.by_name, unknown, others, len(entries), strict)
+    if unknown and not strict:
         holdings = _holdings({name: value for name, value in entries.items() if name in stored})
+    recipes = {
+        name: entries[name][0]
+        for name in (f"{each}.{RECIPE}" if each else RECIPE for each in tree.wrappers)
+        if name in stored
+    }
     # Where the destination has no tensor, whatever is stored takes the place of what it has.
     replaced = [name for name in entries if name not in holdings.by_name and name in stored]
-    made = new_tensors(contents, replaced + others)
+    fetched = replaced if strict else replaced + others
+    made = new_tensors(contents, fetched)
 
     def finish(found: Mapping[str, object]) -> Any:
         new = {**made, **found}
-        filled = tree.assign({name: new[name] for name in replaced})
-        return filled if strict else trees.rebuild(contents.schemas, {**entries, **new})
+        filled = tree.assign({name: new[name] for name in replaced if name not in recipes})
+        if strict:
+            return filled
+        return trees.rebuild(contents.schemas, {**entries, **new, **tree.wrappers})
 
-    return Target(
-        holdings, _holdings(made), [name for name in replaced + others if name not in made], finish
-    )
+    objects = [name for name in fetched if name not in made]
+    return Target(holdings, _holdings(made), objects, finish, recipes)
 
 
-def _listed(who: str, names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return f"{who} {', '.join(map(quoted, names[:_NAMES_SHOWN]))}{more}. " if names else ""
+def _subclass(contents: Contents, entry: str | None, destination: object) -> Target:
+    """One entry that is stored as its parts."""
+    if destination is None:
+        prefix = f"{entry}." if entry else ""
+        parts = [name for name in contents.forms if name.startswith(prefix)]
+        made = new_tensors(contents, parts)
+        return Target(
+            _holdings({}),
+            _holdings(made),
+            [name for name in parts if name not in made],
+            lambda found: _made_of({**made, **found}, prefix),
+        )
+    tree = Tree({entry: destination} if entry else destination, is_state_dict=bool(entry))
+    if not tree.wrappers:
+        raise InvalidInput(naming.of_other_kind(entry or ""))
+    target = state_dict(contents, tree, _holdings(tree.entries), "subset")
+    return replace(target, finish=lambda _: destination)
+
+
+def _made_of(values: Mapping[str, Any], prefix: str) -> Any:
+    keys = {name[len(prefix) :].partition(".")[0] for name in values if name.startswith(prefix)}
+    parts = {
+        key: values[prefix + key] if prefix + key in values else _made_of(values, f"{prefix}{key}.")
+        for key in keys
+    }
+    return parts.pop(RECIPE).made_of(parts)

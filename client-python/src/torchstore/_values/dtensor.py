@@ -38,14 +38,27 @@ def is_dtensor(value: object) -> "TypeGuard[DTensor]":
     return isinstance(value, _dtensor_type())
 
 
-def find_all(value: object, depth: int) -> list["DTensor"]:
-    """The DTensors down to a depth. It refuses nothing: a put that fails must know its group."""
-    dtensor_type, found, level, opened = _dtensor_type(), [], [value], set()
-    for _ in range(depth + 1 if dtensor_type else 0):
+def _sharded_type() -> Any:
+    return getattr(sys.modules.get("torch.distributed._shard.sharded_tensor"), "ShardedTensor", ())
+
+
+def is_sharded_tensor(value: object) -> bool:
+    """FSDP1's forerunner of the DTensor."""
+    return isinstance(value, _sharded_type())
+
+
+def find_all(value: object, depth: int) -> list[Any]:
+    """The DTensors and ShardedTensors down to a depth.
+
+    It refuses nothing: a put that fails must know its group.
+    """
+    kinds = tuple(filter(None, (_dtensor_type(), _sharded_type())))
+    found, level, opened = [], [value], set()
+    for _ in range(depth + 1 if kinds else 0):
         inner: list[object] = []
         for each in level:
             if isinstance(each, torch.Tensor):
-                if isinstance(each, dtensor_type):
+                if isinstance(each, kinds):
                     found.append(each)
             elif isinstance(each, Mapping | list | tuple) and id(each) not in opened:
                 opened.add(id(each))

@@ -1,5 +1,6 @@
 """The boxes that a caller's tensors hold, and where they lie in memory."""
 
+import copy
 import functools
 import math
 import operator
@@ -13,7 +14,7 @@ from torchstore import _limits
 from torchstore._errors import InvalidInput, quoted
 from torchstore._layout import Box
 from torchstore._lru import Lru
-from torchstore._values import dtensor
+from torchstore._values import dtensor, wrappers
 from torchstore._values.imprint import Imprint, is_reliable
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore._values.sketch import sketch_of
@@ -50,7 +51,10 @@ Held = tuple[Geometry, tuple[int, ...]]
 """With the address of each part."""
 
 _FEWEST_TO_REMEMBER = 16
-_remembered: Lru[tuple[list[list[Any]], dict[str, Held]]] = Lru(8)
+_REMEMBERED_ENTRY_BYTES = 400
+_remembered: Lru[tuple[list[list[Any]], dict[str, Held]]] = Lru(
+    8, lambda known: _REMEMBERED_ENTRY_BYTES * len(known[1])
+)
 
 
 class Holdings:
@@ -65,6 +69,8 @@ class Holdings:
         self.by_name: dict[str, Held] = {}
         self.tensors: list[torch.Tensor] = []
         self.dtensors: list[Any] = []
+        self.wrappers: list[Any] = []
+        """The other tensors that have some of `tensors` within them."""
         self.has_copies = False
         sketch = sketch_of(entries) if recurs and len(entries) >= _FEWEST_TO_REMEMBER else None
         known = sketch and _remembered.get((writable, sketch.addresses))
@@ -74,6 +80,17 @@ class Holdings:
         self._hold_each(entries)
         if sketch and not self.has_copies:
             _remembered.put((writable, sketch.addresses), (sketch.marks, self.by_name))
+
+    @property
+    def is_watchable(self) -> bool:
+        """Whether the entries lie as they did for as long as `tensors` and `dtensors` do."""
+        return not (self.has_copies or self.wrappers)
+
+    def over(self, tensors: list[torch.Tensor], dtensors: list[Any]) -> "Holdings":
+        """The same, for one who lets go of the tensors between calls and has found them unmoved."""
+        twin = copy.copy(self)
+        twin.tensors, twin.dtensors = tensors, dtensors
+        return twin
 
     def _hold_each(self, entries: Mapping[str, object]) -> None:
         for name, value in entries.items():
@@ -91,14 +108,17 @@ class Holdings:
     def _hold(self, value: torch.Tensor | LocalShard | LocalShards) -> Held:
         if not isinstance(value, torch.Tensor):
             return self._hold_shards([value] if isinstance(value, LocalShard) else value.shards)
-        if type(value) is not torch.Tensor and dtensor.is_dtensor(value):
-            return self._hold_dtensor(value)
+        if type(value) not in wrappers.PLAIN:
+            if dtensor.is_dtensor(value):
+                return self._hold_dtensor(value)
+            if dtensor.is_sharded_tensor(value):
+                return self._hold_sharded(value)
         geometry, address = self._hold_plain(value)
         return geometry, (address,) if geometry.parts else ()
 
     def _hold_plain(self, tensor: torch.Tensor) -> tuple[Geometry, int]:
-        if type(tensor).__name__ == "AsyncCollectiveTensor":
-            tensor = tensor.wait()  # type: ignore[attr-defined]
+        if type(tensor) not in wrappers.PLAIN:
+            tensor = self._undressed(tensor)
         if (
             tensor.layout is not torch.strided
             or tensor.is_nested
@@ -121,6 +141,28 @@ class Holdings:
             )
         self.tensors.append(tensor)
         return geometry, _address(tensor, reach) if reach else 0
+
+    def _undressed(self, tensor: torch.Tensor) -> torch.Tensor:
+        inner = wrappers.undressed(tensor)
+        if wrappers.is_wrapper(inner) or dtensor.is_dtensor(inner):
+            raise InvalidInput(
+                f"it is not known how the parts of a {type(tensor).__name__} are sharded: "
+                "give each as a LocalShard"
+            )
+        if inner is not tensor:
+            self.wrappers.append(tensor)
+        return inner
+
+    def _hold_sharded(self, value: Any) -> Held:
+        self.wrappers.append(value)
+        shape = tuple(value.size())
+        shards = [
+            LocalShard(each.tensor, each.metadata.shard_offsets, shape)
+            for each in value.local_shards()
+        ]
+        if not shards:
+            return Geometry(value.dtype, shape, (), Claim.PLAIN), ()
+        return self._hold_shards(shards)
 
     def _hold_dtensor(self, value: Any) -> Held:
         share = dtensor.share_of(value)
@@ -192,7 +234,8 @@ def _address(tensor: torch.Tensor, reach: int) -> int:
         address = start = 0
     if not start or address + reach > start + storage.nbytes():
         raise InvalidInput(
-            f"the {type(tensor).__name__} has no memory: it was freed, or wraps others"
+            f"the {type(tensor).__name__} has no memory: it was freed, or wraps others and has no "
+            "__tensor_flatten__"
         )
     return address
 

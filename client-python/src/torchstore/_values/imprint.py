@@ -65,10 +65,9 @@ class _Objects:
 
 
 class Imprint:
-    """Keeps the tensors alive, and not their storages: one that moves does free its memory."""
+    """Whoever asks it keeps the tensors alive. One that moves does free its memory."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
-        self._tensors = tensors
         self._deep = [tensor for tensor in tensors if tensor.dim() > _INLINE_RANK]
         self._deep_seen = self._look_deep()
         self._shares = [

@@ -1,5 +1,6 @@
 """Pickles the values that are not tensors, so that plain data loads without running code."""
 
+import functools
 import io
 import pickle
 import struct
@@ -14,9 +15,11 @@ import torch
 from torchstore._errors import InvalidInput, PickleRefused, TorchStoreError
 from torchstore._layout import Form
 from torchstore._values.tree import label
+from torchstore._values.wrappers import RECIPE, StoredRecipe
 
 # Calling any of these with any arguments only makes data.
 _PLAIN = {
+    "_io": "BytesIO",
     "builtins": "bool bytearray bytes complex dict float frozenset int list range set slice str"
     " tuple",
     "collections": "Counter OrderedDict defaultdict deque",
@@ -115,8 +118,16 @@ def split(packed: npt.NDArray[np.uint8], count: int) -> Sequence[npt.NDArray[np.
 
 
 def load(name: str, pickled: npt.NDArray[np.uint8], trusted: bool) -> object:
+    value = _load(name, pickled.data, trusted)
+    if name.rpartition(".")[2] != RECIPE:
+        return value
+    description, recipe = value
+    return StoredRecipe(description, functools.partial(_load, name, recipe, trusted))
+
+
+def _load(name: str, pickled: bytes | memoryview, trusted: bool) -> Any:
     try:
-        return (pickle.Unpickler if trusted else _PlainUnpickler)(io.BytesIO(pickled.data)).load()
+        return (pickle.Unpickler if trusted else _PlainUnpickler)(io.BytesIO(pickled)).load()
     except PickleRefused as refusal:
         raise PickleRefused(f"{label(name)}: {refusal}") from None
     except Exception as error:

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchstore._values import dtensor
+from torchstore._values import dtensor, wrappers
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore._values.tree import TENSOR_TYPES
 
-_PLAIN = {torch.Tensor, torch.nn.Parameter}
 _PROPERTIES: tuple[Callable[[torch.Tensor], object], ...] = (
     operator.attrgetter("dtype"),
     torch.Tensor.dim,
@@ -69,7 +68,7 @@ def _sketch(entries: Mapping[str, object]) -> Sketch | None:
             marks += _shares(_each("_spec", alike))
             alike = _each("_local_tensor", alike)
         tensors += alike
-    if not set(map(type, tensors)) <= _PLAIN:
+    if not set(map(type, tensors)) <= wrappers.PLAIN:
         return None
     marks += (list(map(read, tensors)) for read in _PROPERTIES)
     marks += (

@@ -9,6 +9,7 @@ import torch
 from torchstore._errors import InvalidInput, quoted
 from torchstore._layout import Schema, key_of
 from torchstore._limits import INT64_MAX
+from torchstore._values import wrappers
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore.v1.layout_pb2 import Node
 
@@ -55,21 +56,32 @@ def _kind(value: object) -> Node.Container:
 
 
 class Tree:
-    """A value, flattened. A plain value is one entry with the empty name."""
+    """A value, flattened. A plain value is one entry with the empty name.
+
+    A tensor subclass with several parts is a container of those.
+    """
 
     def __init__(self, value: object, is_state_dict: bool) -> None:
         self.root = value
         self.nodes: list[tuple[int, str | int, Node.Container]] = []
         """Each one's parent, key and kind, as in a schema."""
         self.entries: dict[str, Any] = {}
+        self.wrappers: dict[str, Any] = {}
+        """Those subclasses, by name."""
         self._containers: dict[int, tuple[Any, list[Any], list[Any]]] = {}
-        if not is_state_dict:
+        if not is_state_dict and wrappers.has_parts(value):
+            self._open(self._parts("", value), (0, "", Node.DICT), "", 0)
+        elif not is_state_dict:
             self.nodes.append((0, "", ENTRY))
             self.entries[""] = value
         elif isinstance(value, Mapping):
             self._open(value, (0, "", Node.DICT), "", 0)
         else:
             raise InvalidInput(f"a state dict must be a dict, not {type(value).__name__}")
+
+    def _parts(self, name: str, wrapper: Any) -> wrappers.Parts:
+        self.wrappers[name] = wrapper
+        return wrappers.Parts(wrapper)
 
     def _open(
         self, container: Any, node: tuple[int, Any, Node.Container], prefix: str, depth: int
@@ -89,6 +101,8 @@ class Tree:
             kind = ENTRY if isinstance(value, TENSOR_TYPES) else _kind(value)
             if kind != ENTRY:
                 self._open(value, (index, key, kind), name + ".", depth + 1)
+            elif type(value) not in wrappers.PLAIN and wrappers.has_parts(value):
+                self._open(self._parts(name, value), (index, key, Node.DICT), name + ".", depth + 1)
             elif name in self.entries:
                 raise InvalidInput(f"two values would both be {label(name)}")
             else:
@@ -114,6 +128,8 @@ class Tree:
             name = prefix + key if isinstance(key, str) else f"{prefix}{key}"
             if name in self.entries and self.entries[name] is value:
                 new = replacements.get(name, value)
+            elif name in self.wrappers:
+                new = value
             else:
                 new = self._assign(value, name + ".", replacements)
             if new is not value:
@@ -131,11 +147,16 @@ class Tree:
 
 
 class _Branch(dict[str | int, Any]):
-    def __init__(self, kind: Node.Container) -> None:
+    def __init__(self, kind: Node.Container, given: object = None) -> None:
         self.kind = kind
+        self._given = given
 
     def finished(self) -> Any:
+        if self._given is not None:
+            return self._given
         items = {k: v.finished() if isinstance(v, _Branch) else v for k, v in self.items()}
+        if isinstance(items.get(wrappers.RECIPE), wrappers.StoredRecipe):
+            return items.pop(wrappers.RECIPE).made_of(items)
         if self.kind == Node.DICT:
             return items
         ordered = [items[index] for index in sorted(items)]
@@ -143,7 +164,7 @@ class _Branch(dict[str | int, Any]):
 
 
 def rebuild(schemas: Iterable[Schema], values: Mapping[str, object]) -> Any:
-    """The stored value, nested as its writers had it."""
+    """The stored value, nested as its writers had it. `values` may have subclasses whole."""
     root = _Branch(Node.DICT)
     for schema in schemas:
         if not schema.is_state_dict:
@@ -152,7 +173,9 @@ def rebuild(schemas: Iterable[Schema], values: Mapping[str, object]) -> Any:
         for index, node in enumerate(schema.nodes[1:], start=1):
             parent, key = branches[node.parent], key_of(node)
             if node.container:
-                branches[index] = parent.setdefault(key, _Branch(node.container))
+                is_whole = f"{schema.names[index]}.{wrappers.RECIPE}" in schema.entries
+                given = values.get(schema.names[index]) if is_whole else None
+                branches[index] = parent.setdefault(key, _Branch(node.container, given))
             else:
                 parent[key] = values[schema.names[index]]
     return root.finished()

@@ -4,15 +4,16 @@ import fnmatch
 import json
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 
 from torchstore import _limits
 from torchstore._errors import InvalidInput, quoted
-
-_CASTABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+from torchstore._layout import CASTABLE
+from torchstore._values.holdings import Held
+from torchstore._values.tree import Tree
 
 
 class Casting(NamedTuple):
@@ -24,10 +25,10 @@ class Casting(NamedTuple):
     @staticmethod
     def checked(transfer_dtype: object, keep_dtype: object) -> "Casting":
         if transfer_dtype is not None and not (
-            isinstance(transfer_dtype, torch.dtype) and transfer_dtype in _CASTABLE
+            isinstance(transfer_dtype, torch.dtype) and transfer_dtype in CASTABLE
         ):
             raise InvalidInput(
-                f"transfer_dtype must be one of {_CASTABLE}, not {quoted(transfer_dtype)}"
+                f"transfer_dtype must be one of {CASTABLE}, not {quoted(transfer_dtype)}"
             )
         if isinstance(keep_dtype, str) or not isinstance(keep_dtype, Iterable):
             keep_dtype = () if keep_dtype is None else (keep_dtype,)
@@ -35,19 +36,28 @@ class Casting(NamedTuple):
             transfer_dtype, tuple(_limits.text("keep_dtype", each) for each in keep_dtype)
         )
 
-    def rule(self) -> Callable[[str, torch.dtype], torch.dtype]:
-        """Gives the stored dtype for an entry's name and dtype."""
+    def rule(self, tree: Tree, held: Mapping[str, Held]) -> Callable[[str], torch.dtype]:
+        """Gives an entry's stored dtype. Scalars and quantized tensors' scales keep theirs."""
         names = set(self.keep)
         patterns = re.compile("|".join(map(fnmatch.translate, self.keep)) or "(?!)")
 
-        def stored(name: str, dtype: torch.dtype) -> torch.dtype:
+        def is_scale(name: str) -> bool:
+            if tree.wrappers and name.rpartition(".")[0] in tree.wrappers:
+                return True
+            scaled = held.get(name.rpartition("_scale")[0]) if "_scale" in name else None
+            return scaled is not None and scaled[0].dtype not in CASTABLE
+
+        def stored(name: str) -> torch.dtype:
+            geometry = held[name][0]
             if (
                 self.dtype is None
-                or dtype not in _CASTABLE
+                or geometry.dtype not in CASTABLE
+                or not geometry.shape
                 or name in names
                 or patterns.match(name)
+                or is_scale(name)
             ):
-                return dtype
+                return geometry.dtype
             return self.dtype
 
         return stored

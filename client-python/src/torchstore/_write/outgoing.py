@@ -52,7 +52,10 @@ class Outgoing:
         self.main_device = max(sizes, key=sizes.__getitem__, default=None)
 
     def fits(self, tree: Tree, holdings: Holdings, casting: Casting, skips_replicas: bool) -> bool:
-        return self._made_from == (tree.nodes, holdings.by_name, casting, skips_replicas)
+        given = tree.nodes, holdings.by_name, casting, skips_replicas
+        if fits := self._made_from == given:
+            self._made_from = given  # The same objects compare at once.
+        return fits
 
     def plan(self, skipped: Sequence[int]) -> tuple[Plan, int | None]:
         """The copies of the tensors, and where the objects go if this piece has them."""
@@ -86,7 +89,7 @@ class Outgoing:
 
 
 def _describe(tree: Tree, holdings: Holdings, casting: Casting, skips_replicas: bool) -> Layout:
-    stored_dtype = casting.rule()
+    stored_dtype = casting.rule(tree, holdings.by_name)
 
     @functools.cache
     def cut_of(geometry: Geometry, dtype: torch.dtype) -> _Cut:
@@ -107,7 +110,7 @@ def _describe(tree: Tree, holdings: Holdings, casting: Casting, skips_replicas: 
             node.container = kind
             continue
         held = holdings.by_name.get(name := next(names))
-        cut = _OBJECTS if held is None else cut_of(held[0], stored_dtype(name, held[0].dtype))
+        cut = _OBJECTS if held is None else cut_of(held[0], stored_dtype(name))
         node.form = form = forms.setdefault(cut, len(forms))
         if held and held[1] and (first := first_with.setdefault((form, held), index)) != index:
             node.same_as = first

@@ -1,4 +1,4 @@
-"""A state dict that is planned once and put many times."""
+"""A model that is planned once and put many times."""
 
 import threading
 from typing import Any
@@ -7,7 +7,7 @@ from torchstore import _limits
 from torchstore._call import Call, Job
 from torchstore._errors import quoted
 from torchstore._net import directory
-from torchstore._values.prepared import Prepared
+from torchstore._values.followed import follow
 from torchstore._write.head_start import HeadStart
 from torchstore._write.options import Casting, Labels
 from torchstore._write.outgoing import Outgoing
@@ -21,7 +21,7 @@ class Publishing:
         self,
         store_name: str,
         key: str,
-        state_dict: object,
+        model: object,
         writers: object,
         casting: Casting,
         labels: Labels,
@@ -30,7 +30,7 @@ class Publishing:
     ) -> None:
         self._store_name = store_name
         self._key = _limits.text("the key", key)
-        self._state_dict = state_dict
+        self._followed = follow(model, writable=False)
         self._writers = writers
         self._casting = casting
         self._labels = labels
@@ -38,19 +38,27 @@ class Publishing:
         self._lock = threading.Lock()
         labels.ttl_millis()
         labels.is_durable(direct)
-        self._prepare(recurs=False)
+        self._group = writers_of(None, True, writers)
+        self._grouped: object = None
+        self._planned: tuple[Outgoing, HeadStart] | None = None
+        if self._followed.is_materialized:
+            with call.touching():
+                self._source(call)
         connection = directory.connection(store_name)
         connection.local_links(call)
         if self._group:
             self._group.member(connection, call)
 
-    def _prepare(self, recurs: bool) -> None:
-        self._group = writers_of(self._state_dict, True, self._writers)
-        prepared = Prepared(self._state_dict, writable=False, recurs=recurs)
-        skips_replicas = self._writers is None and self._group is not None
-        outgoing = Outgoing(prepared.tree, prepared.holdings, self._casting, skips_replicas)
-        self._prepared = prepared
-        self._source = Source(prepared.tree, prepared.holdings, outgoing, HeadStart(outgoing))
+    def _source(self, call: Call) -> Source:
+        tree, holdings, *_ = call.on_its_device(self._followed.look)
+        if holdings.by_name is not self._grouped:
+            self._group = writers_of(holdings.dtensors + holdings.wrappers, True, self._writers)
+            self._grouped = holdings.by_name
+        made_from = tree, holdings, self._casting, self._writers is None and self._group is not None
+        if self._planned is None or not self._planned[0].fits(*made_from):
+            outgoing = Outgoing(*made_from)
+            self._planned = outgoing, HeadStart(outgoing)
+        return Source(tree, holdings, *self._planned)
 
     def publish(
         self, step: Any, metadata: Any, ttl: Any, timeout: _limits.Seconds | None
@@ -65,10 +73,9 @@ class Publishing:
             with put:
                 put.group = self._group
                 with call.holding(self._lock), call.touching():
-                    if not self._prepared.is_current():
-                        self._prepare(recurs=True)
+                    source = self._source(call)
                     put.group = self._group
-                    put.check(self._source)
+                    put.check(source)
                 return put.send(directory.connection(self._store_name), call)
 
         return Job(f"publish {quoted(self._key)}", call, work)
