@@ -1,6 +1,7 @@
 """This process's connection to one store name."""
 
 import json
+import logging
 import os
 import threading
 import time
@@ -13,6 +14,7 @@ from typing import Any
 
 from torchstore import _limits
 from torchstore._call import Call
+from torchstore._errors import quoted
 from torchstore._layout import Layout, Schema
 from torchstore._lru import Lru
 from torchstore._net import reports
@@ -29,6 +31,8 @@ _LOOK_AGAIN_SECONDS = 10.0
 _GRACE_SECONDS = 2.0
 # Of schemas. A plan takes a few times what its schema does.
 _PLANNED_BYTES = 32 << 20
+
+_log = logging.getLogger("torchstore")
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,7 @@ class Connection:
         """What this process offers for direct sync, once it has."""
         self.groups: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lock = threading.Lock()
+        self._losses: Lru[bool] = Lru(4096)
         self._links: dict[str, Link] = {}
         self._writers: Lru[Link] = Lru(_limits.WRITERS // 16)
         self._volumes: tuple[str, list[Link], float] | None = None
@@ -92,8 +97,19 @@ class Connection:
 
     def locate(self, key: str, version: int | None, call: Call) -> wire.Located:
         request = wire.LocateRequest(key=self.key(key), version=version)
-        located = self.controller.ask("Locate", request, wire.Located, call)
+        return self.found(key, self.controller.ask("Locate", request, wire.Located, call))
+
+    def found(self, key: str, located: wire.Located) -> wire.Located:
+        """Notes which store has answered, and reports each lost version once."""
         self.store_id = located.store_id
+        if located.lost_version and not self._losses.get((self.store_id, located.lost_version)):
+            self._losses.put((self.store_id, located.lost_version), True)
+            _log.warning(
+                "Version %d of %s is lost, and version %d is the newest that survived.",
+                located.lost_version,
+                quoted(key),
+                located.version.number,
+            )
         return located
 
     def meet(

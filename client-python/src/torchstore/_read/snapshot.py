@@ -167,8 +167,7 @@ def await_newer(
     except DeadlineExceeded:
         newer = f"version after {after}" if after else "version"
         raise DeadlineExceeded(f"no {newer} came within {call.timeout:g} s") from None
-    connection.store_id = located.store_id
-    return located
+    return connection.found(key, located)
 
 
 def reading(

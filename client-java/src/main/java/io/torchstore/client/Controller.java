@@ -46,6 +46,7 @@ import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.StoreInfo;
 import io.torchstore.wire.VersionInfo;
 import io.torchstore.wire.WaitRequest;
+import java.lang.System.Logger;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -57,6 +58,8 @@ import java.util.function.Function;
 
 /** The calls on the catalog, within one key space, at any of the controller's addresses. */
 final class Controller implements AutoCloseable {
+  private static final Logger LOG = System.getLogger("io.torchstore.client");
+
   private final String name;
   private final String space;
   private final Controllers members;
@@ -65,6 +68,8 @@ final class Controller implements AutoCloseable {
   /** By key, the store that the last wait's version came from. */
   private final Cache<String, String> waitedOn =
       CacheBuilder.newBuilder().maximumSize(4096).build();
+
+  private final Cache<String, Boolean> losses = CacheBuilder.newBuilder().maximumSize(4096).build();
 
   private volatile String storeId = "";
 
@@ -139,8 +144,19 @@ final class Controller implements AutoCloseable {
   Located locate(String key, OptionalLong version, Call call) {
     var request = LocateRequest.newBuilder().setKey(key(key));
     version.ifPresent(request::setVersion);
-    Located located = ask(getLocateMethod(), request.build(), call);
+    return found(key, ask(getLocateMethod(), request.build(), call));
+  }
+
+  /** Notes which store has answered, and reports each lost version once. */
+  private Located found(String key, Located located) {
     storeId = located.getStoreId();
+    long lost = located.getLostVersion();
+    if (lost != 0 && losses.asMap().put(located.getStoreId() + lost, true) == null) {
+      LOG.log(
+          Logger.Level.WARNING,
+          "Version %d of %s is lost, and version %d is the newest that survived."
+              .formatted(lost, Checks.quoted(key), located.getVersion().getNumber()));
+    }
     return located;
   }
 
@@ -155,8 +171,7 @@ final class Controller implements AutoCloseable {
             : Objects.requireNonNullElse(waitedOn.getIfPresent(key), storeId);
     var request = WaitRequest.newBuilder().setKey(key(key)).setAfter(after).setStoreId(numberedBy);
     try {
-      Located located = collect(getWaitMethod(), request.build(), call).getFirst();
-      storeId = located.getStoreId();
+      Located located = found(key, collect(getWaitMethod(), request.build(), call).getFirst());
       waitedOn.put(key, located.getStoreId());
       return located.getVersion();
     } catch (StoreException failure) {
