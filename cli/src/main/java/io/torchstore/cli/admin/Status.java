@@ -36,6 +36,7 @@ public final class Status extends ClientCommand {
       table.row("Controller", member.address() + " " + member.state());
     }
     return table
+        .row("Format", store.format())
         .row("Volumes", "%d up of %d".formatted(store.volumesUp(), store.volumes()))
         .row(
             "Space",

@@ -7,6 +7,8 @@ import java.util.List;
 /** The store as a whole. */
 public record Store(
     @Schema(description = "Differs between stores, also at one address") String id,
+    @Schema(description = "The catalog's, which rises once every controller has a later one")
+        int format,
     int keepVersions,
     long keys,
     @Schema(description = "Versions that some writer has yet to finish") long openVersions,
@@ -35,6 +37,7 @@ public record Store(
     List<Volume.Pool> pools = volumes.stream().flatMap(each -> each.pools().stream()).toList();
     return new Store(
         status.getStoreId(),
+        Math.max(1, status.getFormat()),
         status.getKeepVersions(),
         status.getKeys(),
         status.getOpenVersions(),
