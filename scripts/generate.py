@@ -42,8 +42,9 @@ def write_ptx(target: Path) -> None:
     ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.1"))
     nvrtc = ctypes.CDLL(str(libraries / "libnvrtc.so.12"))
     program = ctypes.c_void_p()
-    source = (KERNELS / "copy_table.cu").read_bytes()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"copy_table.cu", 0, None, None)
+    name = f"{target.stem}.cu"
+    source = (KERNELS / name).read_bytes()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name.encode(), 0, None, None)
 
     def output(name: str) -> str:
         size = ctypes.c_size_t()
@@ -64,7 +65,8 @@ def generate(out: Path) -> None:
     write_protobuf(out)
     for source in KERNELS.glob("*.s"):
         write_machine_code(kernels / f"{source.stem}.bin")
-    write_ptx(kernels / "copy_table.ptx")
+    for source in KERNELS.glob("*.cu"):
+        write_ptx(kernels / f"{source.stem}.ptx")
 
 
 def outputs() -> dict[Path, bytes]:

@@ -19,7 +19,7 @@ def split(tensor, placement, parts, part):
 
 
 def assert_describes(local, whole, placements, mesh, coordinate):
-    blocks = share(tuple(whole.shape), placements, mesh, coordinate, tuple(local.shape)).blocks
+    blocks = share(tuple(whole.shape), placements, mesh, coordinate, tuple(local.shape))
     rebuilt = torch.full_like(local, -1)
     for offsets, sizes, local_offsets in blocks:
         here, there = (

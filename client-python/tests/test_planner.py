@@ -130,7 +130,7 @@ def scattered_extents(rng, nbytes, device):
 def write(rng, entries, casting, run, device):
     tree = Tree(entries, is_state_dict=True)
     holdings = Holdings(tree.entries, writable=False)
-    outgoing = Outgoing(tree, holdings, casting, skips_replicas=False)
+    outgoing = Outgoing(tree, holdings, casting)
     plan, _ = outgoing.plan(())
     reach = max((f.stored.starts.max() + f.reach(f.stored) for f in plan.families), default=0)
     spans, memory = scattered_extents(rng, int(reach), device)

@@ -167,14 +167,14 @@ def test_a_forced_transport_that_cannot_reach_the_piece_fails(store, monkeypatch
             sync.get(key)
 
 
-def test_a_view_of_gpu_memory_copies_nothing(store):
+def test_a_write_into_a_view_of_gpu_memory_leaves_the_version_as_it_is(store):
     source = {"w": torch.randn(4 * MIB, device="cuda"), "step": 3}
     sync.put_state_dict(source, "k")
-    allocated = torch.cuda.memory_allocated()
     with sync.view("k") as weights:
         assert weights["w"].is_cuda
-        assert torch.cuda.memory_allocated() - allocated < MIB
         assert_same(weights["w"], source["w"])
+        weights["w"].zero_()
+        assert_same(sync.get("k/w", torch.empty_like(source["w"])), source["w"])
     assert weights["w"].numel() == 0
 
 

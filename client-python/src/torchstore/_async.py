@@ -31,10 +31,11 @@ class Publisher:
         *,
         metadata: dict[str, Any] | None = None,
         ttl: Seconds | None = None,
+        rollback: bool = False,
         timeout: Seconds | None = None,
     ) -> int:
         """Stores the tensors' present values. Returns the version's number."""
-        return await self._publishing.publish(step, metadata, ttl, timeout).run_async()
+        return await self._publishing.publish(step, metadata, ttl, rollback, timeout).run_async()
 
 
 class Staged:

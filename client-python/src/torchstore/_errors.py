@@ -55,11 +55,18 @@ class VersionEvicted(TorchStoreError):
 
 
 class VersionLost(TorchStoreError):
-    """No volume has one of the version's pieces, or its writer freed an offered tensor."""
+    """No volume has one of the version's pieces, or its writer changed an offered tensor."""
 
 
 class PutAborted(TorchStoreError):
-    """The version that the put belonged to will never commit, as when another rank died."""
+    """The version that the put belonged to will never commit.
+
+    Another rank died, say, or a tensor changed while it was being copied.
+    """
+
+
+class Superseded(TorchStoreError):
+    """Another run has replaced the put's, or the put's step goes backwards."""
 
 
 class StoreReplaced(TorchStoreError):

@@ -69,10 +69,11 @@ class Publisher:
         *,
         metadata: dict[str, Any] | None = None,
         ttl: Seconds | None = None,
+        rollback: bool = False,
         timeout: Seconds | None = None,
     ) -> int:
         """Stores the tensors' present values. Returns the version's number."""
-        return self._publishing.publish(step, metadata, ttl, timeout).run()
+        return self._publishing.publish(step, metadata, ttl, rollback, timeout).run()
 
 
 class Staged:

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import importlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,20 @@ def awaited(device: int, stream: int) -> Iterator[None]:
             _call("cuEventDestroy", event)
 
 
+@functools.cache
+def _own_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device, priority=-1)
+
+
+@contextmanager
+def beside_the_program(devices: Iterable[int]) -> Iterator[None]:
+    """Makes streams current that do not wait for what the program has queued."""
+    with ExitStack() as stack:
+        for device in devices:
+            stack.enter_context(torch.cuda.stream(_own_stream(device)))
+        yield
+
+
 def pin(address: int, nbytes: int, device: int) -> None:
     """Lets every GPU reach host memory at full speed, and at the same address."""
     api = driver()
@@ -139,19 +153,19 @@ def free(address: int, device: int) -> None:
 
 
 @functools.cache
-def _copy_kernel(device: int) -> Any:
-    ptx = Path(__file__).with_name("copy_table.ptx").read_bytes() + b"\0"
+def _kernel(name: str, device: int) -> Any:
+    ptx = Path(__file__).with_name(f"{name}.ptx").read_bytes() + b"\0"
     with context(device):
-        return _call("cuModuleGetFunction", _call("cuModuleLoadData", ptx), b"copy_table")
+        return _call("cuModuleGetFunction", _call("cuModuleLoadData", ptx), name.encode())
 
 
-def launch_copy_kernel(
-    table: torch.Tensor, families: int, tiles: int, threads: int, stream: int
+def launch(
+    name: str, table: torch.Tensor, other: int, blocks: int, threads: int, stream: int
 ) -> None:
-    """Must be called in the context of the table's device."""
-    arguments = (table.data_ptr(), families), (ctypes.c_void_p, ctypes.c_int)
-    kernel = _copy_kernel(table.get_device())
-    _call("cuLaunchKernel", kernel, tiles, 1, 1, threads, 1, 1, 0, stream, arguments, 0)
+    """Each kernel takes a table and one more word. Call it in the context of the table's device."""
+    arguments = (table.data_ptr(), other), (ctypes.c_void_p, ctypes.c_void_p)
+    kernel = _kernel(name, table.get_device())
+    _call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, 0)
 
 
 def copy_async(target: int, source: int, nbytes: int, stream: int) -> None:

@@ -154,7 +154,7 @@ class GpuProgram:
         _, families, tiles = self._table
         with cuda.awaited(self._device, stream):
             if tiles:
-                cuda.launch_copy_kernel(self._words, families, tiles, _THREADS, stream)
+                cuda.launch("copy_table", self._words, families, tiles, _THREADS, stream)
             for source, target, nbytes in self._dma.tolist():
                 cuda.copy_async(target, source, nbytes, stream)
             for each in self._by_torch:

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from torchstore._copy.plan import HOST, Copies, Side
+from torchstore._copy.plan import HOST, Addresses, Copies, Side
 
 # Copying as integers keeps every bit, and works for dtypes that have no copy of their own.
 _BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
@@ -34,6 +34,20 @@ def bytes_at(address: int, nbytes: int, on_gpu: bool, owner: object = None) -> t
 
 def array_at(address: int, nbytes: int, owner: object = None) -> npt.NDArray[np.uint8]:
     return np.asarray(_Memory("__array_interface__", address, nbytes, owner))
+
+
+class Words:
+    """Integers at scattered addresses, which one call reads. The caller keeps them alive."""
+
+    def __init__(self, addresses: Addresses, dtype: str) -> None:
+        size = np.dtype(dtype).itemsize
+        first, last = (int(addresses.min()), int(addresses.max())) if len(addresses) else (8, 0)
+        self._span = array_at(first, max(last - first, 0) + size).view(dtype)
+        self._places = (addresses - first) // size
+
+    def read(self) -> Addresses:
+        words: Addresses = self._span.take(self._places)
+        return words
 
 
 def torch_copies(family: Copies, reading: bool, stored_on_gpu: bool) -> list[Callable[[], object]]:

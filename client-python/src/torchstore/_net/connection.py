@@ -19,6 +19,7 @@ from torchstore._layout import Layout, Schema
 from torchstore._lru import Lru
 from torchstore._net import reports
 from torchstore._net.credentials import Credentials
+from torchstore._net.heartbeats import Heartbeats
 from torchstore._net.link import Link
 from torchstore._net.rpc import Peer
 from torchstore._strategy import TorchStoreStrategy
@@ -55,6 +56,7 @@ class Connection:
         self.strategy = strategy
         self.client_id = uuid.uuid4().hex
         self.controller = Peer("Controller", target.addresses, target.credentials)
+        self.heartbeats = Heartbeats(self.controller)
         self.store_id = ""
         """That of the store which last answered."""
         self.waited_on: Lru[str] = Lru(4096)
@@ -160,6 +162,7 @@ class Connection:
             self.offers = None
         for group in list(self.groups):
             group.close()
+        self.heartbeats.close()
         reports.flush()
         self.controller.close()
         self._links = {}

@@ -7,6 +7,7 @@ import threading
 import time
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,25 +17,42 @@ from torchstore import _limits
 from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable, quoted
 from torchstore._net.connection import Connection
-from torchstore._process import PerProcess, parent_and_start
+from torchstore._process import PerProcess, identity, parent_and_start
 from torchstore._values.dtensor import is_sharded_tensor
-from torchstore.v1.controller_pb2 import Member
+from torchstore.v1.controller_pb2 import Member, Put
 
 _RUN_NAME_BYTES = 256
-_imported_at = PerProcess(lambda: time.clock_gettime(time.CLOCK_BOOTTIME))
+# Some sandboxes report no start time.
+_started_at = PerProcess(
+    lambda: (
+        parent_and_start(os.getpid())[1] / os.sysconf("SC_CLK_TCK")
+        or time.clock_gettime(time.CLOCK_BOOTTIME)
+    )
+)
+_last_jobs: PerProcess[dict[str, str]] = PerProcess(dict)
+# A forked child must not speak on its parent's connection to the job's key-value store.
+_inherited: list[object] = []
+os.register_at_fork(after_in_child=lambda: _inherited.append(dist.group.WORLD))
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """One of `size` processes that share no process group. `name` must be new for each run."""
+    """One of `size` processes that share no process group.
+
+    The store tells two starts of a job apart by their processes. A `start` that all ranks give
+    does that in its place, so that they may run one after another, or be replaced one by one.
+    """
 
     name: str
     rank: int
     size: int
+    start: str | None = None
 
     def __post_init__(self) -> None:
         if not _limits.text("the run's name", self.name, _RUN_NAME_BYTES):
             raise InvalidInput("the run's name must not be empty")
+        if self.start is not None:
+            _limits.text("the run's start", self.start)
         _limits.integer(
             "rank", self.rank, 0, _limits.integer("size", self.size, 1, _limits.WRITERS) - 1
         )
@@ -46,15 +64,42 @@ class Group(NamedTuple):
     name: str
     """The run's name, or for ranks of a process group what follows the job's own run id."""
     is_of_job: bool
+    start: str | None = None
 
     def member(self, connection: Connection, call: Call) -> Member:
         run = _run_id(connection, call) + self.name if self.is_of_job else self.name
         return Member(run=run, rank=self.rank, size=self.size)
 
 
+def identify(put: Put, group: Group | None, connection: Connection, call: Call) -> None:
+    """Says whose put it is, so that the store can fence a writer that has been replaced."""
+    if group:
+        put.writer.CopyFrom(group.member(connection, call))
+    if group and group.start is not None:
+        put.instance = hashlib.sha256(group.start.encode()).hexdigest()[:32]
+    elif group and group.is_of_job:
+        put.instance = _run_id(connection, call)
+    elif not group and put.HasField("step") and (job := _last_job(connection, call)):
+        put.instance = job
+    elif group or put.HasField("step"):
+        put.instance, put.age_millis = f"{identity.value:016x}", int(_age_millis())
+
+
+def _last_job(connection: Connection, call: Call) -> str:
+    """The ranks of one job that each put alone are one run, also after they have left the group."""
+    if dist.is_initialized() and dist.group.WORLD not in _inherited:
+        with suppress(Unavailable):  # Its first rank may have ended, and taken its store along.
+            _last_jobs.value[connection.name] = _run_id(connection, call)
+    return _last_jobs.value.get(connection.name, "")
+
+
+def _age_millis() -> float:
+    return (time.clock_gettime(time.CLOCK_BOOTTIME) - _started_at.value) * 1000
+
+
 def given(what: str, group: object) -> Group:
     if isinstance(group, Ranks):
-        return Group(int(group.rank), int(group.size), group.name, is_of_job=False)
+        return Group(int(group.rank), int(group.size), group.name, False, group.start)
     if not isinstance(group, dist.ProcessGroup):
         raise InvalidInput(f"{what} must be a Ranks or a ProcessGroup, not {quoted(group)}")
     try:
@@ -112,9 +157,7 @@ def _agree_on_run(connection: Connection, call: Call) -> str:
     clock, and a process that started after that time replaces it.
     """
     now = connection.describe(call).now_millis
-    # Some sandboxes report no start time.
-    started_at = parent_and_start(os.getpid())[1] / os.sysconf("SC_CLK_TCK") or _imported_at.value
-    started = now - (time.clock_gettime(time.CLOCK_BOOTTIME) - started_at) * 1000
+    started = now - _age_millis()
     shared: Any = dist.distributed_c10d._get_default_store()
     mine, seen = f"{now}-{secrets.token_hex(4)}", ""
     try:

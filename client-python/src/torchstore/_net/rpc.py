@@ -62,6 +62,7 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.VERSION_EVICTED: _errors.VersionEvicted,
     common.VERSION_LOST: _errors.VersionLost,
     common.PUT_ABORTED: _errors.PutAborted,
+    common.SUPERSEDED: _errors.Superseded,
     common.DEADLINE_EXCEEDED: _errors.DeadlineExceeded,
     common.STORE_REPLACED: _errors.StoreReplaced,
     common.TRANSPORT_UNAVAILABLE: _errors.TransportUnavailable,

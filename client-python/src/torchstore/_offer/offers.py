@@ -19,7 +19,7 @@ from torchstore._offer.exposed import Exposed
 from torchstore._offer.server import Server
 from torchstore._offer.shelf import Offered, Shelf
 from torchstore._transports import ucx
-from torchstore._values.holdings import Holdings
+from torchstore._write.guard import Guard
 from torchstore._write.outgoing import Outgoing
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import controller_pb2 as wire
@@ -54,20 +54,18 @@ class Offers:
     def offer(
         self,
         key: str,
-        holdings: Holdings,
+        guard: Guard,
         outgoing: Outgoing,
         objects: npt.NDArray[np.uint8] | None,
         open_: Callable[[common.VolumeInfo, bytes], wire.OpenReply],
         call: Call,
-    ) -> int:
+    ) -> wire.OpenReply:
         """Ends the key's last offer, once its readers are done, and makes this one."""
         slot = self._slots.setdefault(key, _Slot())
         with call.holding(slot.lock):
             last = slot.offered
             if last:
                 self._shelf.withdraw(last, call)
-            with call.touching():
-                _ = holdings.imprint
             with self._shelf.arriving():
                 try:
                     opened = open_(self._info, self._server.guarded_handle)
@@ -80,11 +78,11 @@ class Offers:
                         self._retract(key, Call(_PARTING_SECONDS))
                     raise
                 objects = None if offset is None else objects
-                slot.offered = Offered(opened.piece, exposed, holdings, objects, offset or 0)
+                slot.offered = Offered(opened.piece, exposed, guard, objects, offset or 0)
                 self._shelf.add(slot.offered)
             if last and last.exposed is not exposed:
                 self._server.detach_readers()
-            return opened.version
+            return opened
 
     def remember(self, key: str, arguments: object) -> None:
         self._slots.setdefault(key, _Slot()).arguments = arguments

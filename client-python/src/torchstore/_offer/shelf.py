@@ -1,6 +1,8 @@
 """The pieces that a writer has on offer, and its readers' leases on them."""
 
+import functools
 import itertools
+import operator
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,9 +13,11 @@ import numpy as np
 import numpy.typing as npt
 
 from torchstore._call import Call
+from torchstore._copy import cuda
+from torchstore._copy.plan import HOST
 from torchstore._errors import VersionEvicted, VersionLost
 from torchstore._offer.exposed import Exposed
-from torchstore._values.holdings import Holdings
+from torchstore._write.guard import Guard
 from torchstore.v1.controller_pb2 import PieceInfo
 from torchstore.v1.volume_pb2 import LeaseRef
 
@@ -25,11 +29,19 @@ _POLL_SECONDS = 0.2
 class Offered:
     piece: PieceInfo
     exposed: Exposed
-    holdings: Holdings
+    guard: Guard
     objects: npt.NDArray[np.uint8] | None
     objects_offset: int
     copies: int = 0
     """Those that this process is making for readers."""
+    change: str = ""
+
+    def check(self, reads_gpu: bool) -> None:
+        """Once they have changed they never count as the version again."""
+        with cuda.beside_the_program(set(self.exposed.plan.devices) - {HOST} if reads_gpu else ()):
+            self.change = self.change or self.guard.change(True, reads_gpu)
+        if self.change:
+            raise VersionLost(f"{self.change} before its writer called retract()")
 
 
 @dataclass
@@ -94,14 +106,21 @@ class Shelf:
             ) or not self._pieces.keys() >= set(ids):
                 raise VersionEvicted("its writer has ended the offer")
             found = [self._pieces[each] for each in ids]
-            for offered in found:
-                _check_in_place(offered)
             self.renew(ref.caller.client_id)[ref.id] = found
-            return found
+        # This spares the reader's tensors. To read a GPU's memory would mean waiting for a turn.
+        self._check(ref, reads_gpu=False)
+        return found
 
     def confirm(self, ref: LeaseRef) -> None:
-        if ref.id not in self.renew(ref.caller.client_id):
+        self._check(ref, reads_gpu=True)
+
+    def _check(self, ref: LeaseRef, reads_gpu: bool) -> None:
+        client_id = ref.caller.client_id
+        if (leased := self.renew(client_id).get(ref.id)) is None:
             raise _lapsed()
+        for each in leased:
+            with self.using(client_id, functools.partial(operator.is_, each)):
+                each.check(reads_gpu)
 
     @contextmanager
     def using(self, client_id: str, is_wanted: Callable[[Offered], bool]) -> Iterator[Offered]:
@@ -132,9 +151,3 @@ class Shelf:
 
 def _lapsed() -> VersionEvicted:
     return VersionEvicted("the lease on the writer's tensors has lapsed")
-
-
-def _check_in_place(offered: Offered) -> None:
-    imprint = offered.holdings.imprint
-    if imprint and not imprint.matches():
-        raise VersionLost("its writer moved or freed a tensor without calling retract() first")

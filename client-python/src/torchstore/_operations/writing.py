@@ -1,7 +1,7 @@
 """The calls that make versions."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +16,7 @@ from torchstore._net.directory import DEFAULT_NAME
 from torchstore._offer import offers
 from torchstore._operations.arguments import Group, job, key_list
 from torchstore._values.followed import Model
-from torchstore._write.options import Casting, Labels
+from torchstore._write.options import Casting, Labels, patterns
 from torchstore._write.publisher import Publishing
 from torchstore._write.put import put_all
 
@@ -27,7 +27,9 @@ def put(
     store_name: str = DEFAULT_NAME,
     *,
     writers: Group | None = None,
+    may_differ: Iterable[str] | None = None,
     step: int | None = None,
+    rollback: bool = False,
     metadata: dict[str, Any] | None = None,
     ttl: Seconds | None = None,
     durable: bool = False,
@@ -39,7 +41,7 @@ def put(
         store_name,
         dict.fromkeys(key_list(what, [key]), value),
         writers,
-        Labels(step, metadata, ttl, durable),
+        Labels(step, metadata, ttl, durable, rollback, _kept(may_differ)),
     )
     return Job(what, call, lambda call: work(call)[key])
 
@@ -49,7 +51,9 @@ def put_batch(
     store_name: str = DEFAULT_NAME,
     *,
     writers: Group | None = None,
+    may_differ: Iterable[str] | None = None,
     step: int | None = None,
+    rollback: bool = False,
     metadata: dict[str, Any] | None = None,
     ttl: Seconds | None = None,
     durable: bool = False,
@@ -60,7 +64,14 @@ def put_batch(
     if not isinstance(entries, Mapping):
         raise InvalidInput(f"cannot {what}: entries must be a dict, not {type(entries).__name__}")
     return Job(
-        what, call, put_all(store_name, entries, writers, Labels(step, metadata, ttl, durable))
+        what,
+        call,
+        put_all(
+            store_name,
+            entries,
+            writers,
+            Labels(step, metadata, ttl, durable, rollback, _kept(may_differ)),
+        ),
     )
 
 
@@ -73,7 +84,9 @@ def put_state_dict(
     *,
     keep_dtype: Iterable[str] | None = None,
     writers: Group | None = None,
+    may_differ: Iterable[str] | None = None,
     step: int | None = None,
+    rollback: bool = False,
     metadata: dict[str, Any] | None = None,
     ttl: Seconds | None = None,
     durable: bool = False,
@@ -84,18 +97,22 @@ def put_state_dict(
     `transfer_dtype` casts float16, bfloat16, float32 and float64 entries, but for scalars, the
     scales of quantized entries, and the names that match a pattern in `keep_dtype`.
 
-    The version is visible once every writer has put its part. With `direct_rdma` nothing is stored:
-    readers copy from these tensors, which must not change until `retract`. None then offers the
-    tensors of the key's last offer again.
+    The version is visible once every writer has put its part. Ranks that hold the same entry or box
+    must agree on it, unless its name matches a pattern in `may_differ`. A run's `step` goes back
+    only with `rollback`.
+
+    With `direct_rdma` nothing is stored: readers copy from these tensors until they change or
+    `retract` is called. None then offers the tensors of the key's last offer again.
     """
     what, call = f"put {quoted(key)}", Call(timeout)
     key_list(what, [key])
-    value = _Value(state_dict, writers, transfer_dtype, keep_dtype)
+    value = _Value(state_dict, writers, transfer_dtype, keep_dtype, _kept(may_differ))
     if direct_rdma and state_dict is None:
         with explaining(what):
             value = _offered_again(store_name, key, value)
     casting = functools.cache(lambda: Casting.checked(value.transfer_dtype, value.keep_dtype))
-    labels, entries = Labels(step, metadata, ttl, durable), {key: value.state_dict}
+    labels = Labels(step, metadata, ttl, durable, rollback, value.may_differ)
+    entries = {key: value.state_dict}
     put_ = put_all(store_name, entries, value.writers, labels, True, casting, bool(direct_rdma))
 
     def work(call: Call) -> int:
@@ -113,6 +130,12 @@ class _Value(NamedTuple):
     writers: object
     transfer_dtype: object
     keep_dtype: object
+    may_differ: object
+
+
+def _kept(names: object) -> object:
+    """An iterator could be read only once."""
+    return tuple(names) if isinstance(names, Iterator) else names
 
 
 def _offered_again(store_name: str, key: str, given: _Value) -> _Value:
@@ -146,6 +169,7 @@ def publisher(
     transfer_dtype: torch.dtype | None = None,
     keep_dtype: Iterable[str] | None = None,
     writers: Group | None = None,
+    may_differ: Iterable[str] | None = None,
     ttl: Seconds | None = None,
     durable: bool = False,
     timeout: Seconds | None = None,
@@ -154,7 +178,7 @@ def publisher(
 
     def work(call: Call) -> Publishing:
         casting = Casting.checked(transfer_dtype, keep_dtype)
-        labels = Labels(ttl=ttl, durable=durable)
+        labels = Labels(ttl=ttl, durable=durable, may_differ=patterns("may_differ", may_differ))
         return Publishing(
             store_name, key, state_dict, writers, casting, labels, bool(direct_rdma), call
         )

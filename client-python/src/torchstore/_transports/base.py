@@ -79,5 +79,5 @@ class Transport(ABC):
         return []
 
     def window(self, access: Access, call: Call) -> Window:
-        """The piece in place. Its tensors keep the lease alive."""
+        """The piece, in place if no write can reach it. Such tensors keep the lease alive."""
         raise TransportUnavailable(f"{self.name} copies, so it cannot give a view")

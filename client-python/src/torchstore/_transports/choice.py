@@ -161,6 +161,9 @@ class Choice(NamedTuple):
             for each in ready:
                 _run(each, reading, call)
                 self.report(each.transport, reading, each.nbytes, each.cause)
+            # Whatever carried them, only the writer knows whether its tensors changed meanwhile.
+            for access in {each.lease: each for each in accesses if each.lease.link.offer}.values():
+                access.confirm(ready[0].transport.name if ready else "", call)
 
         return copy
 

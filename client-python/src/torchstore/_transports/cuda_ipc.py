@@ -85,14 +85,7 @@ class CudaIpc(Transport):
             if staged:
                 tasks = _staged(staged, offer.placed, gpu, reading=True)
                 steps.append(functools.partial(call.run_all, tasks, _STAGING_THREADS))
-        in_order = mapped.InOrder(steps, offers)
-
-        def copy(call: Call) -> None:
-            in_order(call)
-            for access in accesses:
-                access.confirm(self.name, call)
-
-        return copy
+        return mapped.InOrder(steps, offers)
 
     def beyond(self, access: Access, call: Call) -> list[Access]:
         families = []
@@ -105,6 +98,7 @@ class CudaIpc(Transport):
         arenas: list[cuda.Opened] = []
         spans = self._spans(access, cuda.uuids().index(access.grant.gpu), arenas, call)
 
+        @functools.cache
         def window(offset: int, nbytes: int) -> torch.Tensor:
             parts = []
             for span in spans:
@@ -116,8 +110,8 @@ class CudaIpc(Transport):
                         )
                     )
                 offset -= span.nbytes
-            # Device memory cannot be mapped end to end, so a box that crosses extents is copied.
-            return parts[0] if len(parts) == 1 else torch.cat(parts)
+            # CUDA IPC maps memory only to read and write, so a write would change the version.
+            return torch.cat(parts)
 
         return window
 

@@ -64,7 +64,7 @@ class Ucx(Transport):
                 else:
                     _locate(access, worker, [], call)  # It fails while there is still a choice.
                     by_holder.append(list(_writes(access, worker, families)))
-            if got:
+            if got and not access.lease.link.offer:
                 unwitnessed.append(access._replace(plan=Plan(got)))
         tasks = [task for turn in itertools.zip_longest(*by_holder) for task in turn if task]
         confirmations = [functools.partial(_account_for, access) for access in unwitnessed]

@@ -23,12 +23,6 @@ class Block(NamedTuple):
     local_offsets: tuple[int, ...]
 
 
-class Share(NamedTuple):
-    blocks: tuple[Block, ...]
-    is_replica: bool
-    """Whether a rank earlier on the mesh holds the same blocks."""
-
-
 def _dtensor_type() -> Any:
     # The module takes a second to import, and a program that has a DTensor has done so.
     return getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
@@ -67,11 +61,11 @@ def find_all(value: object, depth: int) -> list[Any]:
     return found
 
 
-def share_of(tensor: "DTensor") -> Share:
+def share_of(tensor: "DTensor") -> tuple[Block, ...]:
     mesh = tensor.device_mesh
     coordinate = mesh.get_coordinate()
     if coordinate is None:
-        return Share((), is_replica=False)
+        return ()
     local_shape = tuple(tensor._local_tensor.shape)
     return share(tuple(tensor.shape), tensor.placements, mesh.shape, tuple(coordinate), local_shape)
 
@@ -83,15 +77,12 @@ def share(
     mesh_shape: tuple[int, ...],
     coordinate: tuple[int, ...],
     local_shape: tuple[int, ...],
-) -> Share:
+) -> tuple[Block, ...]:
     cuts: list[list[_Cut]] = [[] for _ in shape]
-    is_replica = False
     for placement, count, index in zip(placements, mesh_shape, coordinate, strict=True):
-        if placement.is_replicate():
-            is_replica |= index > 0
-        elif type(placement).__name__ in ("Shard", "_StridedShard"):
+        if type(placement).__name__ in ("Shard", "_StridedShard"):
             cuts[placement.dim].append(_Cut(count, index, getattr(placement, "split_factor", 1)))
-        else:
+        elif not placement.is_replicate():
             raise InvalidInput(
                 f"the placement {placement!r} does not give each rank final values. "
                 "Redistribute it to Shard or Replicate first."
@@ -100,7 +91,7 @@ def share(
         held = [cutting([range(size)], each) for size, each in zip(shape, cuts, strict=True)]
         expected = tuple(sum(map(len, ranges)) for ranges in held)
         if expected == local_shape or math.prod(expected) == math.prod(local_shape) == 0:
-            return Share(_blocks(held), is_replica)
+            return _blocks(held)
     raise InvalidInput(
         f"the local tensor has shape {list(local_shape)}, but {list(placements)} of {list(shape)} "
         f"gives this rank {list(expected)}"

@@ -5,7 +5,6 @@ import functools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from enum import Enum
 from typing import Any, NamedTuple
 
 import torch
@@ -21,16 +20,6 @@ from torchstore._values.sketch import sketch_of
 from torchstore._values.tree import TENSOR_TYPES, label
 
 
-class Claim(Enum):
-    """What holding a box says about other ranks that hold it."""
-
-    PLAIN = 0
-    REPLICA = 1
-    """An earlier rank of the mesh has the same values."""
-    ASSERTED = 2
-    """The caller gave the offsets, so the values are compared."""
-
-
 class Part(NamedTuple):
     box: Box
     strides: tuple[int, ...]
@@ -44,7 +33,6 @@ class Geometry(NamedTuple):
     dtype: torch.dtype
     shape: tuple[int, ...]
     parts: tuple[Part, ...]
-    claim: Claim
 
 
 Held = tuple[Geometry, tuple[int, ...]]
@@ -99,6 +87,11 @@ class Holdings:
                     self.by_name[name] = self._hold(value)
                 except InvalidInput as error:
                     raise InvalidInput(f"{label(name)}: {error}") from None
+
+    @property
+    def has_imprint(self) -> bool:
+        """Whether `imprint` costs nothing more."""
+        return "imprint" in vars(self)
 
     @functools.cached_property
     def imprint(self) -> Imprint | None:
@@ -161,7 +154,7 @@ class Holdings:
             for each in value.local_shards()
         ]
         if not shards:
-            return Geometry(value.dtype, shape, (), Claim.PLAIN), ()
+            return Geometry(value.dtype, shape, ()), ()
         return self._hold_shards(shards)
 
     def _hold_dtensor(self, value: Any) -> Held:
@@ -187,7 +180,7 @@ class Holdings:
             raise InvalidInput(
                 f"its shards must have one dtype and global shape, not {list(kinds)}"
             )
-        return _shared(Geometry(*kinds.pop(), tuple(parts), Claim.ASSERTED)), tuple(addresses)
+        return _shared(Geometry(*kinds.pop(), tuple(parts))), tuple(addresses)
 
 
 def checked_box(
@@ -247,27 +240,27 @@ def _plain(
     """Also the bytes that the tensor reaches, and whether an element of it repeats."""
     box, shape = checked_box((0,) * len(size), size, size, dtype)
     if 0 in shape:
-        return Geometry(dtype, shape, (), Claim.PLAIN), 0, False
+        return Geometry(dtype, shape, ()), 0, False
     strides = tuple(step * dtype.itemsize for step in steps)
     dims = list(zip(shape, strides, strict=True))
     reach = sum((length - 1) * stride for length, stride in dims) + dtype.itemsize
     repeats = reach < math.prod(shape) * dtype.itemsize or any(n > 1 and not s for n, s in dims)
-    return Geometry(dtype, shape, (Part(box, strides, device),), Claim.PLAIN), reach, repeats
+    return Geometry(dtype, shape, (Part(box, strides, device),)), reach, repeats
 
 
 @functools.lru_cache(maxsize=4096)
 def _of_share(
-    dtype: torch.dtype, shape: tuple[int, ...], share: dtensor.Share, local: Geometry
+    dtype: torch.dtype, shape: tuple[int, ...], share: tuple[dtensor.Block, ...], local: Geometry
 ) -> tuple[Geometry, tuple[int, ...]]:
     """Also how far each part lies from the start of the local tensor."""
     if local.parts and local.dtype != dtype:
         raise InvalidInput(f"it is {dtype}, but its local tensor is {local.dtype}")
-    blocks = [(block, whole) for block in share.blocks for whole in local.parts]
+    blocks = [(block, whole) for block in share for whole in local.parts]
     parts = tuple(whole._replace(box=Box(block.offsets, block.sizes)) for block, whole in blocks)
     shifts = tuple(
         sum(map(operator.mul, block.local_offsets, whole.strides)) for block, whole in blocks
     )
-    return Geometry(dtype, shape, parts, Claim.REPLICA if share.is_replica else Claim.PLAIN), shifts
+    return Geometry(dtype, shape, parts), shifts
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,7 +4,9 @@ Asking costs about 1 µs a tensor, which for a model of many experts is more tha
 the objects behind the tensors are compared with how they were, as bytes:
 
     Python object   16 the TensorImpl's address
-    TensorImpl      16 the StorageImpl's address ... sizes, strides, offset, dtype, device 176
+    TensorImpl      16 the StorageImpl's address ... 40 the VersionCounter's address ... sizes,
+                    strides, offset, dtype, device 176
+    VersionCounter  16 how often the tensor has been changed in place 20
     StorageImpl     16 the memory's address, its deleter and device, its size 56
 
 PyTorch does not promise that layout, so `is_reliable` tries it on every kind of move first.
@@ -18,8 +20,8 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from torchstore._copy import host
-from torchstore._copy.plan import HOST, Copies, Side
+from torchstore._copy import host, raw
+from torchstore._copy.plan import HOST, Addresses, Copies, Side
 from torchstore._errors import Unsupported
 from torchstore._workers import run_all
 
@@ -27,6 +29,7 @@ _SKIPPED_BYTES = 16
 _HANDLE_BYTES = 8
 _TENSOR_BYTES = 160
 _STORAGE_BYTES = 40
+_COUNTER_AT = 40
 # Beyond this rank, sizes and strides lie outside the TensorImpl.
 _INLINE_RANK = 5
 # Fewer would not pay for waking a thread.
@@ -64,10 +67,22 @@ class _Objects:
         return _same_bytes()(*self._arguments)
 
 
+_MINUS_ONE = ctypes.c_int32(-1)
+_UNCOUNTED = ctypes.addressof(_MINUS_ONE)
+
+
 class Imprint:
     """Whoever asks it keeps the tensors alive. One that moves does free its memory."""
 
     def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        self.ids = list(map(id, tensors))
+        counters = raw.Words(
+            np.array([each._cdata for each in tensors], np.int64) + _COUNTER_AT, "i8"
+        )
+        addresses = counters.read()
+        self._versions = raw.Words(
+            np.where(addresses, addresses + _SKIPPED_BYTES, _UNCOUNTED), "i4"
+        )
         self._deep = [tensor for tensor in tensors if tensor.dim() > _INLINE_RANK]
         self._deep_seen = self._look_deep()
         self._shares = [
@@ -77,6 +92,10 @@ class Imprint:
 
     def _look_deep(self) -> list[object]:
         return [(tensor.shape, tensor.stride()) for tensor in self._deep]
+
+    def versions(self) -> Addresses:
+        """Each one's `_version`, or -1 for an inference tensor. Ask only while it matches."""
+        return self._versions.read()
 
     def matches(self, also: Callable[[], bool] = lambda: True) -> bool:
         """`also` is a check in Python, which runs while other threads compare without its lock."""
@@ -102,20 +121,31 @@ _MOVES: tuple[Callable[[torch.Tensor], object], ...] = (
 )
 
 
+def _is_counter(tensor: torch.Tensor, word: int) -> bool:
+    """An alias shares the counter, and its storage, and no other object."""
+    alias, other = tensor.detach(), tensor.data
+    theirs = (
+        ctypes.c_int64.from_address(each._cdata + _COUNTER_AT).value for each in (alias, other)
+    )
+    return [each == word for each in theirs] == [True, False]
+
+
 @functools.cache
 def is_reliable() -> bool:
     """Whether this PyTorch shows every move. If not, each call looks at its tensors afresh."""
 
     def shows(move: Callable[[torch.Tensor], object]) -> bool:
         tensor = torch.empty(64, dtype=torch.float32, device="cpu").resize_([2] * _INLINE_RANK)
-        imprint = Imprint([tensor])
+        tensor.zero_()
         ends = np.cumsum([_HANDLE_BYTES, _TENSOR_BYTES]) // 8
         handle, impl, storage = (each.tolist() for each in np.split(_Objects([tensor]).seen, ends))
         if not (
             handle == [tensor._cdata]
             and tensor.untyped_storage()._cdata in impl
             and {tensor.data_ptr(), tensor.untyped_storage().nbytes()} <= set(storage)
-            and imprint.matches()
+            and _is_counter(tensor, impl[(_COUNTER_AT - _SKIPPED_BYTES) // 8])
+            and (imprint := Imprint([tensor])).matches()
+            and imprint.versions().tolist() == [tensor._version]
         ):
             return False
         move(tensor)

@@ -12,7 +12,6 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 
 from torchstore._copy import raw
@@ -23,23 +22,14 @@ _VALUES = operator.methodcaller("values")
 _SHARDED = operator.attrgetter("sharded_param")
 
 
-class _Tags:
-    """Those of some dicts, which the caller keeps alive."""
-
-    def __init__(self, tables: Sequence[object]) -> None:
-        addresses = np.array(list(map(id, tables)), np.int64) + _TAG_OFFSET
-        first, last = int(addresses.min()), int(addresses.max())
-        self._words = raw.array_at(first, last - first + 8).view(np.int64)
-        self._places = (addresses - first) // 8
-
-    def read(self) -> npt.NDArray[np.int64]:
-        return self._words.take(self._places)
+def _tags(tables: Sequence[object]) -> raw.Words:
+    return raw.Words(np.array(list(map(id, tables)), np.int64) + _TAG_OFFSET, "i8")
 
 
 @functools.cache
 def _tags_show_changes() -> bool:
     table: dict[str, object] = {"weight": 0}
-    tags = _Tags([table])
+    tags = _tags([table])
     seen = set(tags.read())
     for value in (1, 2):
         table["weight"] = value
@@ -70,7 +60,7 @@ class Slots:
             if place in self._managed
         ]
         are_tagged = _tags_show_changes() and all(isinstance(t, dict) for t in self._tables)
-        self._tags = _Tags(self._tables) if are_tagged else None
+        self._tags = _tags(self._tables) if are_tagged else None
         self._seen_tags = self._tags.read() if self._tags else None
         self._seen = list(map(self._look_into, self._tables))
 

@@ -16,6 +16,18 @@ from torchstore._values.holdings import Held
 from torchstore._values.tree import Tree
 
 
+def patterns(what: str, given: object) -> tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        given = () if given is None else (given,)
+    return tuple(_limits.text(what, each) for each in given)
+
+
+def matching(some: tuple[str, ...]) -> Callable[[str], object]:
+    """Tells whether a name is one of them, or fits one as a pattern of the shell's kind."""
+    either = [*map(fnmatch.translate, some), *(re.escape(each) + r"\Z" for each in some)]
+    return re.compile("|".join(either) or "(?!)").match
+
+
 class Casting(NamedTuple):
     """Which entries are stored in another dtype."""
 
@@ -30,16 +42,11 @@ class Casting(NamedTuple):
             raise InvalidInput(
                 f"transfer_dtype must be one of {CASTABLE}, not {quoted(transfer_dtype)}"
             )
-        if isinstance(keep_dtype, str) or not isinstance(keep_dtype, Iterable):
-            keep_dtype = () if keep_dtype is None else (keep_dtype,)
-        return Casting(
-            transfer_dtype, tuple(_limits.text("keep_dtype", each) for each in keep_dtype)
-        )
+        return Casting(transfer_dtype, patterns("keep_dtype", keep_dtype))
 
     def rule(self, tree: Tree, held: Mapping[str, Held]) -> Callable[[str], torch.dtype]:
         """Gives an entry's stored dtype. Scalars and quantized tensors' scales keep theirs."""
-        names = set(self.keep)
-        patterns = re.compile("|".join(map(fnmatch.translate, self.keep)) or "(?!)")
+        is_kept = matching(self.keep)
 
         def is_scale(name: str) -> bool:
             if tree.wrappers and name.rpartition(".")[0] in tree.wrappers:
@@ -53,8 +60,7 @@ class Casting(NamedTuple):
                 self.dtype is None
                 or geometry.dtype not in CASTABLE
                 or not geometry.shape
-                or name in names
-                or patterns.match(name)
+                or is_kept(name)
                 or is_scale(name)
             ):
                 return geometry.dtype
@@ -70,9 +76,16 @@ class Labels(NamedTuple):
     metadata: Any = None
     ttl: Any = None
     durable: Any = False
+    rollback: Any = False
+    may_differ: Any = None
 
     def checked_step(self) -> int | None:
         return None if self.step is None else _limits.integer("step", self.step, -_limits.INT64_MAX)
+
+    def rolls_back(self) -> bool:
+        if self.rollback and self.step is None:
+            raise InvalidInput("rollback=True needs the step= that the run has gone back to")
+        return bool(self.rollback)
 
     def is_durable(self, direct: bool) -> bool:
         if self.durable and direct:

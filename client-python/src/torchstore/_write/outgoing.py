@@ -12,10 +12,11 @@ from torchstore._copy.plan import Copies, Plan, Side, dense_strides
 from torchstore._copy.programs import Programs
 from torchstore._layout import OBJECT, Box, Form, Layout, Schema
 from torchstore._lru import Lru
-from torchstore._values.holdings import Claim, Geometry, Held, Holdings
+from torchstore._values.holdings import Geometry, Held, Holdings
 from torchstore._values.tree import ENTRY, Tree
+from torchstore._write.checksums import Checksums
 from torchstore._write.options import Casting
-from torchstore._write.samples import Sampler
+from torchstore._write.probes import Probes
 from torchstore.v1 import layout_pb2 as wire
 
 _PLANS = 4
@@ -32,27 +33,23 @@ _OBJECTS = _Cut(Form(OBJECT, 0, ()), (Box((), ()),))
 
 
 class Outgoing:
-    """Holds addresses, not tensors, so it fits only while `fits` says so.
+    """Holds addresses, not tensors, so it fits only while `fits` says so."""
 
-    `skips_replicas` leaves a DTensor's replicated boxes to their first rank on the mesh.
-    """
-
-    def __init__(
-        self, tree: Tree, holdings: Holdings, casting: Casting, skips_replicas: bool
-    ) -> None:
-        self._made_from = tree.nodes, holdings.by_name, casting, skips_replicas
+    def __init__(self, tree: Tree, holdings: Holdings, casting: Casting) -> None:
+        self._made_from = tree.nodes, holdings.by_name, casting
         self._held = holdings.by_name
-        self.layout = _describe(tree, holdings, casting, skips_replicas)
+        self.layout = _describe(tree, holdings, casting)
         self.object_names = [name for name in tree.entries if name not in self._held]
         self.programs = Programs()
         self._plans: Lru[tuple[Plan, int | None]] = Lru(_PLANS)
+        self._probes: Lru[Probes] = Lru(1)
         sizes: dict[int, int] = {}
         for family in self.plan(())[0].families:
             sizes[family.device] = sizes.get(family.device, 0) + family.nbytes
         self.main_device = max(sizes, key=sizes.__getitem__, default=None)
 
-    def fits(self, tree: Tree, holdings: Holdings, casting: Casting, skips_replicas: bool) -> bool:
-        given = tree.nodes, holdings.by_name, casting, skips_replicas
+    def fits(self, tree: Tree, holdings: Holdings, casting: Casting) -> bool:
+        given = tree.nodes, holdings.by_name, casting
         if fits := self._made_from == given:
             self._made_from = given  # The same objects compare at once.
         return fits
@@ -84,17 +81,20 @@ class Outgoing:
         return Plan(families), placement.objects_offset
 
     @functools.cached_property
-    def sampler(self) -> Sampler:
-        return Sampler(self.layout.schema, self._held)
+    def checksums(self) -> Checksums:
+        return Checksums(self.layout, self._held)
+
+    def probes(self, tensors: Sequence[torch.Tensor], uncounted: Sequence[torch.Tensor]) -> Probes:
+        key = tuple(map(torch.Tensor.data_ptr, uncounted))
+        return self._probes.make(key, lambda: Probes(self._held, tensors, uncounted))
 
 
-def _describe(tree: Tree, holdings: Holdings, casting: Casting, skips_replicas: bool) -> Layout:
+def _describe(tree: Tree, holdings: Holdings, casting: Casting) -> Layout:
     stored_dtype = casting.rule(tree, holdings.by_name)
 
     @functools.cache
     def cut_of(geometry: Geometry, dtype: torch.dtype) -> _Cut:
-        parts = () if skips_replicas and geometry.claim is Claim.REPLICA else geometry.parts
-        return _Cut(Form.of(dtype, geometry.shape), tuple(part.box for part in parts))
+        return _Cut(Form.of(dtype, geometry.shape), tuple(part.box for part in geometry.parts))
 
     forms: dict[_Cut, int] = {}
     first_with: dict[tuple[int, Held], int] = {}

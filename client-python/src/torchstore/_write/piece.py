@@ -40,7 +40,7 @@ class PieceWriter:
         objects: npt.NDArray[np.uint8] | None,
         call: Call,
     ) -> None:
-        self._connection = connection
+        self.connection = connection
         self._outgoing = outgoing
         self._objects = objects
         self._call = call
@@ -51,7 +51,7 @@ class PieceWriter:
         self, request: controller.OpenRequest, start: HeadStart
     ) -> controller.OpenReply:
         open_ = functools.partial(self.open, request)
-        if early := start.run(self._connection, self._choice, open_, self._reserve, self._call):
+        if early := start.run(self.connection, self._choice, open_, self._reserve, self._call):
             opened, self._filled = early[0], early[1:]
         else:
             opened = open_(self._call)
@@ -59,7 +59,7 @@ class PieceWriter:
         return opened
 
     def open(self, request: controller.OpenRequest, call: Call) -> controller.OpenReply:
-        connection, layout = self._connection, self._outgoing.layout
+        connection, layout = self.connection, self._outgoing.layout
         request.client_id = connection.client_id
         request.layout = layout.hash
         request.object_bytes = 0 if self._objects is None else self._objects.size
@@ -88,13 +88,13 @@ class PieceWriter:
 
     def _offered_from(self) -> controller.PlacementHints:
         # A local volume relays the call, and tells the controller if this process dies.
-        self._connection.local_links(self._call)
+        self.connection.local_links(self._call)
         device = self._outgoing.main_device
         return controller.PlacementHints(gpu="" if device in (None, HOST) else cuda.uuids()[device])
 
     def _hints(self) -> controller.PlacementHints:
-        links = self._connection.local_links(self._call)
-        hints = _strategy.hints(self._connection.strategy, [link.info.ref.id for link in links])
+        links = self.connection.local_links(self._call)
+        hints = _strategy.hints(self.connection.strategy, [link.info.ref.id for link in links])
         forced, device = self._choice.forced, self._outgoing.main_device
         has_gpu_memory = any(pool.gpu for link in links for pool in link.info.pools)
         hints.only_local = forced is SHM
@@ -113,7 +113,7 @@ class PieceWriter:
         while chunk.offset < len(blob.blob):
             if not self._call.remaining():
                 raise self._call.expired()
-            progress = self._connection.controller.ask(
+            progress = self.connection.controller.ask(
                 "PutBlob", chunk, controller.BlobProgress, self._call
             )
             chunk.offset = progress.held_bytes
@@ -140,7 +140,7 @@ class PieceWriter:
         plans = [tensors]
         if objects_offset is not None and self._objects is not None:
             plans.append(Plan.of_bytes(objects_offset, self._objects))
-        lease, grant = self._filled or (Lease(self._connection.link(opened.volume, call)), None)
+        lease, grant = self._filled or (Lease(self.connection.link(opened.volume, call)), None)
         link = lease.link
         if grant:
             plans[0] = Plan([])

@@ -54,19 +54,18 @@ class Publishing:
         if holdings.by_name is not self._grouped:
             self._group = writers_of(holdings.dtensors + holdings.wrappers, True, self._writers)
             self._grouped = holdings.by_name
-        made_from = tree, holdings, self._casting, self._writers is None and self._group is not None
+        made_from = tree, holdings, self._casting
         if self._planned is None or not self._planned[0].fits(*made_from):
             outgoing = Outgoing(*made_from)
             self._planned = outgoing, HeadStart(outgoing)
         return Source(tree, holdings, *self._planned)
 
     def publish(
-        self, step: Any, metadata: Any, ttl: Any, timeout: _limits.Seconds | None
+        self, step: Any, metadata: Any, ttl: Any, rollback: Any, timeout: _limits.Seconds | None
     ) -> Job[int]:
         call = Call(timeout)
-        labels = Labels(
-            step, metadata, self._labels.ttl if ttl is None else ttl, self._labels.durable
-        )
+        ttl = self._labels.ttl if ttl is None else ttl
+        labels = self._labels._replace(step=step, metadata=metadata, ttl=ttl, rollback=rollback)
         put = Put(self._store_name, self._key, self._writers, labels, self._direct)
 
         def work(call: Call) -> int:

@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 from torchstore import _limits
 from torchstore._call import Call, explaining
-from torchstore._errors import TorchStoreError, quoted
+from torchstore._errors import PutAborted, TorchStoreError, quoted
 from torchstore._net import directory, groups
 from torchstore._net.connection import Connection
 from torchstore._net.groups import Group
 from torchstore._offer import offers
 from torchstore._process import PerProcess
-from torchstore._values import dtensor, objects
+from torchstore._values import dtensor, objects, optimizers
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import MOST_DEPTH, Tree
+from torchstore._write.guard import Guard
 from torchstore._write.head_start import HeadStart
-from torchstore._write.options import Casting, Labels
+from torchstore._write.options import Casting, Labels, patterns
 from torchstore._write.outgoing import Outgoing
 from torchstore._write.piece import PieceWriter
 from torchstore._write.turns import Turn
 from torchstore.v1 import controller_pb2 as wire
-from torchstore.v1.common_pb2 import Done, Sample, VolumeInfo
+from torchstore.v1.common_pb2 import Checksums, Done, VolumeInfo
 from torchstore.v1.volume_pb2 import SealRequest
 
 _ABANDON_SECONDS = 1.0
@@ -68,6 +69,7 @@ class Put:
         self._key = key
         self._labels = labels
         self._id = uuid.uuid4().hex
+        self._began = optimizers.Moment()
         self._opened = self._sealed = False
         self.group: Group | None = None
         self._turn = Turn((repr(store_name), repr(key), repr(writers)))
@@ -92,8 +94,15 @@ class Put:
             metadata=self._labels.metadata_json(),
             ttl_millis=self._labels.ttl_millis(),
             durable=self._labels.is_durable(self._direct),
+            rollback=self._labels.rolls_back(),
         )
         self._step = self._labels.checked_step()
+        self._may_differ = patterns("may_differ", self._labels.may_differ)
+        if self._has_peers:
+            _ = source.outgoing.checksums
+        holdings = source.holdings
+        imprint = holdings.imprint if self._direct or holdings.has_imprint else None
+        self._guard = Guard(holdings, source.outgoing, imprint, self._began)
 
     def send(self, connection: Connection, call: Call) -> int:
         writer = PieceWriter(connection, self._source.outgoing, self._objects, call)
@@ -103,45 +112,62 @@ class Put:
             self._named(_Identity(self._id, self.group, self._step), connection, call)
         )
         self._opened = True
-        version = (self._offer if self._direct else self._store)(writer, connection, call)
+        opened = (self._offer if self._direct else self._store)(writer, call)
         self._sealed = True
-        return version
-
-    def _store(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
-        start, request = self._source.head_start, self._request
-        # Ranks that share a GPU take turns on it, so a later read would wait for all their copies.
-        samples = self._samples(call)
-        seal = functools.cache(
-            lambda: SealRequest(put_id=self._id, samples=samples(), durable=request.durable)
-        )
-        call.chores.put(seal)
-        opened = writer.open_and_copy(request, start) if start else writer.open(request, call)
-        self._turn.pass_on()
-        writer.fill_and_seal(opened, seal)
         return opened.version
 
-    def _offer(self, writer: PieceWriter, connection: Connection, call: Call) -> int:
-        def open_(offer: VolumeInfo, guarded: bytes) -> wire.OpenReply:
-            self._request.offer.CopyFrom(offer)
-            self._request.guarded_offer = guarded
-            self._request.samples.extend(self._samples(call)())
-            return writer.open(self._request, call)
+    def _store(self, writer: PieceWriter, call: Call) -> wire.OpenReply:
+        start, request = self._source.head_start, self._request
+        opened = writer.open_and_copy(request, start) if start else writer.open(request, call)
+        self._turn.pass_on()
+        self._learn_from(opened, writer.connection)
 
-        _, holdings, outgoing, _ = self._source
-        return offers.of(connection).offer(
-            self._key, holdings, outgoing, self._objects, open_, call
+        def seal() -> SealRequest:
+            with call.touching():
+                checksums = self._checksums()
+                if change := self._guard.change(may_have_moved=False):
+                    raise PutAborted(f"{change} while it was being copied, so nothing is stored")
+            return SealRequest(put_id=self._id, checksums=checksums, durable=request.durable)
+
+        writer.fill_and_seal(opened, seal)
+        return opened
+
+    def _offer(self, writer: PieceWriter, call: Call) -> wire.OpenReply:
+        def open_(offer: VolumeInfo, guarded: bytes) -> wire.OpenReply:
+            with call.touching():
+                added = wire.OpenRequest(
+                    offer=offer, guarded_offer=guarded, checksums=self._checksums()
+                )
+                self._guard.settle()
+            self._request.MergeFrom(added)
+            return self._learn_from(writer.open(self._request, call), writer.connection)
+
+        return offers.of(writer.connection).offer(
+            self._key, self._guard, self._source.outgoing, self._objects, open_, call
         )
 
-    def _samples(self, call: Call) -> Callable[[], list[Sample]]:
-        compared = self.group is not None and self.group.size > 1
-        return self._source.outgoing.sampler.take(call) if compared else list
+    def _learn_from(self, opened: wire.OpenReply, connection: Connection) -> wire.OpenReply:
+        if self._has_peers:
+            self._source.outgoing.checksums.exclusive = opened.exclusive_boxes
+        if opened.ranks_awaited and self._request.put.HasField("age_millis"):
+            connection.heartbeats.keep_up(self._request.put)
+        return opened
+
+    @property
+    def _has_peers(self) -> bool:
+        return self.group is not None and self.group.size > 1
+
+    def _checksums(self) -> Checksums | None:
+        tree, _, outgoing, _ = self._source
+        return outgoing.checksums.take(tree.entries, self._may_differ) if self._has_peers else None
 
     def _named(self, put: _Identity, connection: Connection, call: Call) -> wire.Put:
-        member = put.group.member(connection, call) if put.group else None
-        return wire.Put(id=put.put_id, key=connection.key(self._key), writer=member, step=put.step)
+        named = wire.Put(id=put.put_id, key=connection.key(self._key), step=put.step)
+        groups.identify(named, put.group, connection, call)
+        return named
 
     def _abandon(self) -> None:
-        counted = self.group is not None and self.group.size > 1 and self._labels.step is None
+        counted = self._has_peers and self._labels.step is None
         with suppress(TorchStoreError):
             if counted or self._opened:
                 place = directory.checked_name(self._store_name), _limits.text("the key", self._key)
@@ -163,14 +189,12 @@ class Put:
             _unreported.value.pop(place, None)
 
 
-def source_of(
-    connection: Connection, key: str, tree: Tree, casting: Casting, skips_replicas: bool
-) -> Source:
+def source_of(connection: Connection, key: str, tree: Tree, casting: Casting) -> Source:
     """Reuses the key's last plan if the value has the same names, boxes and addresses."""
     holdings = Holdings(tree.entries, writable=False)
     last: tuple[Outgoing, HeadStart] | None = connection.put_plans.get(_limits.text("the key", key))
-    if last is None or not last[0].fits(tree, holdings, casting, skips_replicas):
-        outgoing = Outgoing(tree, holdings, casting, skips_replicas)
+    if last is None or not last[0].fits(tree, holdings, casting):
+        outgoing = Outgoing(tree, holdings, casting)
         last = connection.put_plans.put(key, (outgoing, HeadStart(outgoing)))
     return Source(tree, holdings, *last)
 
@@ -204,9 +228,8 @@ def put_all(
             connection = directory.connection(store_name)
             for key, put in puts.items():
                 with explaining(f"put {quoted(key)}"), call.touching():
-                    skips_replicas = writers is None and put.group is not None
                     tree = Tree(entries[key], is_state_dict)
-                    source = source_of(connection, key, tree, casting(), skips_replicas)
+                    source = source_of(connection, key, tree, casting())
                     # The threads of a batch share its chores, and a head start must do its own.
                     put.check(source._replace(head_start=None) if len(puts) > 1 else source)
             call.run_all([functools.partial(send, key) for key in puts], _BATCH_THREADS)

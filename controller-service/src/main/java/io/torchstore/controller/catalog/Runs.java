@@ -131,7 +131,12 @@ final class Runs {
     }
     if (!run.hasSteps()) {
       of(key).stream().filter(Runs::isLeading).forEach(other -> other.fate = Fate.REPLACED);
-      discard.versions(key, series -> series.step().isPresent(), "a later run has put a step");
+      // What is left under a group's own name is its own, from before the key was deleted.
+      discard.versions(
+          key,
+          series ->
+              series.step().isPresent() && !(series.size() > 1 && series.run().equals(run.name)),
+          "a later run has put a step");
     }
   }
 

@@ -1,0 +1,53 @@
+"""Tells the controller that this process still runs, while ranks of its run have yet to put.
+
+A rank whose process began only after all the others had gone is of another start of the job.
+"""
+
+import threading
+from contextlib import suppress
+
+from torchstore._call import Call
+from torchstore._errors import TorchStoreError
+from torchstore._net.rpc import Peer
+from torchstore.v1.controller_pb2 import HeartbeatReply, Put
+
+_INTERVAL_SECONDS = 1.0
+_PATIENCE_SECONDS = 5.0
+
+
+class Heartbeats:
+    """Owns a thread for as long as any rank is awaited."""
+
+    def __init__(self, controller: Peer) -> None:
+        self._controller = controller
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._latest: dict[str, Put] = {}
+        """By run. Once all its ranks have put any key, the controller knows that they overlap."""
+
+    def keep_up(self, put: Put) -> None:
+        with self._lock:
+            if not self._latest:
+                threading.Thread(
+                    target=self._beat, name="torchstore-heartbeat", daemon=True
+                ).start()
+            self._latest[put.writer.run] = put
+
+    def _beat(self) -> None:
+        while not self._closed.wait(_INTERVAL_SECONDS):
+            settled = [put for put in list(self._latest.values()) if not self._is_awaited(put)]
+            with self._lock:
+                for put in settled:
+                    if self._latest[put.writer.run] is put:
+                        del self._latest[put.writer.run]
+                if not self._latest:
+                    return
+
+    def _is_awaited(self, put: Put) -> bool:
+        with suppress(TorchStoreError):
+            call = Call(_PATIENCE_SECONDS)
+            return self._controller.ask("Heartbeat", put, HeartbeatReply, call).ranks_awaited
+        return True
+
+    def close(self) -> None:
+        self._closed.set()
