@@ -47,6 +47,7 @@ record Attendance(
     long present = pieces.held(piece).stream().filter(home -> volumes.isUp(home.volume())).count();
     if (piece.offer().isEmpty()
         && volumes.spec(volume).memoryBytes().containsKey("")
+        && (volumes.spec(volume).hasDisk() || !piece.durable() || pieces.isLost(piece))
         && present < pieces.wanted(piece.footprint())
         && pieces.homes(piece).stream().noneMatch(home -> home.is(Stage.WRITING))) {
       pieces.settle(piece, new Home(new Pool(volume, ""), Stage.HELD));

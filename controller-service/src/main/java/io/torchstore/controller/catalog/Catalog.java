@@ -93,6 +93,7 @@ public final class Catalog {
       case Command.Adopted report -> {
         if (moves.finish(report, nowMillis)) {
           puts.moved(report, nowMillis);
+          pieces.keyOf(report.piece()).ifPresent(versions::reconsider);
         }
       }
       case Command.AddChunk chunk -> blobs.add(chunk);
@@ -113,7 +114,7 @@ public final class Catalog {
     storeId = storeId.isEmpty() ? start.storeId() : storeId;
     settings = start.settings();
     format = Math.max(format, start.format());
-    versions.keep(settings.keepVersions(), format >= 2);
+    versions.keep(settings.keepVersions(), heedsDisks());
     pieces.replicate(settings.replication());
   }
 
@@ -143,8 +144,8 @@ public final class Catalog {
   /** It is memory that is short, and the volume can take what is on disk out of that itself. */
   private void makeRoom(Pool pool, long bytes) {
     versions
-        .evictable(pool, Optional.empty(), bytes, Versions.Need.BEING_WRITTEN)
-        .forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
+        .evictable(pool, Optional.empty(), bytes, Durability.Need.BEING_WRITTEN)
+        .forEach(versions::evict);
   }
 
   private void delete(Command.Delete delete) {
@@ -155,7 +156,7 @@ public final class Catalog {
     }
     for (KeyName key : delete.keys()) {
       interruptions.dropAll(key);
-      puts.runs.forget(key);
+      puts.fence.deleted(key);
       versions.of(key).forEach(version -> versions.remove(version, Census.Removal.DELETED));
     }
   }
@@ -188,6 +189,11 @@ public final class Catalog {
     return format;
   }
 
+  /** Whether it takes note of what volumes have on disk. */
+  public boolean heedsDisks() {
+    return format >= 2;
+  }
+
   public String storeId() {
     return storeId;
   }
@@ -212,16 +218,17 @@ public final class Catalog {
     return versions.newest(key);
   }
 
-  /** What readers get while the key's newest version is lost: the newest that is whole on disk. */
+  /** What readers get while the key's newest version is lost: the newest that is not. */
   public Optional<Version> survivor(KeyName key) {
     return versions.survivor(key);
   }
 
-  /** The start of its run that a process would join, if the key has yet to see that process. */
-  public Optional<Forming> forming(KeyName key, Writer writer, String instance) {
+  /** The start that a new process would join, if that has not put since the process began. */
+  public Optional<Forming> forming(KeyName key, Writer writer, String instance, long beganMillis) {
     return puts.runs
         .latest(key, writer.run())
-        .filter(run -> run.hasRoomFor(writer) && puts.runs.find(key, writer, instance).isEmpty())
+        .filter(run -> run.hasRoomFor(writer) && run.lastPutMillis < beganMillis)
+        .filter(_ -> puts.runs.find(key, writer, instance).isEmpty())
         .map(run ->
             new Forming(
                 run.firstInstance,
@@ -233,7 +240,7 @@ public final class Catalog {
   public boolean awaitsRanks(KeyName key, Writer writer, String instance) {
     return puts.runs
         .find(key, writer, instance)
-        .filter(run -> run.awaitsRanks() && run.fate == Run.Fate.CURRENT)
+        .filter(run -> run.awaitsRanks() && run.fate != Run.Fate.RESTARTED)
         .isPresent();
   }
 
@@ -250,7 +257,7 @@ public final class Catalog {
 
   /** Whether it would be news that the volume has the piece on disk. */
   public boolean isUnwritten(long piece, String volume) {
-    return pieces.unwrittenOn(volume, piece).isPresent();
+    return heedsDisks() && pieces.unwrittenOn(volume, piece).isPresent();
   }
 
   /** Oldest first. */

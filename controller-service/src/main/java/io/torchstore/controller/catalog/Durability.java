@@ -2,7 +2,9 @@ package io.torchstore.controller.catalog;
 
 import java.util.ArrayList;
 import java.util.Collection;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.function.Predicate;
 
@@ -11,11 +13,30 @@ import java.util.function.Predicate;
  * changes nothing. Each method takes the versions of one key, newest first.
  */
 record Durability(Volumes volumes, Pieces pieces) {
-  /** The durable ones that no later durable one outlasts, newest first. They yield to nothing. */
+  /** What a crash would need an older version for. They yield to a put in this order. */
+  enum Need {
+    NONE,
+    BEING_WRITTEN,
+    WRITTEN,
+    ALWAYS
+  }
+
+  /** By number, for the few that have a need. */
+  Map<Long, Need> needs(Collection<Version> newestFirst) {
+    var needs = new HashMap<Long, Need>();
+    beingWritten(newestFirst).ifPresent(it -> needs.put(it.number(), Need.BEING_WRITTEN));
+    written(newestFirst).ifPresent(it -> needs.put(it.number(), Need.WRITTEN));
+    durable(newestFirst)
+        .forEach(it -> needs.put(it.number(), isLost(it) ? Need.WRITTEN : Need.ALWAYS));
+    return needs;
+  }
+
+  /** The durable ones that no later durable one outlasts, newest first. */
   List<Version> durable(Collection<Version> newestFirst) {
     var kept = new ArrayList<Version>(0);
     long outlastedUntil = Long.MIN_VALUE;
-    for (Version version : newestFirst) {
+    for (var each = newestFirst.iterator(); outlastedUntil < Version.NEVER && each.hasNext(); ) {
+      Version version = each.next();
       if (version.expiresAtMillis() > outlastedUntil && version.isDurable()) {
         kept.add(version);
         // The disk of a lost one may yet return, but nothing can count on that.
@@ -23,6 +44,13 @@ record Durability(Volumes volumes, Pieces pieces) {
       }
     }
     return kept;
+  }
+
+  /** The newest that is not lost. A store with no disk promises none. */
+  Optional<Version> survivor(Collection<Version> newestFirst) {
+    return volumes.anyHasDisk()
+        ? newestFirst.stream().filter(version -> !isLost(version)).findFirst()
+        : Optional.empty();
   }
 
   /** A plain one that is on disk as a durable put would be, and can relieve the last of those. */
@@ -46,7 +74,7 @@ record Durability(Volumes volumes, Pieces pieces) {
   }
 
   /** The newest that is on disk. */
-  Optional<Version> written(Collection<Version> newestFirst) {
+  private Optional<Version> written(Collection<Version> newestFirst) {
     return newestFirst.stream().filter(this::isWritten).findFirst();
   }
 
@@ -54,7 +82,7 @@ record Durability(Volumes volumes, Pieces pieces) {
    * The oldest after that one which is being written. Without it, a key that is put faster than its
    * disk writes would lose each version before its files are whole.
    */
-  Optional<Version> beingWritten(Collection<Version> newestFirst) {
+  private Optional<Version> beingWritten(Collection<Version> newestFirst) {
     return newestFirst.stream()
         .takeWhile(version -> !isWritten(version))
         .filter(this::isDue)
@@ -62,7 +90,7 @@ record Durability(Volumes volumes, Pieces pieces) {
   }
 
   boolean isLost(Version version) {
-    return version.pieces().stream().anyMatch(pieces::isLost);
+    return pieces.lostCount() > 0 && version.pieces().stream().anyMatch(pieces::isLost);
   }
 
   private boolean isWritten(Version version) {

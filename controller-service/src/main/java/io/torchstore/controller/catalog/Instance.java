@@ -1,14 +1,25 @@
 package io.torchstore.controller.catalog;
 
+import java.util.OptionalLong;
+
 /**
- * Tells one start of a writer from another. It is {@code shared} if all the ranks of that start
- * give the same id, and is otherwise a process. Put in controller.proto describes the rest.
+ * Tells one start of a writer from another. One with an age is a process, and one without is shared
+ * by all the ranks of its start. Put in controller.proto describes the rest.
  */
-public record Instance(String id, boolean shared, String deadStart) {
+public record Instance(String id, OptionalLong ageMillis, String deadStart) {
   /** Its puts are not fenced. */
-  public static final Instance UNKNOWN = new Instance("", false, "");
+  public static final Instance UNKNOWN = new Instance("", OptionalLong.empty(), "");
 
   boolean isKnown() {
     return !id.isEmpty();
+  }
+
+  boolean isShared() {
+    return ageMillis.isEmpty();
+  }
+
+  /** One that is shared may have begun at any time. */
+  long beganMillis(long nowMillis) {
+    return isShared() ? 0 : nowMillis - ageMillis.getAsLong();
   }
 }

@@ -242,7 +242,7 @@ final class Moves {
             .filter(some -> !some.isEmpty())
             .findFirst()
             .orElse(List.of());
-    victims.forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
+    victims.forEach(versions::evict);
     return !victims.isEmpty();
   }
 

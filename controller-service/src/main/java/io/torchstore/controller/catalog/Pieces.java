@@ -190,6 +190,10 @@ final class Pieces {
     return Optional.ofNullable(live.get(id)).map(Placed::piece);
   }
 
+  Optional<KeyName> keyOf(long id) {
+    return Optional.ofNullable(live.get(id)).map(Placed::key);
+  }
+
   /** None for a piece that is gone. */
   List<Home> homes(Piece piece) {
     Placed placed = live.get(piece.id());

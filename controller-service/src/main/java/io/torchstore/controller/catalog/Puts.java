@@ -33,6 +33,7 @@ final class Puts {
   final OpenVersions open;
   final DroppedVersions dropped;
   final Runs runs;
+  final Fence fence;
   long lastNumber;
   private final Pieces pieces;
   private final Versions versions;
@@ -61,6 +62,7 @@ final class Puts {
     this.dropped = new DroppedVersions(changes);
     this.runs =
         new Runs(key -> !versions.of(key).isEmpty() || !open.of(key).isEmpty(), this::discard);
+    this.fence = new Fence(runs, open, this::discard);
     this.admission = new Admission(volumes, pieces, versions, open);
   }
 
@@ -92,7 +94,7 @@ final class Puts {
           .orElseThrow(() -> StoreException.invalid("this put has already finished"));
     }
     try {
-      runs.admit(put, command.instance(), command.rollback(), versionFor(put).overtaken, nowMillis);
+      fence.admit(put, command.instance(), command.rollback(), nowMillis);
     } catch (StoreException superseded) {
       return end(put, superseded);
     }
@@ -135,7 +137,7 @@ final class Puts {
             0));
     open.touch(version, nowMillis);
     inFlight.put(put.id(), new InFlight(version, rank));
-    room.evict().forEach(victim -> versions.remove(victim, Census.Removal.SPACE));
+    room.evict().forEach(versions::evict);
     room.drop().forEach(left -> drop(left, "a later put needed its memory"));
     var opened = new Outcome.Opened(version.number, piece);
     if (command.offer().isPresent()) {
@@ -279,7 +281,7 @@ final class Puts {
       fail(writing, reason);
     } else if (receipt == null) {
       end(put, DroppedVersions.refusal(put, reason));
-      if (put.isCounted() && runs.counts(put, instance, nowMillis)) {
+      if (put.isCounted() && fence.counts(put, instance, nowMillis)) {
         OpenVersion version = versionFor(put);
         if (dropped.meetLate(put, version.number).isEmpty()) {
           drop(version, reason, Optional.of(put));
@@ -287,7 +289,7 @@ final class Puts {
       }
     } else if (put.isCounted()
         && receipt instanceof Outcome.Done
-        && runs.counts(put, instance, nowMillis)) {
+        && fence.counts(put, instance, nowMillis)) {
       // It was sealed, but the rank never heard, and may put the same values again.
       remember(Series.of(put), new Dropped(0, reason, new BitSet(), true));
     }
@@ -321,7 +323,7 @@ final class Puts {
         version.pieces().forEach(pieces::free);
         version.slots().stream()
             .filter(Slot::isInFlight)
-            .forEach(slot -> end(slot.put(), Runs.superseded(reason)));
+            .forEach(slot -> end(slot.put(), Fence.superseded(reason)));
       }
     }
     dropped.forget(key, which);

@@ -21,6 +21,7 @@ import io.torchstore.wire.Sample;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
+import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.internal.LostPieces;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
@@ -39,7 +40,7 @@ public final class Records {
   /** The latest of the log's records and of snapshots. docs/formats.md lists the versions. */
   public static final int FORMAT = 2;
 
-  private static final Interner<String> SPACES = Interners.newWeakInterner();
+  private static final Interner<String> NAMES = Interners.newWeakInterner();
   private static final int ID_BYTES = 64;
   private static final int VOLUME_INFO_BYTES = 8 << 10;
 
@@ -54,11 +55,7 @@ public final class Records {
     return switch (record.getCommandCase()) {
       case START -> start(record.getStart(), record.getFormat());
       case TICK -> new Command.Tick();
-      case REGISTER ->
-          new Command.Register(
-              volume(record.getRegister().getVolume()),
-              record.getRegister().getPiecesList(),
-              record.getRegister().getWrittenList());
+      case REGISTER -> register(record.getRegister());
       case WRITTEN -> written(record.getWritten());
       case LOST -> lose(record.getLost());
       case AWAY ->
@@ -80,10 +77,17 @@ public final class Records {
     };
   }
 
+  /** Refuses a record that any format from that one on would, since it may be raised meanwhile. */
+  public static void check(LogRecord record, int format) {
+    for (int each = format; each <= FORMAT; each++) {
+      command(record, each);
+    }
+  }
+
   private static LogRecord inFormat1(LogRecord sent) {
     LogRecord.Builder record = sent.toBuilder();
     switch (sent.getCommandCase()) {
-      case REGISTER -> record.getRegisterBuilder().clearWritten();
+      case REGISTER -> record.getRegisterBuilder().clearPiecesOnDisk();
       case OPEN -> record.getOpenBuilder().clearChecksums().getPutBuilder().clearInstance();
       case SEAL -> record.getSealBuilder().clearChecksums();
       case ABANDON -> record.getAbandonBuilder().getPutBuilder().clearInstance();
@@ -98,7 +102,7 @@ public final class Records {
         "the length of the store name in bytes",
         key.getSpaceBytes().size(),
         Limits.STORE_NAME_BYTES);
-    return new KeyName(SPACES.intern(key.getSpace()), key.getName());
+    return new KeyName(NAMES.intern(key.getSpace()), key.getName());
   }
 
   public static Writer member(Member member) {
@@ -129,10 +133,15 @@ public final class Records {
         put.hasStep() ? OptionalLong.of(put.getStep()) : OptionalLong.empty());
   }
 
-  private static Instance instance(io.torchstore.wire.Put put) {
-    return put.getInstance().isEmpty()
-        ? Instance.UNKNOWN
-        : new Instance(id(put.getInstance()), !put.hasAgeMillis(), put.getDeadStart());
+  public static Instance instance(io.torchstore.wire.Put put) {
+    if (put.getInstance().isEmpty()) {
+      return Instance.UNKNOWN;
+    }
+    Limits.check("the writer's age in milliseconds", put.getAgeMillis(), Limits.TTL_MILLIS);
+    return new Instance(
+        NAMES.intern(id(put.getInstance())),
+        put.hasAgeMillis() ? OptionalLong.of(put.getAgeMillis()) : OptionalLong.empty(),
+        put.getDeadStart());
   }
 
   static Command.Start start(Start start, int format) {
@@ -158,6 +167,15 @@ public final class Records {
         .setLostAfterMillis(settings.lostAfterMillis())
         .setKeepsLog(settings.keepsLog())
         .build();
+  }
+
+  private static Command register(FollowRequest follow) {
+    return new Command.Register(volume(follow.getVolume()), follow.getPiecesList(), onDisk(follow));
+  }
+
+  public static List<Long> onDisk(FollowRequest follow) {
+    Limits.check("the number of pieces on disk", follow.getPiecesOnDisk(), follow.getPiecesCount());
+    return follow.getPiecesList().subList(0, follow.getPiecesOnDisk());
   }
 
   private static Command written(WrittenPieces report) {

@@ -4,12 +4,15 @@ import static java.util.stream.Collectors.toUnmodifiableMap;
 
 import com.google.common.collect.Interner;
 import com.google.common.collect.Interners;
+import com.google.common.primitives.Ints;
+import com.google.common.primitives.Longs;
 import com.google.protobuf.ByteString;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.protocol.layout.Box;
 import io.torchstore.protocol.layout.Layout;
+import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
@@ -167,13 +170,31 @@ public final class SnapshotReader implements Consumer<Part> {
       }
     }
     for (Unfinished.Checksum each : stored.getChecksumsList()) {
-      var box = new Box(each.getBox().getOffsetsList(), each.getBox().getSizesList());
-      version.agreement.first.put(
-          new Agreement.Claim(each.getEntry(), box, !each.hasOfAll()),
-          new Agreement.Checksum(
-              each.getRank(), each.hasOfAll() ? each.getOfAll() : each.getOfSamples()));
+      version.agreement.samples.put(
+          new Agreement.Sampled(each.getEntry(), box(each.getBox())),
+          new Agreement.Checksum(each.getRank(), each.getValue()));
     }
+    stored
+        .getTablesList()
+        .forEach(
+            each -> version.agreement.tables.put(List.copyOf(each.getShapeList()), table(each)));
     catalog.puts.restore(version, stored.getTouchedMillis());
+  }
+
+  private static Agreement.Table table(Unfinished.Table stored) {
+    var table = new Agreement.Table();
+    stored.getEntriesList().forEach(entry -> table.rows.put(entry, table.rows.size()));
+    for (Unfinished.Table.Column each : stored.getColumnsList()) {
+      var column = new Agreement.Column();
+      column.values = Longs.toArray(each.getValuesList());
+      column.ranks = Ints.toArray(each.getRanksList());
+      table.columns.put(box(each.getBox()), column);
+    }
+    return table;
+  }
+
+  private static Box box(LayoutProto.Box stored) {
+    return new Box(stored.getOffsetsList(), stored.getSizesList());
   }
 
   private void dropped(DroppedSeries stored) {
@@ -205,17 +226,24 @@ public final class SnapshotReader implements Consumer<Part> {
   private void runs(KeyRuns stored) {
     var all = new ArrayList<Run>();
     for (KeyRuns.Run each : stored.getRunsList()) {
-      var run = new Run(runs.intern(each.getName()), runs.intern(each.getFirstInstance()));
+      var run =
+          new Run(
+              runs.intern(each.getName()),
+              runs.intern(each.getFirstInstance()),
+              each.getBeganMillis(),
+              each.getFirstPutMillis());
       run.size = each.getSize();
       run.fate = Run.Fate.valueOf(each.getFate().name());
       run.lastPutMillis = each.getLastPutMillis();
+      run.rollbackStep = each.hasRollbackStep() ? each.getRollbackStep() : Long.MIN_VALUE;
       for (KeyRuns.Rank rank : each.getRanksList()) {
-        run.ranks.put(
+        run.add(
             rank.getRank(),
             new Run.Rank(
                 runs.intern(rank.getInstance()),
                 rank.hasStep() ? OptionalLong.of(rank.getStep()) : OptionalLong.empty(),
-                Run.Course.valueOf(rank.getCourse().name())));
+                Run.Course.valueOf(rank.getCourse().name()),
+                rank.getAfresh()));
       }
       run.exclusiveBoxes =
           each.getExclusiveList().stream()
@@ -223,7 +251,7 @@ public final class SnapshotReader implements Consumer<Part> {
                   toUnmodifiableMap(it -> new BlobId(it.getLayout()), it -> bits(it.getBoxes())));
       all.add(run);
     }
-    catalog.puts.runs.byKey.put(Records.key(stored.getKey()), all);
+    catalog.puts.runs.restore(Records.key(stored.getKey()), all);
   }
 
   private static Outcome refused(Receipt.Refused stored) {

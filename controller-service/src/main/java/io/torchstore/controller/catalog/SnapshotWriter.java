@@ -1,11 +1,15 @@
 package io.torchstore.controller.catalog;
 
 import com.google.common.collect.ImmutableSortedMap;
+import com.google.common.primitives.Ints;
+import com.google.common.primitives.Longs;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.protocol.layout.Box;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.Key;
+import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
@@ -172,16 +176,26 @@ public final class SnapshotWriter {
                   version.agreement.omitted.getOrDefault(
                       slot.put().writer().rank(), new BitSet())));
     }
-    version.agreement.first.forEach((claim, checksum) -> {
-      var each = stored.addChecksumsBuilder().setEntry(claim.entry()).setRank(checksum.rank());
-      each.getBoxBuilder().addAllOffsets(claim.box().offsets()).addAllSizes(claim.box().sizes());
-      if (claim.sampled()) {
-        each.setOfSamples((int) checksum.value());
-      } else {
-        each.setOfAll(checksum.value());
-      }
+    version.agreement.samples.forEach((sampled, checksum) ->
+        stored
+            .addChecksumsBuilder()
+            .setEntry(sampled.entry())
+            .setBox(box(sampled.box()))
+            .setRank(checksum.rank())
+            .setValue(checksum.value()));
+    version.agreement.tables.forEach((shape, table) -> {
+      var each = stored.addTablesBuilder().addAllShape(shape).addAllEntries(table.rows.keySet());
+      table.columns.forEach((box, column) ->
+          each.addColumnsBuilder()
+              .setBox(box(box))
+              .addAllValues(Longs.asList(column.values))
+              .addAllRanks(Ints.asList(column.ranks)));
     });
     out.accept(Part.newBuilder().setOpen(stored).build());
+  }
+
+  private static LayoutProto.Box.Builder box(Box box) {
+    return LayoutProto.Box.newBuilder().addAllOffsets(box.offsets()).addAllSizes(box.sizes());
   }
 
   private void dropped(Series series, List<DroppedVersions.Dropped> versions) {
@@ -232,12 +246,18 @@ public final class SnapshotWriter {
               .setFirstInstance(run.firstInstance)
               .setSize(run.size)
               .setFate(KeyRuns.Run.Fate.valueOf(run.fate.name()))
+              .setBeganMillis(run.beganMillis)
+              .setFirstPutMillis(run.firstPutMillis)
               .setLastPutMillis(run.lastPutMillis);
+      if (run.rollbackStep != Long.MIN_VALUE) {
+        each.setRollbackStep(run.rollbackStep);
+      }
       run.ranks.forEach((place, rank) -> {
         KeyRuns.Rank.Builder member =
             each.addRanksBuilder()
                 .setRank(place)
                 .setInstance(rank.instance())
+                .setAfresh(rank.afresh())
                 .setCourse(KeyRuns.Rank.Course.valueOf(rank.course().name()));
         rank.step().ifPresent(member::setStep);
       });

@@ -2,7 +2,11 @@ package io.torchstore.controller.catalog;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.common.collect.Iterables;
+import com.google.common.collect.ListMultimap;
+import com.google.common.collect.MultimapBuilder;
 import io.torchstore.controller.catalog.Census.Removal;
+import io.torchstore.controller.catalog.Durability.Need;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
@@ -10,8 +14,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;
 import java.util.EnumMap;
-import java.util.EnumSet;
-import java.util.LinkedHashMap;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.NavigableMap;
@@ -20,19 +23,12 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.function.Function;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
 
 /** Owns the committed versions: which is newest, and which retention, pins and TTLs let go. */
 final class Versions {
-  /** What a crash would need an older version for. They yield to a put in this order. */
-  enum Need {
-    NONE,
-    BEING_WRITTEN,
-    WRITTEN,
-    ALWAYS
-  }
-
   static final class History {
     final NavigableMap<Long, Version> byNumber = new TreeMap<>();
 
@@ -75,6 +71,15 @@ final class Versions {
   /** What {@link Durability} is to look at. */
   private Collection<Version> newestFirst(History history) {
     return heedsDisks ? history.byNumber.descendingMap().values() : List.of();
+  }
+
+  /** The pinned ones before those may be thousands, and make no later one more or less needed. */
+  private Collection<Version> downToTheLastUnpinned(History history) {
+    return history.byNumber.values().stream()
+        .filter(version -> heedsDisks && !version.pinned())
+        .findFirst()
+        .map(last -> history.byNumber.tailMap(last.number(), true).descendingMap().values())
+        .orElse(List.of());
   }
 
   void commit(Version version, boolean overtaken) {
@@ -129,10 +134,12 @@ final class Versions {
     }
   }
 
-  /** Follows the news that a piece of the key is on disk. */
+  /** Follows the news that a piece of the key is on disk, or has moved. */
   void reconsider(KeyName key) {
-    Optional.ofNullable(keys.get(key)).ifPresent(this::retain);
-    changes.madeWay();
+    if (heedsDisks) {
+      Optional.ofNullable(keys.get(key)).ifPresent(this::retain);
+      changes.madeWay();
+    }
   }
 
   /** A key whose newest version has expired keeps only its pinned and durable ones. */
@@ -147,25 +154,41 @@ final class Versions {
             .skip(hasNewest ? keep : 0)
             .filter(version -> !version.pinned())
             .toList();
+    Map<Long, Need> needs = surplus.isEmpty() ? Map.of() : needs(history);
     for (Version version : surplus) {
-      Need need = needOf(version);
+      Need need = needs.getOrDefault(version.number(), Need.NONE);
       if (need == Need.NONE || (need != Need.ALWAYS && !hasNewest)) {
         remove(version, Removal.RETENTION);
       }
     }
   }
 
-  private Need needOf(Version version) {
-    History history = history(version);
-    Collection<Version> all = newestFirst(history);
-    Predicate<Version> isIt = other -> other.number() == version.number();
-    if (durability.durable(all).stream().anyMatch(isIt)) {
-      return Need.ALWAYS;
+  /** What readers get now is always needed. */
+  private Map<Long, Need> needs(History history) {
+    Map<Long, Need> needs = durability.needs(downToTheLastUnpinned(history));
+    Optional<Version> newest = newest(history);
+    Stream.concat(newest.stream(), standIn(history).stream())
+        .forEach(version -> needs.put(version.number(), Need.ALWAYS));
+    return needs;
+  }
+
+  /** Gives each version's need, for as long as none changes. */
+  private Function<Version, Need> needs() {
+    var byKey = new HashMap<KeyName, Map<Long, Need>>();
+    return version ->
+        byKey
+            .computeIfAbsent(version.key(), _ -> needs(history(version)))
+            .getOrDefault(version.number(), Need.NONE);
+  }
+
+  /** Makes room. The newest yields only when it is lost, and stays in the listing as that. */
+  void evict(Version version) {
+    if (newest(history(version)).filter(it -> it.number() == version.number()).isEmpty()) {
+      remove(version, Removal.SPACE);
+    } else {
+      version.pieces().forEach(it -> pieces.homes(it).forEach(home -> pieces.leave(it, home)));
+      changes.madeWay();
     }
-    if (durability.written(all).filter(isIt).isPresent()) {
-      return newest(history).filter(durability::isLost).isPresent() ? Need.ALWAYS : Need.WRITTEN;
-    }
-    return durability.beingWritten(all).filter(isIt).isPresent() ? Need.BEING_WRITTEN : Need.NONE;
   }
 
   void remove(Version version, Removal cause) {
@@ -227,22 +250,36 @@ final class Versions {
 
   List<Version> evictable(Pool pool, Optional<KeyName> first, long bytes, Need upTo) {
     var own = first.map(this::of).orElse(List.of()).stream().filter(superseded::contains).toList();
-    var victims = new LinkedHashMap<Long, Version>();
-    long freed = 0;
-    for (Need need : EnumSet.range(Need.NONE, upTo)) {
-      for (Collection<Version> source : List.of(own, superseded)) {
-        for (var each = source.iterator(); freed < bytes && each.hasNext(); ) {
-          Version version = each.next();
-          long there = pieces.footprintIn(pool, version.pieces());
-          if (there > 0
-              && needOf(version) == need
-              && victims.put(version.number(), version) == null) {
-            freed += there;
-          }
-        }
+    var others = Iterables.filter(superseded, version -> !first.equals(Optional.of(version.key())));
+    Function<Version, Need> needOf = needs();
+    ListMultimap<Need, Version> byNeed =
+        MultimapBuilder.enumKeys(Need.class).arrayListValues().build();
+    long needless = 0;
+    for (var each = Iterables.concat(own, others).iterator();
+        needless < bytes && each.hasNext(); ) {
+      Version version = each.next();
+      long there = pieces.footprintIn(pool, version.pieces());
+      Need need = there > 0 ? needOf.apply(version) : Need.ALWAYS;
+      if (need.compareTo(upTo) <= 0) {
+        byNeed.put(need, version);
+        needless += need == Need.NONE ? there : 0;
       }
     }
-    return List.copyOf(victims.values());
+    // Or the rest of a lost version and the one that stands in for it would bar the key for good.
+    List<Version> lost =
+        first.map(keys::get).filter(it -> standIn(it).isPresent()).flatMap(this::newest).stream()
+            .filter(version -> !version.pinned())
+            .toList();
+    var victims = new ArrayList<Version>();
+    long freed = 0;
+    for (Version version : Iterables.concat(byNeed.values(), lost)) {
+      long there = freed < bytes ? pieces.footprintIn(pool, version.pieces()) : 0;
+      if (there > 0) {
+        victims.add(version);
+        freed += there;
+      }
+    }
+    return victims;
   }
 
   Optional<Version> newest(KeyName key) {
@@ -255,9 +292,15 @@ final class Versions {
         .or(() -> durability.durable(newestFirst(history)).stream().findFirst());
   }
 
-  /** The newest that is whole on disk. */
   Optional<Version> survivor(KeyName key) {
-    return Optional.ofNullable(keys.get(key)).flatMap(it -> durability.written(newestFirst(it)));
+    return Optional.ofNullable(keys.get(key)).flatMap(this::standIn);
+  }
+
+  /** The survivor, if the newest is lost. */
+  private Optional<Version> standIn(History history) {
+    return newest(history)
+        .filter(durability::isLost)
+        .flatMap(_ -> durability.survivor(newestFirst(history)));
   }
 
   /** Whether only the lack of a later one on disk keeps it, and one is being written. */
@@ -295,9 +338,10 @@ final class Versions {
 
   /** Those that no put may evict. */
   Stream<Version> protectedVersions() {
+    Function<Version, Need> needOf = needs();
     return keys.values().stream()
         .flatMap(history -> history.byNumber.values().stream())
-        .filter(version -> !superseded.contains(version) || needOf(version) == Need.ALWAYS);
+        .filter(version -> !superseded.contains(version) || needOf.apply(version) == Need.ALWAYS);
   }
 
   /** Up to {@code limit} keys that exist, in order, beginning after {@code after}. */

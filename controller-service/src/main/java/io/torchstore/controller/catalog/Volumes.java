@@ -77,6 +77,10 @@ final class Volumes {
     return specs.values().stream().filter(each -> !durable || each.hasDisk()).map(VolumeSpec::id);
   }
 
+  boolean anyHasDisk() {
+    return specs.values().stream().anyMatch(VolumeSpec::hasDisk);
+  }
+
   /** Those that a piece can be placed in. */
   List<Pool> pools(boolean durable) {
     return freeBytes.keySet().stream()

@@ -245,7 +245,7 @@ public final class CatalogLog implements AutoCloseable {
   private Outcome commit(LogRecord.Builder command, int format) {
     LogRecord record = command.setTimeMillis(clock.millis()).setFormat(format).build();
     // What is past a limit is refused here, and never reaches the log.
-    Records.command(record, Records.FORMAT);
+    Records.check(record, format);
     long startNanos = System.nanoTime();
     Outcome outcome = member.commit(record);
     meters.committed(startNanos);

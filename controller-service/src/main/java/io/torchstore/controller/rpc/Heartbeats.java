@@ -4,6 +4,7 @@ import com.google.common.cache.Cache;
 import com.google.common.cache.CacheBuilder;
 import com.google.common.util.concurrent.Uninterruptibles;
 import io.torchstore.controller.catalog.Forming;
+import io.torchstore.controller.catalog.Instance;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Writer;
@@ -37,34 +38,36 @@ final class Heartbeats {
   boolean hear(Put put) {
     KeyName key = Records.key(put.getKey());
     Writer writer = Records.member(put.getWriter());
-    boolean awaited = log.read(catalog -> catalog.awaitsRanks(key, writer, put.getInstance()));
-    if (awaited) {
-      heardMillis.put(put.getInstance(), log.nowMillis());
-    }
-    return awaited;
+    heardMillis.put(Records.instance(put).id(), log.nowMillis());
+    return log.read(catalog -> catalog.awaitsRanks(key, writer, put.getInstance()));
   }
 
   /** Sets the put's {@code dead_start}. It may wait for a sign of the run's other ranks. */
   Put judge(Put sent) {
-    Put put = sent.toBuilder().clearDeadStart().build();
-    if (put.getWriter().getSize() < 2 || !put.hasAgeMillis()) {
-      return put;
+    Put.Builder put = sent.toBuilder().clearDeadStart();
+    Instance instance = Records.instance(sent);
+    if (put.getWriter().getSize() < 2 || instance.ageMillis().isEmpty()) {
+      return put.build();
     }
     KeyName key = Records.key(put.getKey());
     Writer writer = Records.member(put.getWriter());
     long beganMillis = log.nowMillis() - put.getAgeMillis();
+    // A put of one key is a sign for the others too.
+    heardMillis.put(instance.id(), log.nowMillis());
     while (true) {
       Optional<Forming> forming =
-          log.read(catalog -> catalog.forming(key, writer, put.getInstance()));
+          log.read(catalog -> catalog.forming(key, writer, instance.id(), beganMillis));
       long lastSignMillis = forming.map(this::lastSignMillis).orElse(Long.MAX_VALUE);
       if (lastSignMillis >= beganMillis) {
-        return put;
+        break;
       }
       if (log.nowMillis() - Math.max(lastSignMillis, leadingSinceMillis) >= SILENCE_MILLIS) {
-        return put.toBuilder().setDeadStart(forming.orElseThrow().firstInstance()).build();
+        put.setDeadStart(forming.orElseThrow().firstInstance());
+        break;
       }
       Uninterruptibles.sleepUninterruptibly(LOOK_AGAIN);
     }
+    return put.setAgeMillis(Math.max(0, log.nowMillis() - beganMillis)).build();
   }
 
   private long lastSignMillis(Forming start) {

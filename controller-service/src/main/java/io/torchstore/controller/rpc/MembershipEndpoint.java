@@ -60,7 +60,12 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
     try {
       Reign reign = log.reign();
       var follower = new Sender(orders);
-      presence.arrive(request, follower, catalog -> orders.onNext(missed(catalog, request)));
+      // Read first, since the format may rise after the volume has been registered.
+      boolean heeded = log.read(Catalog::heedsDisks);
+      presence.arrive(
+          request,
+          follower,
+          catalog -> orders.onNext(missed(catalog, request).setDiskHeeded(heeded).build()));
       VolumeRef volume = request.getVolume().getRef();
       Waits.onCallEnd(
           () -> Thread.startVirtualThread(() -> presence.depart(volume, follower, reign)));
@@ -69,15 +74,14 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
     }
   }
 
-  private static Orders missed(Catalog catalog, FollowRequest request) {
+  private static Orders.Builder missed(Catalog catalog, FollowRequest request) {
     String volume = request.getVolume().getRef().getId();
     return Orders.newBuilder()
         .setStoreId(catalog.storeId())
         .setThrough(catalog.lastOrder(volume))
         .addAllFree(
             request.getPiecesList().stream().filter(id -> !catalog.belongsOn(id, volume)).toList())
-        .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::adoption).toList())
-        .build();
+        .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::adoption).toList());
   }
 
   private record Sender(StreamObserver<Orders> orders) implements Watchers.Follower {
@@ -146,7 +150,7 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
     acknowledge(
         reply,
         () -> {
-          if (log.read(Catalog::format) < 2) {
+          if (!log.read(Catalog::heedsDisks)) {
             throw new StoreException(
                 ErrorCode.UNAVAILABLE, "not every controller has format 2", StoreException.BRIEFLY);
           }

@@ -66,7 +66,8 @@ public final class Presence {
     // The catalog knows what a present volume holds, and that may be a million pieces.
     FollowRequest.Builder news = request.toBuilder();
     if (known) {
-      news.clearPieces().clearWritten().addAllWritten(unwritten(volume, request.getWrittenList()));
+      List<Long> written = unwritten(volume, Records.onDisk(request));
+      news.clearPieces().addAllPieces(written).setPiecesOnDisk(written.size());
     }
     log.submit(LogRecord.newBuilder().setRegister(news));
     log.read(catalog -> {

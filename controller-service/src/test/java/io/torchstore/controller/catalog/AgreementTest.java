@@ -47,6 +47,32 @@ class AgreementTest {
   }
 
   @Test
+  void entriesOfOneShapeAreComparedByNameAcrossSchemasAndASnapshot() {
+    List<String> names = List.of("a", "b", "c");
+    for (int rank = 0; rank < 3; rank++) {
+      named(rank, names.get(rank), List.of(rank + 1L)).put();
+    }
+    assertThat(store.survivesASnapshot()).isTrue();
+
+    assertRefused(INVALID_INPUT, named(3, "b", List.of(1L))::put, "entry \"b\"", "ranks 1 and 3");
+  }
+
+  @Test
+  void wrongNumberOfChecksumsIsRefused() {
+    assertRefused(INVALID_INPUT, named(0, "a", List.of())::put, "gave 0 checksums for 1");
+    assertRefused(
+        INVALID_INPUT, named(0, "a", List.of(1L, 2L)).step(2)::put, "gave 2 checksums for 1");
+  }
+
+  private Attempt named(int rank, String entry, List<Long> checksums) {
+    return store
+        .rank(rank, 4)
+        .step(1)
+        .holding(new Shard(entry, 1, 0, 1))
+        .checksums(new Checksums.Whole(new BitSet(), checksums));
+  }
+
+  @Test
   void samplesAreNotComparedWithWholeChecksums() {
     replica(0, 7).put();
     replica(1, 0).open().seal(new Checksums.Sample(1, 0, 8));

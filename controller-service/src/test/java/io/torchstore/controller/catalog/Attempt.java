@@ -48,7 +48,11 @@ final class Attempt {
   }
 
   Attempt by(String process) {
-    return by(new Instance(process, false, ""));
+    return by(process, 0);
+  }
+
+  Attempt by(String process, long ageMillis) {
+    return by(new Instance(process, OptionalLong.of(ageMillis), ""));
   }
 
   Attempt by(Instance instance) {

@@ -5,10 +5,13 @@ import static io.torchstore.controller.catalog.Store.assertRefused;
 import static io.torchstore.wire.ErrorCode.STORE_FULL;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.torchstore.controller.placement.Pool;
 import java.util.List;
 import java.util.Optional;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class DurabilityTest {
   private static final String DISK = "v0";
@@ -94,7 +97,7 @@ class DurabilityTest {
 
     store.written(DISK, first);
 
-    assertThat(survivor()).isEqualTo(1);
+    assertThat(store.numbers()).containsExactly(1L, 2L, 3L, 4L);
   }
 
   @Test
@@ -191,6 +194,7 @@ class DurabilityTest {
 
   @Test
   void reportThatCameBeforeTheSealCountsAndOneOfAnEarlierIncarnationDoesNot() {
+    durable();
     Attempt early = store.lone(1).open();
     store.written(DISK, early);
     early.seal();
@@ -198,7 +202,107 @@ class DurabilityTest {
 
     store.apply(new Command.Written(DISK, 1, List.of(next.piece().id())));
 
-    assertThat(survivor()).isEqualTo(early.version());
+    assertThat(store.catalog.versions(KEY)).map(Version::isDurable).containsExactly(true, false);
+  }
+
+  @Test
+  void reportThatCameBeforeTheEndOfAMoveCounts() {
+    durable();
+    Attempt heir = plain();
+    store.register("v1", 1, 16, "", 16, List.of());
+    store.apply(new Command.Drain("drain", DISK, true));
+
+    store.written("v1", heir);
+    List.copyOf(store.moves).forEach(this::finish);
+
+    assertThat(store.newest().isDurable()).isTrue();
+  }
+
+  private void finish(Move move) {
+    store.apply(new Command.Adopted(move.id(), move.piece().id(), ""));
+  }
+
+  @Test
+  void newestThatSurvivedMayBeInTheMemoryOfAnotherVolume() {
+    Attempt durable = durable();
+    store.register("v1", 1, 16, "", 16, List.of());
+    long inMemory = store.lone(1).near("v1").put();
+    store.lone(1).near(DISK).put();
+
+    crash(durable);
+
+    assertThat(survivor()).isEqualTo(inMemory);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void whatIsLeftOfALostVersionMakesWayForTheNextStep(boolean durable) {
+    store = withDisk(Records.FORMAT, 2);
+    store.register("v1", 1, 2, "", 2, List.of());
+    Attempt kept = putOnBoth(1, true);
+    putOnBoth(2, durable);
+    store.away(DISK, 2);
+    store.register(DISK, 3, 2, "", 2, List.of(kept.piece().id()));
+
+    store.rank(1).step(3).near("v1").open();
+    assertThat(store.numbers()).containsExactly(1L, 2L);
+    assertThat(survivor()).isEqualTo(1);
+    assertThat(store.catalog.freeBytes(new Pool("v1", ""))).isZero();
+    assertThat(store.freePages()).isEqualTo(1);
+  }
+
+  /** Returns the put on the first volume. */
+  private Attempt putOnBoth(long step, boolean durable) {
+    List<Attempt> puts = List.of(store.rank(0).near(DISK), store.rank(1).near("v1"));
+    puts.forEach(put -> (durable ? put.durable() : put).step(step).put());
+    return puts.getFirst();
+  }
+
+  @Test
+  void durableOneThatIsLostAndSupersededYieldsToAPut() {
+    store.register("v1", 1, 1, "", 1, List.of());
+    putOnBoth(1, true);
+    crash();
+    store.lone(1).near(DISK).put();
+
+    assertThat(store.lone(1).near("v1").open().piece().pool().volume()).isEqualTo("v1");
+  }
+
+  @Test
+  void volumeWithoutADiskDoesNotBringBackAReplicaOfOneThatHasBecomeDurable() {
+    durable();
+    Attempt heir = plain();
+    store.written(DISK, heir);
+    store.away(DISK, 2);
+
+    store.register("memory", 1, 16, "", 0, List.of(heir.piece().id()));
+
+    assertThat(store.catalog.pieceCount("memory")).isZero();
+  }
+
+  @Test
+  void pinnedOneThatIsNeverWrittenDoesNotHoldUpTheWritingOfLaterOnes() {
+    store.pin(plain().version(), true);
+    for (int i = 0; i < 4; i++) {
+      plain();
+    }
+
+    assertThat(store.numbers()).containsExactly(1L, 2L, 4L, 5L);
+  }
+
+  @Test
+  void format1HearsNothingOfDisksAndMovesLeaveItsVersionsAlone() {
+    store = withDisk(1, 16);
+    plain();
+    Attempt put = plain();
+    store.start(1, 1, 1);
+    store.register("v1", 1, 16, "", 16, List.of());
+
+    store.apply(new Command.Drain("drain", DISK, true));
+    List.copyOf(store.moves).forEach(this::finish);
+
+    assertThat(store.numbers()).containsExactly(1L, 2L);
+    assertThat(store.catalog.isUnwritten(put.piece().id(), "v1")).isFalse();
   }
 
   @Test

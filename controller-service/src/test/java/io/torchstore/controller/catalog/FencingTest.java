@@ -6,8 +6,11 @@ import static io.torchstore.wire.ErrorCode.SUPERSEDED;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.List;
+import java.util.OptionalLong;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 class FencingTest {
   private final Store store = new Store(16);
@@ -82,7 +85,7 @@ class FencingTest {
   }
 
   @Test
-  void fenceOutlastsTheVersionsButNotADelete() {
+  void fenceOutlastsTheVersionsAndADeleteLetsAnyRunBeginAgain() {
     lone("a", 1).put();
     lone("b", 1).ttlMillis(5).put();
     store.pass(10);
@@ -91,6 +94,103 @@ class FencingTest {
     store.delete(KEY);
 
     assertThat(lone("a", 0).put()).isEqualTo(store.newest().number());
+  }
+
+  @Test
+  void successorThatBeginsWithADeleteStillFencesTheRunBeforeIt() {
+    lone("a", 9).put();
+    store.delete(KEY);
+    lone("b", 1).put();
+    assertRefused(SUPERSEDED, () -> lone("a", 10).put());
+
+    store.delete(KEY);
+    lone("a", 11).put();
+    lone("b", 0).put();
+
+    assertRefused(SUPERSEDED, () -> lone("a", 12).put());
+    assertThat(steps()).containsExactly(9L, 1L, 11L, 0L);
+  }
+
+  @Test
+  void twoStartsDoNotMeetAfterADelete() {
+    both("old", 1);
+    both("new", 1);
+    store.delete(KEY);
+
+    rank(0, "new", 2).put();
+
+    assertRefused(SUPERSEDED, () -> rank(1, "old", 2).put(), "started again");
+  }
+
+  @Test
+  void stragglerOfAnEarlierStartNeitherJoinsNorReplacesTheNextOne() {
+    rank(0, "old", 1).put();
+    store.pass(60_000);
+    rank(0, "new", 1).put();
+
+    assertRefused(SUPERSEDED, () -> rank(1, "", 1).by("old1", 61_000).put(), "started again");
+    rank(1, "new", 1).put();
+    both("new", 2);
+
+    assertThat(steps()).containsExactly(1L, 2L);
+  }
+
+  @Test
+  void runThatPutsWhileTheFormatIsRaisedLosesNoStep() {
+    store.rank(0).step(1).put();
+    Attempt underWay = store.rank(0).step(2).open();
+    store.pass(10);
+
+    store.rank(1).by("1", 60_000).step(1).put();
+    underWay.seal();
+    store.rank(1).by("1", 60_000).step(2).put();
+
+    assertThat(steps()).containsExactly(1L, 2L);
+  }
+
+  @Test
+  void butALaterStartDoesNotFinishTheHalfThatAnUnfencedOneLeft() {
+    store.rank(0).step(1).put();
+    store.pass(10);
+
+    Attempt second = rank(1, "new", 1).open().seal();
+    Attempt first = rank(0, "new", 1).open().seal();
+
+    assertThat(store.newest().pieces()).containsExactly(first.piece(), second.piece());
+  }
+
+  @Test
+  void zombieThatGoesOnPuttingStaysFencedThroughAnyNumberOfLaterRuns() {
+    lone("zombie", 1).put();
+
+    for (int run = 0; run < 300; run++) {
+      store.pass(1);
+      lone("run" + run, 1).put();
+      assertRefused(SUPERSEDED, () -> lone("zombie", 2).put());
+    }
+
+    assertThat(store.catalog.puts.runs.of(KEY)).hasSize(256);
+  }
+
+  @Test
+  void ranksThatAreRememberedAreBoundedForAKeyAndForKeysThatHaveGone() {
+    Runs runs = store.catalog.puts.runs;
+    for (int start = 0; start < 100; start++) {
+      enrol(KEY, "start" + start, store.nowMillis);
+    }
+    assertThat(runs.of(KEY)).hasSize(17);
+
+    for (int key = 0; key < 100; key++) {
+      enrol(Store.keyNamed("step" + key), "last", store.nowMillis + key * 60_000L);
+    }
+    assertThat(runs.byKey).hasSize(64).containsKey(Store.keyNamed("step99"));
+  }
+
+  private void enrol(KeyName key, String start, long nowMillis) {
+    for (int rank = 0; rank < 4096; rank++) {
+      var put = new Put("", key, new Writer("run", rank, 4096), OptionalLong.empty());
+      store.catalog.puts.runs.note(put, new Instance(start, OptionalLong.empty(), ""), nowMillis);
+    }
   }
 
   @Test
@@ -130,12 +230,12 @@ class FencingTest {
   @Test
   void ranksThatAllFindTheLastStartDeadMakeOneNewStart() {
     store.rank(0, 3).by("old0").step(1).put();
-    assertThat(store.catalog.forming(KEY, new Writer("run", 1, 3), "new1"))
+    assertThat(store.catalog.forming(KEY, new Writer("run", 1, 3), "new1", store.nowMillis + 1))
         .map(Forming::firstInstance)
         .hasValue("old0");
 
-    store.rank(1, 3).by(new Instance("new1", false, "old0")).step(1).put();
-    store.rank(2, 3).by(new Instance("new2", false, "old0")).step(1).put();
+    store.rank(1, 3).by(new Instance("new1", OptionalLong.of(0), "old0")).step(1).put();
+    store.rank(2, 3).by(new Instance("new2", OptionalLong.of(0), "old0")).step(1).put();
     assertThat(store.published).isEmpty();
     store.rank(0, 3).by("new0").step(1).put();
 
@@ -145,11 +245,11 @@ class FencingTest {
 
   @Test
   void ranksThatNameTheirStartMeetOnlyThoseOfThatStart() {
-    store.rank(0).by(new Instance("first", true, "")).step(1).put();
-    store.rank(1).by(new Instance("second", true, "")).step(1).put();
+    store.rank(0).by(new Instance("first", OptionalLong.empty(), "")).step(1).put();
+    store.rank(1).by(new Instance("second", OptionalLong.empty(), "")).step(1).put();
     assertThat(store.published).isEmpty();
 
-    store.rank(0).by(new Instance("second", true, "")).step(1).put();
+    store.rank(0).by(new Instance("second", OptionalLong.empty(), "")).step(1).put();
 
     assertThat(steps()).containsExactly(1L);
   }
@@ -169,6 +269,20 @@ class FencingTest {
     assertThat(steps()).containsExactly(5L, 3L, 4L);
   }
 
+  @ParameterizedTest
+  @ValueSource(ints = {0, 1})
+  void rollbackToTheStepThatOneRankHasLeftHalfDoneDoesNotFinishThatHalf(int firstBack) {
+    both("a", 4);
+    Piece undone = rank(0, "a", 5).open().seal().piece();
+
+    rank(firstBack, "a", 5).rollingBack().put();
+    rank(1 - firstBack, "a", 5).rollingBack().put();
+
+    assertThat(steps()).containsExactly(4L, 5L);
+    assertThat(store.newest().pieces()).doesNotContain(undone);
+    assertThat(store.catalog.census().openVersions()).isZero();
+  }
+
   @Test
   void rollbackThatGoesForwardChangesNothingForASlowerRank() {
     for (int rank : List.of(0, 1)) {
@@ -178,6 +292,20 @@ class FencingTest {
     }
 
     assertThat(steps()).containsExactly(1L, 2L, 3L);
+  }
+
+  @Test
+  void deleteDoesNotMakeARollbackThatIsTriedAgainASecondOne() {
+    both("a", 5);
+    rank(1, "a", 3).rollingBack().put();
+    rank(0, "a", 3).rollingBack().open();
+    store.delete(KEY);
+    rank(1, "a", 4).put();
+
+    rank(0, "a", 3).rollingBack().put();
+    rank(0, "a", 4).put();
+
+    assertThat(steps()).containsExactly(5L, 4L);
   }
 
   @Test

@@ -80,10 +80,15 @@ final class Store {
   }
 
   Store(long pages, int replication, int format) {
-    var settings =
-        new Settings(2, OPEN_TIMEOUT_MILLIS, replication, REPAIR_MILLIS, LOST_MILLIS, true);
-    apply(new Command.Start("store", settings, format)).orThrow();
+    start(2, replication, format);
     register(POOL.volume(), 1, pages);
+  }
+
+  void start(int keepVersions, int replication, int format) {
+    var settings =
+        new Settings(
+            keepVersions, OPEN_TIMEOUT_MILLIS, replication, REPAIR_MILLIS, LOST_MILLIS, true);
+    apply(new Command.Start("store", settings, format)).orThrow();
   }
 
   static KeyName keyNamed(String name) {

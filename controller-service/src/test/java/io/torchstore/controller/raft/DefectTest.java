@@ -7,16 +7,22 @@ import com.google.protobuf.ByteString;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Outcome;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Settings;
 import io.torchstore.controller.copies.Copies;
 import io.torchstore.controller.watch.Watchers;
+import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.BlobChunk;
+import io.torchstore.wire.Checksums;
 import io.torchstore.wire.DrainRequest;
 import io.torchstore.wire.PoolInfo;
+import io.torchstore.wire.Sample;
+import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.log.LogRecord;
 import java.nio.file.Path;
+import java.util.Collections;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -100,5 +106,16 @@ class DefectTest {
             .relativize(RatisMember.folderOf(LogSettings.lone(root.resolve(from), true)))
             .resolve("current");
     FileSystemUtils.copyRecursively(root.resolve(from).resolve(log), root.resolve(to).resolve(log));
+  }
+
+  @Test
+  void recordThatOnlyAnEarlierFormatWouldRefuseIsRefusedWhileThatIsInUse() {
+    var seal =
+        SealedPiece.newBuilder().setPutId("put").setChecksums(Checksums.getDefaultInstance());
+    seal.addAllSamples(Collections.nCopies(Limits.SAMPLES + 1, Sample.getDefaultInstance()));
+    LogRecord record = LogRecord.newBuilder().setSeal(seal).build();
+
+    Records.check(record, 2);
+    assertThatThrownBy(() -> Records.check(record, 1)).hasMessageContaining("number of samples");
   }
 }

@@ -1,5 +1,8 @@
 package io.torchstore.volume.membership;
 
+import static java.util.Objects.requireNonNull;
+import static java.util.stream.Collectors.partitioningBy;
+
 import com.google.common.base.Throwables;
 import io.grpc.Channel;
 import io.grpc.Context;
@@ -18,6 +21,7 @@ import io.torchstore.wire.internal.Orders;
 import java.time.Duration;
 import java.util.HashSet;
 import java.util.Iterator;
+import java.util.List;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import org.slf4j.Logger;
@@ -88,10 +92,10 @@ final class Following {
   }
 
   private void follow() {
-    request.clearPieces().addAllPieces(listing.send());
-    request
-        .clearWritten()
-        .addAllWritten(request.getPiecesList().stream().filter(ledger::isOnDisk).toList());
+    var listed = listing.send().stream().collect(partitioningBy(ledger::isOnDisk));
+    List<Long> onDisk = requireNonNull(listed.get(true));
+    request.clearPieces().addAllPieces(onDisk).addAllPieces(requireNonNull(listed.get(false)));
+    request.setPiecesOnDisk(onDisk.size());
     Iterator<Orders> stream = MembershipGrpc.newBlockingStub(channel()).follow(request.build());
     while (stream.hasNext()) {
       Orders orders = stream.next();
@@ -109,7 +113,7 @@ final class Following {
         beingRefused = false;
         attempts = 0;
         registered.accept(orders.getStoreId());
-        reportWrittenSinceListed();
+        reportWrittenBesides(orders.getDiskHeeded() ? onDisk : List.of());
         // A piece that came after the list was made may have been freed by an order that was
         // missed.
         if (missedSome && !new HashSet<>(request.getPiecesList()).containsAll(ledger.pieceIds())) {
@@ -120,8 +124,8 @@ final class Following {
   }
 
   /** Their own reports may have overtaken the list. */
-  private void reportWrittenSinceListed() {
-    var listed = new HashSet<>(request.getWrittenList());
+  private void reportWrittenBesides(List<Long> heeded) {
+    var listed = new HashSet<>(heeded);
     ledger.pieceIds().stream()
         .filter(piece -> !listed.contains(piece) && ledger.isOnDisk(piece))
         .forEach(written::add);

@@ -28,6 +28,7 @@ import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.HashSet;
 import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
@@ -64,6 +65,7 @@ class WrittenReportsTest extends MembershipGrpc.MembershipImplBase {
   @Override
   public void follow(FollowRequest request, StreamObserver<Orders> orders) {
     follows.add(request);
+    orders.onNext(Orders.newBuilder().setStoreId("store").build());
   }
 
   @BeforeEach
@@ -102,6 +104,15 @@ class WrittenReportsTest extends MembershipGrpc.MembershipImplBase {
     assertThat(reports.take()).containsExactly(2L);
 
     link.follow(VolumeInfo.getDefaultInstance(), "", _ -> {}, _ -> {}, _ -> {});
-    assertThat(follows.take().getWrittenList()).containsExactlyInAnyOrder(1L, 2L);
+    FollowRequest follow = follows.take();
+    assertThat(follow.getPiecesList()).containsExactlyInAnyOrder(1L, 2L);
+    assertThat(follow.getPiecesOnDisk()).isEqualTo(2);
+
+    // The answer does not say that the list was heeded, as before format 2.
+    var again = new HashSet<Long>();
+    while (again.size() < 2) {
+      again.addAll(reports.take());
+    }
+    assertThat(again).containsExactlyInAnyOrder(1L, 2L);
   }
 }
