@@ -61,4 +61,4 @@ def test_every_size_alignment_stride_and_cast_gives_the_sum_of_the_stored_bytes(
     ]
     stored = (tensor.to("cpu", dtype).contiguous().view(-1) for tensor, dtype in boxes)
     expected = [by_the_book(each.view(torch.uint8).numpy().tobytes()) for each in stored]
-    assert checksum.Checksummer(families, starts).start()().tolist() == expected
+    assert checksum.Checksummer(families, starts).start().by_box().tolist() == expected

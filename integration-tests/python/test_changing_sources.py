@@ -66,12 +66,14 @@ def change_during(method, change):
 def test_a_put_whose_source_changes_commits_nothing(device, change, prepared):
     mine = model(device)
     put = sync.publisher("k", mine).publish if prepared else lambda: sync.put_state_dict(mine, "k")
+    # From a GPU, later puts copy while they are being opened.
+    versions = [put() for _ in range(4 * prepared)]
     with (
         change_during("Reserve", lambda: CHANGES[change](mine["b"])),
         pytest.raises(ts.PutAborted, match='entry "b"'),
     ):
         put()
-    assert not sync.exists("k")
+    assert [each.version for each in sync.versions("k")][-1:] == versions[-1:]
     put()
     assert_same(sync.get("k/b"), mine["b"].detach())
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
@@ -15,8 +16,6 @@ from torchstore._copy.plan import HOST, Addresses, Copies
 from torchstore._errors import Unsupported
 from torchstore._workers import run_all
 
-Sums = npt.NDArray[np.uint64]
-
 _ADDRESS, _BYTES, _WORDS_BEFORE, _BOX = range(4)
 _RUN_BYTES = 256 << 10
 _TASK_BYTES = 4 << 20
@@ -25,66 +24,117 @@ _THREADS, _THREADS_FOR_SHORT_RUNS = 256, 32
 _SHORT_RUN_BYTES = 4096
 
 
-def _portable(table: Addresses, sums: Sums) -> None:
-    for row, (address, nbytes, before, _) in enumerate(table.tolist()):
+def _portable(table: int, count: int, sums: int) -> None:
+    rows = raw.array_at(table, 32 * count).view(np.int64).reshape(count, 4)
+    by_run = raw.array_at(sums, 8 * count).view(np.uint64)
+    for row, (address, nbytes, before, _) in enumerate(rows.tolist()):
         words = np.zeros(-(-nbytes // 8), "<u8")
         words.view(np.uint8)[:nbytes] = raw.array_at(address, nbytes)
-        words += np.arange(before + 1, before + 1 + len(words), dtype=np.uint64) * np.uint64(
-            0x9E3779B97F4A7C15
-        )
+        numbers = np.arange(before + 1, before + 1 + len(words), dtype=np.uint64)
+        words += numbers * np.uint64(0x9E3779B97F4A7C15)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
             words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
-        sums[row] = words.sum()
+        by_run[row] = words.sum()
 
 
 @functools.cache
-def _host_routine() -> Callable[[Addresses, Sums], None]:
+def _host_routine() -> Callable[[int, int, int], None]:
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)
     try:
-        address = host.machine_code("checksum_rows.bin")
+        return signature(host.machine_code("checksum_rows.bin"))
     except Unsupported:
         return _portable
-    native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)(address)
-    return lambda table, sums: native(table.ctypes.data, len(table), sums.ctypes.data)
 
 
-class _Runs:
-    """Dense bytes on one device, as the kernels' table."""
+def _table(families: Iterable[Copies], box_starts: Addresses) -> Addresses:
+    """The kernels' entries, for dense families."""
+    cut = [each for family in families for each in family.cut_members(_RUN_BYTES)]
+    starts = np.concatenate([each.stored.starts for each in cut])
+    table = np.empty((len(starts), 4), np.int64)
+    table[:, _ADDRESS] = np.concatenate([each.local.starts for each in cut])
+    table[:, _BYTES] = np.repeat([each.member_bytes for each in cut], [c.members for c in cut])
+    table[:, _BOX] = box_starts.searchsorted(starts, "right") - 1
+    table[:, _WORDS_BEFORE] = (starts - box_starts[table[:, _BOX]]) // 8
+    return table
 
-    def __init__(self, families: Iterable[Copies], box_starts: Addresses, device: int) -> None:
-        cut = [each for family in families for each in family.cut_members(_RUN_BYTES)]
-        starts = np.concatenate([each.stored.starts for each in cut])
-        self._table = table = np.empty((len(starts), 4), np.int64)
-        table[:, _ADDRESS] = np.concatenate([each.local.starts for each in cut])
-        table[:, _BYTES] = np.repeat([each.member_bytes for each in cut], [c.members for c in cut])
-        table[:, _BOX] = box_starts.searchsorted(starts, "right") - 1
-        table[:, _WORDS_BEFORE] = (starts - box_starts[table[:, _BOX]]) // 8
-        self._device = device
-        if device == HOST:
-            tasks = table[:, _BYTES].cumsum() // _TASK_BYTES
-            ends = [*(np.flatnonzero(tasks[1:] != tasks[:-1]) + 1).tolist(), len(table)]
-            self._tasks = list(map(slice, [0, *ends], ends))
-        else:
-            self._words = torch.from_numpy(table).to(torch.device("cuda", device))
-            is_short = table[:, _BYTES].max() <= _SHORT_RUN_BYTES
-            self._threads = _THREADS_FOR_SHORT_RUNS if is_short else _THREADS
 
-    def add_on_host(self, sums: Sums) -> None:
-        routine, table = _host_routine(), self._table
-        by_run = np.empty(len(table), np.uint64)
+class _HostRuns:
+    def __init__(self, table: Addresses) -> None:
+        self.table = table
+        self._sums_type = ctypes.c_uint64 * len(table)
+        tasks = table[:, _BYTES].cumsum() // _TASK_BYTES
+        ends = [0, *(np.flatnonzero(tasks[1:] != tasks[:-1]) + 1).tolist(), len(table)]
+        self._tasks = [(table[a:].ctypes.data, b - a, 8 * a) for a, b in itertools.pairwise(ends)]
+
+    def start(self, beside: bool) -> Callable[[], bytes]:
+        routine, sums = _host_routine(), self._sums_type()
+        at = ctypes.addressof(sums)
         if len(self._tasks) == 1:
-            routine(table, by_run)
+            table, count, _ = self._tasks[0]
+            routine(table, count, at)
         else:
-            tasks = [functools.partial(routine, table[cut], by_run[cut]) for cut in self._tasks]
+            tasks = [functools.partial(routine, table, n, at + to) for table, n, to in self._tasks]
             run_all(tasks, host.threads())
-        np.add.at(sums, table[:, _BOX], by_run)
+        return bytes(sums).__bytes__
 
-    def add_on_gpu(self, sums: torch.Tensor) -> None:
-        stream = torch.cuda.current_stream(self._device).cuda_stream
-        with cuda.context(self._device):
-            blocks = len(self._table)
-            cuda.launch(
-                "checksum_table", self._words, sums.data_ptr(), blocks, self._threads, stream
-            )
+
+class _GpuRuns:
+    def __init__(self, table: Addresses, device: int) -> None:
+        self.table = table
+        self._words = torch.from_numpy(table).to(torch.device("cuda", device))
+        is_short = table[:, _BYTES].max() <= _SHORT_RUN_BYTES
+        self._threads = _THREADS_FOR_SHORT_RUNS if is_short else _THREADS
+        self._idle: list[cuda.Readback] = []
+
+    def start(self, beside: bool) -> Callable[[], bytes]:
+        device, runs = self._words.get_device(), len(self.table)
+        try:
+            sums = self._idle.pop()
+        except IndexError:
+            sums = cuda.Readback(8 * runs, device)
+        stream = (cuda.own_stream if beside else torch.cuda.current_stream)(device).cuda_stream
+        with cuda.context(device):
+            cuda.launch("checksum_table", self._words, sums.address, runs, self._threads, stream)
+            sums.follows(stream)
+
+        def finish() -> bytes:
+            taken = sums.read()
+            self._idle.append(sums)
+            return taken
+
+        return finish
+
+
+def _runs(families: Iterable[Copies], box_starts: Addresses, device: int) -> _HostRuns | _GpuRuns:
+    table = _table(families, box_starts)
+    return _HostRuns(table) if device == HOST else _GpuRuns(table, device)
+
+
+class Sums:
+    """A reading, which a GPU may still be taking."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._tables: list[Addresses] = []
+        self._pending: list[Callable[[], bytes]] = []
+        self._by_run = b""
+
+    def add(self, table: Addresses, by_run: Callable[[], bytes]) -> None:
+        self._tables.append(table)
+        self._pending.append(by_run)
+
+    def by_run(self) -> bytes:
+        """Waits for it. Two readings of one `Checksummer` can be compared by this."""
+        while self._pending:
+            self._by_run += self._pending.pop(0)()
+        return self._by_run
+
+    def by_box(self) -> npt.NDArray[np.uint64]:
+        sums = np.zeros(self._count, np.uint64)
+        if self._tables:
+            boxes = np.concatenate([table[:, _BOX] for table in self._tables])
+            np.add.at(sums, boxes, np.frombuffer(self.by_run(), np.uint64))
+        return sums
 
 
 def _staged(families: Iterable[Copies], most_bytes: int) -> Iterator[list[Copies]]:
@@ -115,16 +165,24 @@ class Checksummer:
         for family in families:
             is_dense = len(family.shape) == 1 and family.has_dense_rows and not family.casts
             (dense if is_dense else self._others).setdefault(family.device, []).append(family)
-        self._dense = {device: _Runs(each, box_starts, device) for device, each in dense.items()}
-        self.gpus = (dense.keys() | self._others.keys()) - {HOST}
+        # The GPUs first, which then work beside the host.
+        self._dense = [_runs(dense[each], box_starts, each) for each in sorted(dense, reverse=True)]
+        self.reads_gpu = bool((dense.keys() | self._others.keys()) - {HOST})
 
-    def _runs(self, device: int) -> Iterator[_Runs]:
-        """Each must be used before the next is asked for."""
-        if device in self._dense:
-            yield self._dense[device]
-        most_bytes = _HOST_STAGING_BYTES if device == HOST else _GPU_STAGING_BYTES
+    def start(self, beside: bool = False) -> Sums:
+        """Reads after what the current streams have queued, or else `beside` that where it can."""
+        sums = Sums(len(self._box_starts))
+        for runs in self._dense:
+            sums.add(runs.table, runs.start(beside))
+        for device, families in self._others.items():
+            self._add_staged(families, device, sums)
+        return sums
+
+    def _add_staged(self, families: list[Copies], device: int, sums: Sums) -> None:
         buffer = None
-        for batch in _staged(self._others.get(device, ()), most_bytes):
+        for batch in _staged(
+            families, _HOST_STAGING_BYTES if device == HOST else _GPU_STAGING_BYTES
+        ):
             strides = [each.member_bytes + -each.member_bytes % 16 for each in batch]
             nbytes = sum(stride * each.members for stride, each in zip(strides, batch, strict=True))
             if buffer is None or len(buffer) < nbytes:
@@ -140,16 +198,6 @@ class Checksummer:
                 host.HostProgram(filling, reading=False)()
             else:
                 GpuProgram(filling, False, device, stored_on_gpu=True)()
-            yield _Runs(filled, self._box_starts, device)
-
-    def start(self) -> Callable[[], Sums]:
-        """Reads after what the current streams have queued. What it returns waits for the sums."""
-        on_host = np.zeros(len(self._box_starts), np.uint64)
-        on_gpus = []
-        for device in self.gpus:
-            on_gpus.append(torch.zeros(len(on_host), dtype=torch.int64, device=f"cuda:{device}"))
-            for runs in self._runs(device):
-                runs.add_on_gpu(on_gpus[-1])
-        for runs in self._runs(HOST):
-            runs.add_on_host(on_host)
-        return lambda: sum((each.cpu().numpy().view(np.uint64) for each in on_gpus), on_host)
+            runs = _runs(filled, self._box_starts, device)
+            sums.add(runs.table, runs.start(beside=False))
+            sums.by_run()

@@ -4,7 +4,7 @@ import ctypes
 import functools
 import importlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -83,17 +83,34 @@ def awaited(device: int, stream: int) -> Iterator[None]:
 
 
 @functools.cache
-def _own_stream(device: int) -> torch.cuda.Stream:
+def own_stream(device: int) -> torch.cuda.Stream:
+    """One that does not wait for what the program has queued."""
     return torch.cuda.Stream(device, priority=-1)
 
 
-@contextmanager
-def beside_the_program(devices: Iterable[int]) -> Iterator[None]:
-    """Makes streams current that do not wait for what the program has queued."""
-    with ExitStack() as stack:
-        for device in devices:
-            stack.enter_context(torch.cuda.stream(_own_stream(device)))
-        yield
+class Readback:
+    """Pinned host memory that a kernel writes its results to, which spares a copy and its wait."""
+
+    def __init__(self, nbytes: int, device: int) -> None:
+        with torch.cuda.device(device):
+            memory = torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=True)
+        self.address, self._nbytes = memory.data_ptr(), nbytes
+        flags = driver().CUevent_flags.CU_EVENT_DISABLE_TIMING
+        self._event = event = _on(device, "cuEventCreate", flags)
+
+        def free(_memory: object = memory) -> None:
+            driver().cuEventSynchronize(event)
+            driver().cuEventDestroy(event)
+
+        when_collected(self, free)
+
+    def follows(self, stream: int) -> None:
+        """Call it after the launch, in the stream's context."""
+        _call("cuEventRecord", self._event, stream)
+
+    def read(self) -> bytes:
+        _call("cuEventSynchronize", self._event)
+        return ctypes.string_at(self.address, self._nbytes)
 
 
 def pin(address: int, nbytes: int, device: int) -> None:

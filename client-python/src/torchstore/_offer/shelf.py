@@ -13,8 +13,6 @@ import numpy as np
 import numpy.typing as npt
 
 from torchstore._call import Call
-from torchstore._copy import cuda
-from torchstore._copy.plan import HOST
 from torchstore._errors import VersionEvicted, VersionLost
 from torchstore._offer.exposed import Exposed
 from torchstore._write.guard import Guard
@@ -35,11 +33,13 @@ class Offered:
     copies: int = 0
     """Those that this process is making for readers."""
     change: str = ""
+    _checking: threading.Lock = field(default_factory=threading.Lock)
 
     def check(self, reads_gpu: bool) -> None:
         """Once they have changed they never count as the version again."""
-        with cuda.beside_the_program(set(self.exposed.plan.devices) - {HOST} if reads_gpu else ()):
-            self.change = self.change or self.guard.change(True, reads_gpu)
+        with self._checking:
+            guard = self.guard
+            self.change = self.change or guard.move() or guard.change(reads_gpu, beside=True)
         if self.change:
             raise VersionLost(f"{self.change} before its writer called retract()")
 

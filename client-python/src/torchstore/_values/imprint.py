@@ -80,6 +80,7 @@ class Imprint:
             np.array([each._cdata for each in tensors], np.int64) + _COUNTER_AT, "i8"
         )
         addresses = counters.read()
+        self.are_counted = bool(addresses.all())
         self._versions = raw.Words(
             np.where(addresses, addresses + _SKIPPED_BYTES, _UNCOUNTED), "i4"
         )
@@ -94,7 +95,7 @@ class Imprint:
         return [(tensor.shape, tensor.stride()) for tensor in self._deep]
 
     def versions(self) -> Addresses:
-        """Each one's `_version`, or -1 for an inference tensor. Ask only while it matches."""
+        """Each one's `_version`, or -1 for an inference tensor. Only a swap parts it from them."""
         return self._versions.read()
 
     def matches(self, also: Callable[[], bool] = lambda: True) -> bool:

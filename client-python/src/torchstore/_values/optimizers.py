@@ -5,7 +5,6 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Iterator
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -60,11 +59,13 @@ class Moment:
         self._serial = next(_serials)
         self._under_way = {step.serial for step in list(_last.values()) if _is_under_way(step)}
 
-    def trained_since(self) -> Iterator[torch.Tensor]:
+    def trained_since(self) -> list[torch.Tensor]:
         """The parameters of the optimizers that have been stepping at any time since."""
+        trained: list[torch.Tensor] = []
         for step in list(_last.values()):
             if (step.serial > self._serial or step.serial in self._under_way) and (
                 optimizer := step.optimizer()
             ):
                 for group in optimizer.param_groups:
-                    yield from (each for each in group["params"] if each.requires_grad)
+                    trained += (each for each in group["params"] if each.requires_grad)
+        return trained

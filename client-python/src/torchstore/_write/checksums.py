@@ -61,8 +61,8 @@ class Checksums:
         )
         taken = wire.Checksums(omitted=omitted)
         if len(program.sources):
-            values = np.append(np.maximum(program.tensors.start()(), 1), np.uint64(0))
-            values = values[program.sources]
+            sums = program.tensors.start().by_box()
+            values = np.append(np.maximum(sums, 1), np.uint64(0))[program.sources]
             for place, name in program.objects:
                 values[place] = digest.checksum(name, entries[name]) or 1
             taken.values.extend(values.tolist())

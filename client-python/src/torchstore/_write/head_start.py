@@ -40,9 +40,13 @@ class HeadStart:
         choice: Choice,
         open_: Callable[[Call], OpenReply],
         reserve: Callable[[Lease, OpenReply], Grant],
+        behind: Callable[[], None],
         call: Call,
     ) -> tuple[OpenReply, Lease, Grant] | None:
-        """The opened piece with its tensors in place, or None if the put must go the long way."""
+        """The opened piece with its tensors in place, or None if the put must go the long way.
+
+        `behind` may be called once all the copies that count are queued.
+        """
         last = self._last
         if last is None or self._misses >= _MOST_MISSES or choice.forced not in (None, CUDA_IPC):
             return None
@@ -57,6 +61,8 @@ class HeadStart:
                 opened = open_(call.within(0))
                 if _place(opened) == _place(last):
                     won.append((opened, lease, reserve(lease, opened)))
+            if won and len(access.plan.devices) == 1:
+                behind()
 
         try:
             spare = ReserveRequest(

@@ -16,7 +16,7 @@ from torchstore._values.holdings import Geometry, Held, Holdings
 from torchstore._values.tree import ENTRY, Tree
 from torchstore._write.checksums import Checksums
 from torchstore._write.options import Casting
-from torchstore._write.probes import Probes
+from torchstore._write.probes import Probes, small_runs
 from torchstore.v1 import layout_pb2 as wire
 
 _PLANS = 4
@@ -42,7 +42,8 @@ class Outgoing:
         self.object_names = [name for name in tree.entries if name not in self._held]
         self.programs = Programs()
         self._plans: Lru[tuple[Plan, int | None]] = Lru(_PLANS)
-        self._probes: Lru[Probes] = Lru(1)
+        self.small_runs = small_runs(self._held)
+        self._probes: tuple[list[int], Probes] | None = None
         sizes: dict[int, int] = {}
         for family in self.plan(())[0].families:
             sizes[family.device] = sizes.get(family.device, 0) + family.nbytes
@@ -85,8 +86,10 @@ class Outgoing:
         return Checksums(self.layout, self._held)
 
     def probes(self, tensors: Sequence[torch.Tensor], uncounted: Sequence[torch.Tensor]) -> Probes:
-        key = tuple(map(torch.Tensor.data_ptr, uncounted))
-        return self._probes.make(key, lambda: Probes(self._held, tensors, uncounted))
+        key, known = list(map(torch.Tensor.data_ptr, uncounted)), self._probes
+        if known is None or known[0] != key:
+            self._probes = known = key, Probes(self._held, tensors, uncounted)
+        return known[1]
 
 
 def _describe(tree: Tree, holdings: Holdings, casting: Casting) -> Layout:

@@ -48,10 +48,12 @@ class PieceWriter:
         self._filled: tuple[Lease, volume.Grant] | None = None
 
     def open_and_copy(
-        self, request: controller.OpenRequest, start: HeadStart
+        self, request: controller.OpenRequest, start: HeadStart, behind: Callable[[], None]
     ) -> controller.OpenReply:
         open_ = functools.partial(self.open, request)
-        if early := start.run(self.connection, self._choice, open_, self._reserve, self._call):
+        if early := start.run(
+            self.connection, self._choice, open_, self._reserve, behind, self._call
+        ):
             opened, self._filled = early[0], early[1:]
         else:
             opened = open_(self._call)

@@ -9,10 +9,11 @@ import numpy.typing as npt
 import torch
 
 from torchstore._copy.checksum import Checksummer
-from torchstore._copy.plan import Addresses, Copies, Side, dense_strides
+from torchstore._copy.plan import HOST, Addresses, Copies, Side, dense_strides
 from torchstore._values.holdings import Geometry, Held, Part
 
 _ALL_UP_TO_BYTES = 64 << 10
+_LEAST_RUN_BYTES = 1 << 10
 _VIEWS_UP_TO_BYTES = 256 << 20
 _SAMPLE_BYTES = 256
 _BYTES_FOR_A_SAMPLE = 1 << 20
@@ -21,6 +22,26 @@ _BYTES_FOR_A_PART = 128 << 10
 _LEAST_SAMPLES, _MOST_SAMPLES = 2, 64
 # What the parameters leave of a flat buffer is padding.
 _ALL_OF_A_STORAGE = 0.9
+
+
+def small_runs(held: Mapping[str, Held]) -> list[tuple[str, int, int]] | None:
+    """Each part's entry, address and size, if all are dense, on the host, and small together.
+
+    To keep those bytes costs less than to plan a look at them.
+    """
+    runs, room = [], _ALL_UP_TO_BYTES
+    for name, (geometry, addresses) in held.items():
+        size = geometry.dtype.itemsize
+        for part, address in zip(geometry.parts, addresses, strict=True):
+            nbytes = math.prod(part.box.sizes) * size
+            room -= max(nbytes, _LEAST_RUN_BYTES)
+            if room < 0 or (part.device, part.strides) != (
+                HOST,
+                dense_strides(part.box.sizes, size),
+            ):
+                return None
+            runs.append((name, address, nbytes))
+    return runs
 
 
 class Storages(NamedTuple):

@@ -118,14 +118,18 @@ class Put:
 
     def _store(self, writer: PieceWriter, call: Call) -> wire.OpenReply:
         start, request = self._source.head_start, self._request
-        opened = writer.open_and_copy(request, start) if start else writer.open(request, call)
+        opened = (
+            writer.open_and_copy(request, start, self._guard.look_now)
+            if start
+            else writer.open(request, call)
+        )
         self._turn.pass_on()
         self._learn_from(opened, writer.connection)
 
         def seal() -> SealRequest:
             with call.touching():
                 checksums = self._checksums()
-                if change := self._guard.change(may_have_moved=False):
+                if change := self._guard.change():
                     raise PutAborted(f"{change} while it was being copied, so nothing is stored")
             return SealRequest(put_id=self._id, checksums=checksums, durable=request.durable)
 

@@ -1,4 +1,4 @@
-# Takes the checksum that docs/formats.md defines, of each of some runs of bytes, on x86-64.
+# Takes the checksum that docs/formats.md defines, on x86-64. It gives each run's share of its box's.
 #
 #   void checksum_rows(const struct Entry *table, uint64_t count, uint64_t *sums)
 #
@@ -7,6 +7,7 @@
 # The code refers to no address, so it can be mapped anywhere.
 
         .intel_syntax noprefix
+        .set    AHEAD, 8                # entries, since short runs are out of the cache
 
         .macro  shifted by
         mov     rcx, rax
@@ -34,15 +35,23 @@
         movabs  r13, 0x94D049BB133111EB
 entry:  test    rsi, rsi
         jz      done
-        mov     r8, [rdi]
+        cmp     rsi, AHEAD
+        jbe     begin
+        mov     r8, [rdi + 32 * AHEAD]
+        .irp    at, 0, 64, 128, 192
+        prefetcht0 [r8 + \at]
+        .endr
+begin:  mov     r8, [rdi]
         mov     r9, [rdi + 8]
         mov     r10, [rdi + 16]
         imul    r10, rbx
         xor     r11d, r11d
 lines:  cmp     r9, 64
         jb      words
+        cmp     r9, 1024
+        jb      line
         prefetcht0 [r8 + 1024]
-        .irp    at, 0, 8, 16, 24, 32, 40, 48, 56
+line:   .irp    at, 0, 8, 16, 24, 32, 40, 48, 56
         mov     rax, [r8 + \at]
         add_word
         .endr

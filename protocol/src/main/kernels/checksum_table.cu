@@ -1,4 +1,4 @@
-// Takes the checksum that docs/formats.md defines. Each block adds one run of bytes to its box's sum.
+// Takes the checksum that docs/formats.md defines. Each block gives one run's share of its box's.
 
 using Word = unsigned long long;
 
@@ -6,7 +6,7 @@ struct Entry {
   const unsigned char* address;
   Word bytes;
   Word words_before;  // in its box
-  Word box;
+  Word unused;
 };
 
 __device__ __forceinline__ Word mix(Word word, Word index) {
@@ -37,5 +37,11 @@ extern "C" __global__ void checksum_table(const Entry* __restrict__ table, Word*
     sum += mix(word, entry.words_before + i);
   }
   for (int step = 16; step; step /= 2) sum += __shfl_down_sync(~0U, sum, step);
-  if (threadIdx.x % 32 == 0) atomicAdd(sums + entry.box, sum);
+  __shared__ Word by_warp[32];
+  if (threadIdx.x % 32 == 0) by_warp[threadIdx.x / 32] = sum;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (unsigned warp = 1; warp < blockDim.x / 32; warp++) sum += by_warp[warp];
+    sums[blockIdx.x] = sum;
+  }
 }
