@@ -147,6 +147,17 @@ def test_a_bad_model_stores_nothing(small_store, tmp_path):
     assert [each.version for each in sync.versions("k")] == [version]
 
 
+def test_each_import_is_a_new_run_that_may_begin_at_any_step(store, tmp_path):
+    path = tmp_path / "a.safetensors"
+    save_file({"w": torch.ones(3)}, path)
+    sync.put_state_dict({"w": torch.zeros(3)}, "k", step=12)
+    for step in 9, 6:
+        result("import", path, "k", f"--step={step}")
+    with pytest.raises(ts.Superseded):
+        sync.put_state_dict({"w": torch.zeros(3)}, "k", step=13)
+    assert [each.step for each in sync.versions("k")] == [9, 6]
+
+
 def test_an_export_replaces_only_when_forced_and_leaves_nothing_stale(store, tmp_path):
     old = {"a": torch.zeros(10), "b": torch.zeros(10)}
     first = sync.put_state_dict(old, "k")

@@ -79,18 +79,33 @@ def test_a_java_and_a_python_rank_write_one_version(store, device, pair):
     ts.sync.put("whole", whole)
     both = ts.LocalShard(whole.to(device).t(), (0, 0), (77, 130))
     for dtype in FLOATS:
-        state_dict = {"split": rows(whole, 0, device), "both": both}
-        ts.sync.put_state_dict(state_dict, str(dtype), writers=pair[0], transfer_dtype=dtype)
-    ts.sync.put("k", ts.LocalShard(whole.to(device) + 1, (0, 0), whole.shape), writers=pair[0])
+        state_dict = {
+            "split": rows(whole, 0, device),
+            "both": both,
+            "plain": whole[1:4].to(device),
+            "running_mean": torch.ones(1),
+        }
+        ts.sync.put_state_dict(
+            state_dict, str(dtype), writers=pair[0], transfer_dtype=dtype, may_differ=["running_*"]
+        )
+    named = ts.Ranks(pair[0].name, 0, 2, start="départ 1")
+    ts.sync.put("named", rows(whole, 0, device), writers=named)
+    other = whole.clone()
+    other[67, 31] = other[67, 31].nextafter(torch.tensor(math.inf))
+    ts.sync.put("k", other.to(device), writers=pair[0])
 
     said = java("Counterpart", device, "join", pair[1].name)
 
-    assert "both claim the box of shape [130, 77] at [0, 0], with different values" in said[0]
+    assert "ranks 0 and 1 both claim all of it, with different values" in said[0]
+    assert not ts.sync.exists("k")
+    assert_same(ts.sync.get("named"), whole)
     for dtype in FLOATS:
         loaded = ts.sync.get_state_dict(str(dtype))
         assert_same(loaded["split"], whole.to(dtype))
         assert_same(loaded["both"], whole.t().to(dtype))
-        assert ts.sync.versions(str(dtype))[-1].nbytes == 2 * whole.numel() * dtype.itemsize
+        assert_same(loaded["plain"], whole[1:4].to(dtype))
+        stored_bytes = sum(each.nbytes for each in loaded.values())
+        assert ts.sync.versions(str(dtype))[-1].nbytes == stored_bytes
 
 
 def test_java_reads_what_a_python_writer_offers(store):

@@ -17,9 +17,10 @@ final class Connection {
   final Meter meter = new Meter();
   final Workers workers = new Workers();
   final Copier copier = new Copier();
-  final FailedPuts failedPuts = new FailedPuts();
   final @Nullable Transport forced;
   final Controller controller;
+  final Heartbeats heartbeats;
+  final FailedPuts failedPuts;
   final Reports reports;
   final Blobs blobs;
   final Links links;
@@ -31,6 +32,8 @@ final class Connection {
       String address, Credentials credentials, String storeName, @Nullable Transport forced) {
     this.forced = forced;
     controller = new Controller(address, credentials, storeName);
+    heartbeats = new Heartbeats(controller);
+    failedPuts = new FailedPuts(controller, heartbeats);
     reports = new Reports(controller::report);
     blobs = new Blobs(controller);
     routes = new Routes(forced, new Carriers(), copier);
@@ -80,6 +83,7 @@ final class Connection {
   }
 
   private void free() {
+    heartbeats.close();
     workers.close();
     reports.close();
     controller.close();

@@ -1,5 +1,6 @@
 package io.torchstore.client;
 
+import static io.torchstore.wire.ControllerGrpc.getAbandonMethod;
 import static io.torchstore.wire.ControllerGrpc.getDeleteMethod;
 import static io.torchstore.wire.ControllerGrpc.getDescribeMethod;
 import static io.torchstore.wire.ControllerGrpc.getGetBlobsMethod;
@@ -26,8 +27,10 @@ import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.routing.Controllers;
+import io.torchstore.wire.AbandonRequest;
 import io.torchstore.wire.BlobChunk;
 import io.torchstore.wire.ClientReport;
+import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DeleteRequest;
 import io.torchstore.wire.DescribeRequest;
 import io.torchstore.wire.Done;
@@ -43,6 +46,7 @@ import io.torchstore.wire.Located;
 import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.Put;
 import io.torchstore.wire.StoreInfo;
 import io.torchstore.wire.VersionInfo;
 import io.torchstore.wire.WaitRequest;
@@ -136,9 +140,32 @@ final class Controller implements AutoCloseable {
   }
 
   OpenReply open(OpenRequest request, Call call) {
-    OpenReply opened = ask(getOpenMethod(), request, call);
+    OpenReply opened =
+        persist(
+            call,
+            timeout -> {
+              Put put = Instance.agedNow(request.getPut());
+              return members.ask(getOpenMethod(), request.toBuilder().setPut(put).build(), timeout);
+            });
     storeId = opened.getStoreId();
     return opened;
+  }
+
+  void abandon(Put put, Call call) {
+    persist(
+        call,
+        timeout -> {
+          var request = AbandonRequest.newBuilder().setPut(Instance.agedNow(put));
+          return members.ask(getAbandonMethod(), request.build(), timeout);
+        });
+  }
+
+  /** One attempt, which fails as gRPC does. Returns whether ranks are still awaited. */
+  boolean heartbeat(Put put, Duration timeout) {
+    return ControllerGrpc.newBlockingStub(members)
+        .withDeadlineAfter(timeout)
+        .heartbeat(Instance.agedNow(put))
+        .getRanksAwaited();
   }
 
   Located locate(String key, OptionalLong version, Call call) {

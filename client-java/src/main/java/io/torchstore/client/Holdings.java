@@ -21,8 +21,7 @@ import java.util.Map;
 
 /** A caller's values, checked on the caller's thread and fit for any other until it returns. */
 final class Holdings {
-  /** {@code asserted} says that the caller gave the offsets, so that ranks are compared. */
-  record Held(Element element, List<Long> shape, List<Part> parts, boolean asserted) {}
+  record Held(Element element, List<Long> shape, List<Part> parts) {}
 
   private static final Thread ANOTHER_THREAD = Thread.ofVirtual().unstarted(() -> {});
 
@@ -36,7 +35,7 @@ final class Holdings {
       var parts = new ArrayList<Part>();
       Shard.boxesOf(value).forEach(box -> parts.add(part(requireNonNull(name), box)));
       List<Long> shape = Longs.asList(value.globalShape());
-      byName.put(name, new Held(value.dtype().element(), shape, parts, value instanceof Shard));
+      byName.put(name, new Held(value.dtype().element(), shape, parts));
     });
   }
 
@@ -48,7 +47,7 @@ final class Holdings {
       var nowhere = new Block(MemorySegment.ofAddress(byName.size()), Block.HOST);
       var whole = new Part(new Box(zeros, form.shape()), Element.of(form), zeros, nowhere);
       List<Part> parts = form.elements() == 0 ? List.of() : List.of(whole);
-      byName.put(name, new Held(whole.element(), form.shape(), parts, false));
+      byName.put(name, new Held(whole.element(), form.shape(), parts));
     });
   }
 
@@ -67,7 +66,8 @@ final class Holdings {
       MemorySegment bytes = MemorySegment.ofAddress(tensor.address());
       block = new Block(bytes.reinterpret(block.bytes().byteSize()), Block.HOST);
     }
-    long[] strides = Arrays.stream(tensor.strides()).map(s -> s * element.sizeBytes()).toArray();
+    long[] strides = tensor.strides();
+    Arrays.setAll(strides, d -> strides[d] * element.sizeBytes());
     return new Part(held.box(), element, Longs.asList(strides), block);
   }
 
@@ -104,6 +104,20 @@ final class Holdings {
 
   Map<String, Held> byName() {
     return byName;
+  }
+
+  /** Of all entries together. */
+  long boxCount() {
+    return byName.values().stream().mapToLong(held -> held.parts().size()).sum();
+  }
+
+  /** The first entry that has a part in that memory. */
+  String nameOf(Block block) {
+    return byName.entrySet().stream()
+        .filter(each -> each.getValue().parts().stream().map(Part::block).anyMatch(block::equals))
+        .findFirst()
+        .orElseThrow()
+        .getKey();
   }
 
   /** The device that has most of the bytes, or the host. */

@@ -8,7 +8,6 @@ import io.torchstore.protocol.layout.Box;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.protocol.layout.Schema;
 import io.torchstore.protocol.plan.Contents;
-import io.torchstore.protocol.plan.Copy;
 import io.torchstore.protocol.plan.Element;
 import io.torchstore.protocol.plan.Part;
 import io.torchstore.protocol.plan.Planner;
@@ -82,7 +81,12 @@ final class Outgoing {
     return schema.getFormsCount() - 1;
   }
 
-  List<Copy> copies(List<Integer> skipped) {
-    return new Planner(new Contents(List.of(layout)), stored).copies(0, skipped);
+  Contents contents() {
+    return new Contents(List.of(layout));
+  }
+
+  /** Of tied entries it has the first. */
+  Planner planner() {
+    return new Planner(contents(), stored);
   }
 }

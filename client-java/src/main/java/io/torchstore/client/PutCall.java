@@ -5,13 +5,11 @@ import static io.torchstore.wire.VolumeGrpc.getSealMethod;
 import static io.torchstore.wire.VolumeGrpc.getStoreMethod;
 
 import com.google.protobuf.ByteString;
+import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.Form;
 import io.torchstore.protocol.plan.Block;
-import io.torchstore.protocol.plan.Contents;
 import io.torchstore.protocol.plan.Copies;
-import io.torchstore.protocol.plan.Copy;
-import io.torchstore.protocol.plan.Planner;
 import io.torchstore.transport.copy.Device;
 import io.torchstore.wire.CopiesMade;
 import io.torchstore.wire.Direction;
@@ -24,7 +22,6 @@ import io.torchstore.wire.PlacementHints;
 import io.torchstore.wire.PoolInfo;
 import io.torchstore.wire.Put;
 import io.torchstore.wire.ReserveRequest;
-import io.torchstore.wire.Sample;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
 import java.util.LinkedHashMap;
@@ -33,19 +30,11 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.Consumer;
+import java.util.function.BiFunction;
 import java.util.function.Supplier;
 
 /** One put, from the caller's values to a sealed piece, or to telling the group that it failed. */
 final class PutCall {
-  /** Some of the copies that fill a piece. */
-  private record Load(List<Copy> copies, Optional<Unread> unread) {}
-
-  /** Has every load of a piece moved, perhaps several at once. */
-  private interface Filling {
-    void run(Outgoing outgoing, List<Integer> skipped, Consumer<Load> move);
-  }
-
   private final Connection connection;
   private final PutOptions.Settings options;
   private final Call call;
@@ -68,6 +57,7 @@ final class PutCall {
     if (options.step != null) {
       named.setStep(options.step);
     }
+    Instance.name(named, options.start);
     put = named.build();
   }
 
@@ -75,8 +65,7 @@ final class PutCall {
     return send(
         () -> new Holdings(entries, false),
         isStateDict,
-        (outgoing, skipped, move) ->
-            move.accept(new Load(outgoing.copies(skipped), Optional.empty())));
+        (holdings, outgoing) -> new HeldSource(holdings, outgoing, connection));
   }
 
   long stream(List<Description.Entry> entries, ChunkHandler source) {
@@ -91,32 +80,24 @@ final class PutCall {
           return new Holdings(forms);
         },
         true,
-        (outgoing, skipped, move) -> {
-          var contents = new Contents(List.of(outgoing.layout));
-          new Chunks(forms)
-              .forEach(
-                  connection,
-                  call,
-                  batch -> {
-                    List<Copy> copies = new Planner(contents, batch.parts()).copies(0, skipped);
-                    move.accept(new Load(copies, Optional.of(new Unread(batch, source))));
-                  });
-        });
+        (_, outgoing) -> new StreamedSource(forms, source, outgoing.contents(), connection, call));
   }
 
-  private long send(Supplier<Holdings> checked, boolean isStateDict, Filling filling) {
-    boolean hasPeers = put.getWriter().getSize() > 1;
+  private long send(
+      Supplier<Holdings> checked,
+      boolean isStateDict,
+      BiFunction<Holdings, Outgoing, Source> sourceOf) {
     // Without a step the ranks count their puts, so even one that never opened must be reported.
-    boolean mustReport = hasPeers && !put.hasStep();
+    boolean mustReport = hasPeers() && !put.hasStep();
     try {
       Holdings holdings = checked.get();
+      if (hasPeers()) {
+        Limits.check("the number of this rank's boxes", holdings.boxCount(), Limits.RANK_BOXES);
+      }
       var outgoing = new Outgoing(holdings, isStateDict, options.casting);
       holdings.await(options.stream, call);
-      List<Sample> samples =
-          hasPeers
-              ? Samples.take(outgoing.layout.schema(), holdings, connection.copier)
-              : List.of();
-      connection.failedPuts.report(put.getKey(), connection.controller, call);
+      Source source = sourceOf.apply(holdings, outgoing);
+      connection.failedPuts.report(put.getKey(), call);
       var request =
           OpenRequest.newBuilder()
               .setPut(put)
@@ -125,23 +106,39 @@ final class PutCall {
               .setMetadata(options.metadata)
               .setTtlMillis(options.ttlMillis)
               .setDurable(options.durable)
+              .setRollback(options.rollback)
               .setPlacement(hints(holdings.mainDevice()))
               .setWaitMillis(call.waitMillis());
       mustReport = true;
       OpenReply opened = connection.blobs.open(request, outgoing.blobs, call);
+      if (opened.getRanksAwaited()) {
+        connection.heartbeats.awaited(put);
+      }
       if (!request.getPlacement().getGpu().isEmpty() && gpuOf(opened).isEmpty()) {
         connection.meter.fellBack(Transport.SHM, "the volume has no room on the writer's GPU");
         connection.reports.controller.copies(
             Transport.SHM, Direction.DIRECTION_IN, CopiesMade.newBuilder().setFallbacks(1));
       }
-      fillAndSeal(opened, outgoing, filling, samples);
+      fillAndSeal(opened, source, checksumsFor(outgoing, opened));
       mustReport = false;
       return opened.getVersion();
     } finally {
       if (mustReport) {
-        connection.failedPuts.add(put, connection.controller);
+        connection.failedPuts.add(put);
       }
     }
+  }
+
+  private boolean hasPeers() {
+    return put.getWriter().getSize() > 1;
+  }
+
+  private Optional<RankChecksums> checksumsFor(Outgoing outgoing, OpenReply opened) {
+    return hasPeers()
+        ? Optional.of(
+            new RankChecksums(
+                outgoing.layout, opened.getExclusiveBoxes(), options.mayDiffer, connection, call))
+        : Optional.empty();
   }
 
   private PlacementHints hints(int device) {
@@ -180,8 +177,7 @@ final class PutCall {
     return opened.getPiece().getHolders(0).getGpu();
   }
 
-  private void fillAndSeal(
-      OpenReply opened, Outgoing outgoing, Filling filling, List<Sample> samples) {
+  private void fillAndSeal(OpenReply opened, Source source, Optional<RankChecksums> checksums) {
     PieceInfo piece = opened.getPiece();
     try (Link.Lease lease = connection.links.to(opened.getVolume()).lease(Call.PATIENCE, call)) {
       var reserve =
@@ -192,42 +188,50 @@ final class PutCall {
               .setGpu(gpuOf(opened))
               .setAfterOrder(opened.getAfterOrder())
               .setWaitMillis(call.waitMillis());
-      var seal =
-          SealRequest.newBuilder()
-              .setLease(lease.ref)
-              .setPiece(piece.getId())
-              .setPutId(put.getId())
-              .setDurable(options.durable)
-              .addAllSamples(samples);
       if (piece.getSizeBytes() == 0
           || connection.goesInline(piece.getSizeBytes(), !reserve.getGpu().isEmpty())) {
-        var store = StoreRequest.newBuilder().setReserve(reserve).setSeal(seal);
         byte[] bytes = new byte[(int) piece.getSizeBytes()];
         var movedBytes = new AtomicLong();
-        filling.run(
-            outgoing,
+        source.fill(
             piece.getSkippedList(),
+            checksums,
             load -> {
-              load.unread.ifPresent(Unread::fillBuffer);
-              connection.copier.packInto(bytes, load.copies);
-              movedBytes.addAndGet(Copies.sizeBytes(load.copies));
+              load.unread().ifPresent(Unread::fillBuffer);
+              connection.copier.packInto(bytes, load.copies());
+              movedBytes.addAndGet(Copies.sizeBytes(load.copies()));
             });
-        lease.askUntilDeadline(getStoreMethod(), store.setData(ByteString.copyFrom(bytes)).build());
+        var store =
+            StoreRequest.newBuilder()
+                .setReserve(reserve)
+                .setData(ByteString.copyFrom(bytes))
+                .setSeal(seal(lease, piece, checksums));
+        lease.askUntilDeadline(getStoreMethod(), store.build());
         connection.meter.moved(Transport.GRPC, false, movedBytes.get());
       } else {
         Grant grant = lease.askUntilDeadline(getReserveMethod(), reserve.build());
-        filling.run(
-            outgoing,
+        source.fill(
             piece.getSkippedList(),
+            checksums,
             load -> {
-              var transfer = new Transfer(connection, lease, grant, load.copies, false, call);
-              load.unread.ifPresent(transfer::readFirst);
+              var transfer = new Transfer(connection, lease, grant, load.copies(), false, call);
+              load.unread().ifPresent(transfer::readFirst);
               Transfer.runAll(List.of(transfer), connection.workers, call);
               transfer.throwIfFailed();
             });
-        lease.askUntilDeadline(getSealMethod(), seal.build());
+        lease.askUntilDeadline(getSealMethod(), seal(lease, piece, checksums));
       }
       lease.endedByVolume();
     }
+  }
+
+  private SealRequest seal(Link.Lease lease, PieceInfo piece, Optional<RankChecksums> checksums) {
+    var seal =
+        SealRequest.newBuilder()
+            .setLease(lease.ref)
+            .setPiece(piece.getId())
+            .setPutId(put.getId())
+            .setDurable(options.durable);
+    checksums.map(RankChecksums::toWire).ifPresent(seal::setChecksums);
+    return seal.build();
   }
 }

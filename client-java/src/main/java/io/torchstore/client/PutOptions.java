@@ -22,6 +22,9 @@ public final class PutOptions {
   static final class Settings {
     @Nullable Ranks writers;
     @Nullable Long step;
+    @Nullable String start;
+    boolean rollback;
+    NamePatterns mayDiffer = NamePatterns.NONE;
     String metadata = "";
     long ttlMillis;
     boolean durable;
@@ -40,6 +43,9 @@ public final class PutOptions {
     var next = new Settings();
     next.writers = settings.writers;
     next.step = settings.step;
+    next.start = settings.start;
+    next.rollback = settings.rollback;
+    next.mayDiffer = settings.mayDiffer;
     next.metadata = settings.metadata;
     next.ttlMillis = settings.ttlMillis;
     next.durable = settings.durable;
@@ -59,7 +65,41 @@ public final class PutOptions {
     return with(next -> next.writers = requireNonNull(writers));
   }
 
-  /** Labels the version. Ranks' puts with the same step make one version, and may be retried. */
+  /**
+   * Names this start of the job, alike on all its ranks and anew for each start. Without it a start
+   * is told by its processes, which must then overlap in time and be replaced all together.
+   */
+  public PutOptions withStart(String start) {
+    if (Checks.text("the start's name", start, Limits.KEY_BYTES).isEmpty()) {
+      throw invalid("the start's name must not be empty");
+    }
+    return with(next -> next.start = start);
+  }
+
+  /**
+   * Lets ranks hold different values of these entries, as of running statistics. Any one rank's is
+   * stored. For other entries, ranks that claim the same box and differ are refused.
+   *
+   * @param patterns names, or patterns as for {@link #withTransferDType}
+   */
+  public PutOptions withMayDiffer(String... patterns) {
+    NamePatterns names = NamePatterns.of(patterns);
+    return with(next -> next.mayDiffer = names);
+  }
+
+  /**
+   * Says that the run has gone back to a checkpoint, so that this put's step may be below its last.
+   * Every rank says it, in its first put from there.
+   */
+  public PutOptions withRollback(boolean rollback) {
+    return with(next -> next.rollback = rollback);
+  }
+
+  /**
+   * Labels the version. Ranks' puts with the same step make one version, and may be retried. A put
+   * is refused as {@code SUPERSEDED} if its run's step goes backwards, or if another run has since
+   * begun to put steps of the key.
+   */
   public PutOptions withStep(long step) {
     return with(next -> next.step = step);
   }

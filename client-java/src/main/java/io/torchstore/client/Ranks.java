@@ -6,8 +6,7 @@ import io.torchstore.protocol.Limits;
  * One of the writers whose puts together make a version. It is Python's {@code ts.Ranks}, so ranks
  * in both languages can write one version.
  *
- * @param run new for each run of the job, so that a restarted one never completes the half-written
- *     version of the run before it
+ * @param run the same on all ranks. A job that is started again may keep it.
  * @param rank from 0 to {@code size - 1}
  */
 public record Ranks(String run, int rank, int size) {

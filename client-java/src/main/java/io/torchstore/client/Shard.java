@@ -10,7 +10,7 @@ import java.util.stream.IntStream;
 
 /**
  * One or more boxes of a global tensor, for a put or for a get. It is immutable. Where several
- * writers claim the same box, one stores it and a sampled checksum must agree.
+ * writers claim the same box, one stores it and their values must agree.
  */
 public final class Shard implements Value {
   record Held(Tensor tensor, Box box) {}
@@ -72,7 +72,11 @@ public final class Shard implements Value {
   static List<Held> boxesOf(Value value) {
     return switch (value) {
       case Shard shard -> shard.boxes;
-      case Tensor whole -> of(whole, new long[whole.shape().length], whole.shape()).boxes;
+      case Tensor whole -> {
+        long[] shape = whole.shape();
+        var box = new Box(Longs.asList(new long[shape.length]), Longs.asList(shape));
+        yield box.elements() > 0 ? List.of(new Held(whole, box)) : List.of();
+      }
     };
   }
 

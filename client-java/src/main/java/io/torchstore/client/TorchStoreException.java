@@ -22,7 +22,7 @@ public final class TorchStoreException extends RuntimeException {
     VERSION_EVICTED,
     /** The volumes that held the version are gone for good. */
     VERSION_LOST,
-    /** The version that the put belonged to will never commit. */
+    /** The put's source changed meanwhile, or its version will never commit. */
     PUT_ABORTED,
     /** Another run has replaced the put's, or its step goes backwards. */
     SUPERSEDED,

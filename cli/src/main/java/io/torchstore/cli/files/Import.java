@@ -13,6 +13,7 @@ import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
@@ -39,6 +40,12 @@ public final class Import extends ClientCommand {
   @Option(names = "--durable", description = "Returns only once the weights are on disk.")
   private boolean durable;
 
+  @Option(
+      names = "--step",
+      paramLabel = "N",
+      description = "Labels the version, as a new run that replaces the key's trainer.")
+  private @Nullable Long step;
+
   @Override
   protected void run() throws IOException {
     if (path.toString().isEmpty()) {
@@ -54,6 +61,9 @@ public final class Import extends ClientCommand {
               .withMetadataJson(extras.toJson())
               .withDurable(durable)
               .withTimeout(options.transferTimeout());
+      if (step != null) {
+        how = how.withStep(step);
+      }
       long version;
       try (var progress = new Progress("import", sizeBytes)) {
         version = store.putStreamed(key, entries, source(checkpoint, progress), how);

@@ -73,6 +73,9 @@ class BadInputTest {
     refused("no dtype", () -> new DType("torch.float32", 4));
     refused("no rank 2 of 2", () -> new Ranks("run", 2, 2));
     refused("must not be empty", () -> new Ranks("", 0, 1));
+    refused("must not be empty", () -> PutOptions.DEFAULT.withStart(""));
+    refused("not valid Unicode", () -> PutOptions.DEFAULT.withStart("\uD800"));
+    refused("not a pattern", () -> PutOptions.DEFAULT.withMayDiffer("[9-0]"));
     refused("transfer dtype", () -> PutOptions.DEFAULT.withTransferDType(INT32));
     refused("not a pattern", () -> PutOptions.DEFAULT.withTransferDType(FLOAT32, "[9-0]"));
     refused("above zero", () -> PutOptions.DEFAULT.withTtl(Duration.ZERO));

@@ -14,7 +14,8 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeEach;
 
 /** What must hold on every transport, which is forced, with tensors on the host or on a GPU. */
-abstract class Contract implements LayoutContract, VersionContract, LargeCopyContract {
+abstract class Contract
+    implements LayoutContract, VersionContract, SourceContract, LargeCopyContract {
   final Tensors tensors;
   TorchStore store;
 

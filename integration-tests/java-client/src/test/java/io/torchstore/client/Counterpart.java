@@ -66,21 +66,22 @@ final class Counterpart {
     }
   }
 
-  /** Finishes the versions that a Python rank has begun, of which "k" has other values. */
+  /** Finishes the versions that a Python rank has begun, of which "k" differs in one element. */
   private static void join(TorchStore store, Tensors tensors, Ranks rank) {
     Tensor whole = tensors.zeros(DType.FLOAT64, 130, 77);
     store.get("whole", whole);
-    var entries = new LinkedHashMap<String, Shard>();
+    var entries = new LinkedHashMap<String, Value>();
     entries.put("split", Tensors.shard(whole, 0, 1, 2));
     entries.put("both", Shard.of(whole.view(0, at(77, 130), at(1, 77)), at(0, 0), at(77, 130)));
-    PutOptions options = PutOptions.DEFAULT.withWriters(rank);
+    entries.put("plain", whole.narrow(0, 1, 3));
+    entries.put("running_mean", tensors.floats(2));
+    PutOptions options = PutOptions.DEFAULT.withWriters(rank).withMayDiffer("running_*");
     for (DType dtype : List.of(DType.FLOAT16, DType.BFLOAT16, DType.FLOAT32, DType.FLOAT64)) {
       store.putStateDict("torch." + dtype, entries, options.withTransferDType(dtype));
     }
-    Shard claimed = Shard.of(whole, at(0, 0), whole.shape());
+    store.put("named", Tensors.shard(whole, 0, 1, 2), options.withStart("départ 1"));
     System.out.println(
-        Tensors.fails(
-                TorchStoreException.Kind.INVALID_INPUT, () -> store.put("k", claimed, options))
+        Tensors.fails(TorchStoreException.Kind.INVALID_INPUT, () -> store.put("k", whole, options))
             .getMessage());
   }
 }

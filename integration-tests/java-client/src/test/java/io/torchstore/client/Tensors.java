@@ -61,6 +61,17 @@ final class Tensors implements AutoCloseable {
     return tensor;
   }
 
+  /** Inverts one bit of the byte at that offset from its first element. */
+  static Tensor flip(Tensor tensor, long offsetBytes) {
+    var one = tensor.block().bytes().asSlice(offsetBytes, 1);
+    Tensor alone =
+        tensor.device().isEmpty()
+            ? Tensor.of(one, DType.UINT8, 1)
+            : Tensor.onDevice(0, one.address(), 1, DType.UINT8, at(1));
+    fill(alone, onlyByte(alone) ^ 1);
+    return tensor;
+  }
+
   /** Any bits, the same for each size. */
   Tensor random(DType dtype, long... shape) {
     Tensor host = Tensor.allocate(arena, dtype, shape);

@@ -3,16 +3,17 @@ package io.torchstore.transport.copy;
 import static java.util.stream.Collectors.groupingBy;
 
 import com.google.protobuf.ByteString;
-import com.google.protobuf.UnsafeByteOperations;
 import io.torchstore.protocol.plan.Block;
 import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Queue;
 import java.util.concurrent.ArrayBlockingQueue;
+import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 
 /** Runs placed copies, and lends buffers to those that cannot go straight to their tensors. */
@@ -73,6 +74,33 @@ public final class Copier implements AutoCloseable {
     });
   }
 
+  /**
+   * Shows each copy of a batch the bytes that it would store, end to end. Those that the host has
+   * in that form are shown where they lie.
+   */
+  public void show(List<Copy> batch, BiConsumer<Copy, MemorySegment> look) {
+    var others = new ArrayList<Copy>();
+    for (Copy copy : batch) {
+      if (copy.block().onHost() && copy.isFlat()) {
+        look.accept(copy, copy.block().bytes().asSlice(copy.local().start(), copy.sizeBytes()));
+      } else {
+        others.add(copy);
+      }
+    }
+    if (!others.isEmpty()) {
+      through(
+          others,
+          false,
+          buffer -> {
+            long offset = 0;
+            for (Copy copy : others) {
+              look.accept(copy, buffer.bytes().asSlice(offset, copy.sizeBytes()));
+              offset += copy.sizeBytes();
+            }
+          });
+    }
+  }
+
   /** Lends a buffer of {@link #BUFFER_BYTES}. A call's threads are few, so its buffers are too. */
   public void staged(Consumer<Pinnable> use) {
     Buffer buffer = idle.poll();
@@ -86,13 +114,6 @@ public final class Copier implements AutoCloseable {
         buffer.close();
       }
     }
-  }
-
-  /** A whole small piece, to send inside a message. */
-  public ByteString pack(List<Copy> copies, int sizeBytes) {
-    byte[] piece = new byte[sizeBytes];
-    whole(copies, MemorySegment.ofArray(piece), false);
-    return UnsafeByteOperations.unsafeWrap(piece);
   }
 
   /** Adds to a small piece. Threads that share one take turns. */
