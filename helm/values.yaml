@@ -2,6 +2,7 @@ image:
   # What was given to `./torchstore images`.
   registry: localhost/torchstore
   # By default, the chart's appVersion. Stores that name no image follow it, by a rolling upgrade.
+  # Quote one that looks like a number, or pass it with --set-string.
   tag: ""
   # For the operator's own pod. A store names its own.
   pullSecrets: []

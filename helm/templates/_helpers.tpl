@@ -18,12 +18,12 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* Takes the context and the image's name. A tag of digits may have been read as a float. */}}
+{{/* Takes the context and the image's name. */}}
 {{- define "torchstore.image" -}}
 {{- $root := first . }}
 {{- $tag := $root.Values.image.tag | default $root.Chart.AppVersion }}
 {{- $registry := regexReplaceAll "^[a-z]+://|/+$" $root.Values.image.registry "" }}
-{{- printf "%s/%s:%v" $registry (last .) (ternary (int64 $tag) $tag (kindIs "float64" $tag)) | quote }}
+{{- printf "%s/%s:%s" $registry (last .) $tag | quote }}
 {{- end }}
 
 {{- define "torchstore.subjects" -}}

@@ -16,6 +16,7 @@ import io.fabric8.kubernetes.api.model.SecurityContextBuilder;
 import io.fabric8.kubernetes.api.model.Volume;
 import io.fabric8.kubernetes.api.model.VolumeBuilder;
 import io.torchstore.operator.resource.PodOptions;
+import io.torchstore.operator.resource.Sizes;
 import io.torchstore.operator.resource.StoreSpec;
 import java.util.Collections;
 import java.util.List;
@@ -215,6 +216,8 @@ public final class Pods {
     Map<String, Quantity> givenRequests = requireNonNullElse(given.requests(), Map.of());
     Map<String, Quantity> givenLimits = requireNonNullElse(given.limits(), Map.of());
     try {
+      givenRequests.forEach(this::checkUnit);
+      givenLimits.forEach(this::checkUnit);
       givenRequests.forEach((resource, request) ->
           limits.computeIfPresent(
               resource, (_, limit) -> Collections.max(List.of(limit, request))));
@@ -228,5 +231,16 @@ public final class Pods {
     }
     requests.putAll(givenRequests);
     limits.putAll(givenLimits);
+  }
+
+  /** Kubernetes takes 8 for bytes, and 512m for half of one. */
+  private void checkUnit(String resource, Quantity amount) {
+    if (List.of("memory", "ephemeral-storage").contains(resource)
+        && amount.getNumericalAmount().signum() > 0
+        && Sizes.bytes(amount) < 1 << 20) {
+      throw new InvalidSpec(
+          "the %s's resources have %s: %s, which is under 1Mi. Write a size such as 512Mi or 8Gi."
+              .formatted(role.word, resource, amount));
+    }
   }
 }

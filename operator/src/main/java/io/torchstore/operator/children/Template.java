@@ -4,12 +4,17 @@ import static java.util.Objects.requireNonNullElse;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.SerializationFeature;
+import com.fasterxml.jackson.databind.cfg.CoercionAction;
+import com.fasterxml.jackson.databind.cfg.CoercionInputShape;
+import com.fasterxml.jackson.databind.exc.InvalidFormatException;
 import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.node.ArrayNode;
 import com.fasterxml.jackson.databind.node.ObjectNode;
+import com.fasterxml.jackson.databind.type.LogicalType;
 import io.fabric8.kubernetes.api.model.ObjectMeta;
 import io.fabric8.kubernetes.api.model.Pod;
 import java.util.Map;
+import java.util.stream.Collectors;
 
 /**
  * Lays a user's template over a pod. Objects are merged, and so are items of a list that have the
@@ -17,7 +22,16 @@ import java.util.Map;
  */
 final class Template {
   private static final JsonMapper JSON =
-      JsonMapper.builder().enable(SerializationFeature.ORDER_MAP_ENTRIES_BY_KEYS).build();
+      JsonMapper.builder()
+          .enable(SerializationFeature.ORDER_MAP_ENTRIES_BY_KEYS)
+          // By now YAML has made 1 of 1.0, 42798 of 0123456 and false of no.
+          .withCoercionConfig(
+              LogicalType.Textual,
+              text ->
+                  text.setCoercion(CoercionInputShape.Integer, CoercionAction.Fail)
+                      .setCoercion(CoercionInputShape.Float, CoercionAction.Fail)
+                      .setCoercion(CoercionInputShape.Boolean, CoercionAction.Fail))
+          .build();
 
   private Template() {}
 
@@ -44,6 +58,17 @@ final class Template {
     try {
       return JSON.convertValue(value, type);
     } catch (IllegalArgumentException malformed) {
+      if (malformed.getCause() instanceof InvalidFormatException number
+          && number.getTargetType() == String.class) {
+        throw new InvalidSpec(
+            "the %s's %s needs quotes around the value of %s"
+                .formatted(
+                    role.word,
+                    field,
+                    number.getPath().stream()
+                        .map(step -> requireNonNullElse(step.getFieldName(), "" + step.getIndex()))
+                        .collect(Collectors.joining("."))));
+      }
       throw new InvalidSpec(
           "the %s's %s is malformed: %s".formatted(role.word, field, malformed.getMessage()));
     }

@@ -46,6 +46,23 @@ class PodsTest {
   }
 
   @Test
+  void valueThatYamlOrKubernetesWouldMisreadIsRefused() {
+    assertThatThrownBy(() -> volume("resources: {requests: {memory: 512m}}"))
+        .hasMessageContainingAll("memory: 512m", "512Mi");
+    assertThatThrownBy(() -> volume("resources: {limits: {ephemeral-storage: 8}}"))
+        .hasMessageContaining("8Gi");
+    for (String bare : List.of("1.10", "123", "false")) {
+      assertThatThrownBy(() -> volume("podTemplate: {metadata: {labels: {v: %s}}}".formatted(bare)))
+          .hasMessageContaining("quotes around the value of metadata.labels.v");
+    }
+    String numbers =
+        "podTemplate: {spec: {containers: [{name: torchstore, resources: {limits: {cpu: 2}},"
+            + " livenessProbe: {httpGet: {port: 7701}}}]}}";
+    assertThat(container(volume(numbers)).getResources().getLimits())
+        .containsEntry("cpu", new Quantity("2"));
+  }
+
+  @Test
   void templateMergesByNameAndCannotDisownThePod() {
     Pod pod =
         volume(
