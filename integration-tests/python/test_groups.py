@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -59,6 +60,25 @@ def buffers(group, backend, device):
     for _ in range(10):
         group.empty(0, device=device).release()
     assert psutil.Process().num_fds() < descriptors + 10
+
+
+def threads_add(group):
+    buffer, peer = group.empty((4, MIB)), 1 - group.rank
+
+    def put(row):
+        for _ in range(10):
+            buffer.put_with_signal(torch.ones(MIB), peer, 1, op="add", offset=row * MIB)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(put, range(4)))
+    buffer.wait_for_signal(peer, 40, timeout=30)
+    assert buffer.tensor.eq(1).all()
+    buffer.release()
+
+
+@pytest.mark.parametrize("backend", ["shm", "tcp", pytest.param("ucx", marks=needs_ucx)])
+def test_threads_that_add_to_one_signal_lose_no_count(store, backend):
+    in_group(2, threads_add, backend=backend)
 
 
 def sends(group, backend, device):

@@ -1,5 +1,6 @@
 """A buffer that every rank of a group has, and the puts and waits on it."""
 
+import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -42,6 +43,7 @@ class Symmetric:
         self._dtype, self._count = tensor.dtype, tensor.numel()
         self._queue = mailbox.watch.queue(region.device) if tensor.is_cuda else None
         self._sent = [0] * mesh.size
+        self._turns = [threading.Lock() for _ in range(mesh.size)]
         self._own_word = mesh.rank * WORDS_PER_RANK
         mesh.when_ended.append(self._let_peers_go)
 
@@ -66,12 +68,8 @@ class Symmetric:
             if not is_plain or mesh.failure or mesh.links[peer].has_left:
                 peer, value = self._checked(peer, value)
                 mesh.check_present((peer,))
-            if op == "add":
-                value += self._sent[peer]
-            elif op != "set":
+            if op not in ("set", "add"):
                 raise InvalidInput(f'op must be "set" or "add", not {quoted(op)}')
-            if value >= MOST_SIGNAL:
-                self._checked(peer, value)
             route, address, nbytes = routes[peer], 0, 0
             if type(offset) is not int or offset < 0:
                 offset = _limits.integer("offset", offset)
@@ -82,8 +80,13 @@ class Symmetric:
                 source = self._fitted(source, offset, route.device, peer)
                 address, nbytes = source.data_ptr(), source.nbytes
             at = offset * self._dtype.itemsize if nbytes else 0
-            route.put(address, nbytes, at, self._own_word, value, driving.seconds(timeout))
-            self._sent[peer] = value
+            with self._turns[peer]:
+                if op == "add":
+                    value += self._sent[peer]
+                if value >= MOST_SIGNAL:
+                    self._checked(peer, value)
+                route.put(address, nbytes, at, self._own_word, value, driving.seconds(timeout))
+                self._sent[peer] = value
             mesh.written[route.transport] += nbytes
         except BaseException as error:
             driving.give_up(mesh, f"put to rank {quoted(peer)}", error)
