@@ -87,6 +87,40 @@ def own_until_told(pipe):
     sync.shutdown()
 
 
+def read_when_told(pipe):
+    while pipe.recv():
+        try:
+            pipe.send(sync.get("k"))
+        except ts.Unavailable as refusal:
+            pipe.send(str(refusal))
+
+
+def own_and_outlast_a_reader():
+    ours, theirs = CONTEXT.Pipe()
+    reader = multiprocessing.get_context("fork").Process(target=read_when_told, args=(theirs,))
+    reader.start()
+
+    def read():
+        ours.send(True)
+        return ours.recv()
+
+    try:
+        for value in ("first", "restarted"):
+            sync.initialize(memory="64Mi")
+            sync.put("k", value)
+            assert read() == value
+            sync.shutdown()
+            assert "is another job's" in read()
+    finally:
+        reader.kill()
+
+
+def test_a_worker_follows_its_own_jobs_store_and_never_turns_to_anothers():
+    sync.initialize(memory="64Mi")
+    sync.put("k", "another job's")
+    run(own_and_outlast_a_reader)
+
+
 def test_an_offers_port_closes_once_its_store_is_found_gone():
     ours, theirs = CONTEXT.Pipe()
     before = listeners(os.getpid())

@@ -38,6 +38,8 @@ _owned = PerProcess(_Owned)
 _connected: list[Target] = []
 _joined: dict[str, Target] = {}
 _strategies: dict[str, TorchStoreStrategy] = {}
+# What tied this process to the private store that it last used. A successor must share that.
+_kin: dict[str, private.Process | None] = {}
 
 
 def checked_name(name: object) -> str:
@@ -98,6 +100,12 @@ def _resolve(name: str) -> Connection:
                 f"there is no store named {quoted(name)}. Call initialize() or connect(), or set "
                 "TORCHSTORE_ADDRESS."
             )
+        if (kin := _kin.get(name)) and kin not in record.lineage:
+            raise Unavailable(
+                f"the private store {quoted(name)} that this process used has ended. The one of "
+                f"process {record.lineage[0][0]} has that name, but is another job's."
+            )
+        _kin[name] = kin or record.kin()
         target, strategy = record.target(), record.strategy()
     return Connection(name, target, strategy or TorchStoreStrategy())
 
@@ -127,7 +135,7 @@ def initialize(
     with _owned.value.lock:
         _strategies[name] = strategy
         if record:
-            _joined[name] = record.target()
+            _joined[name], _kin[name] = record.target(), record.kin()
         known = _owned.value.connections.get(name)
         if known and known.target == (_joined.get(name) or shared_target()):
             known.strategy = strategy
@@ -172,6 +180,7 @@ def shutdown(name: str) -> None:
         reset(name)
         _joined.pop(name, None)
         _strategies.pop(name, None)
+        _kin.pop(name, None)
         store = owned.stores.pop(name, None)
         if not owned.connections and not store:
             _connected.clear()

@@ -70,6 +70,10 @@ class Record:
     def target(self) -> Target:
         return Target([self.address], Credentials(self.token), allow_pickle=True, record=self.path)
 
+    def kin(self) -> Process | None:
+        """The nearest process that is, or is above, both the owner and this one."""
+        return next((each for each in _lineage(os.getpid()) if each in self.lineage), None)
+
     def strategy(self) -> TorchStoreStrategy:
         strategy: TorchStoreStrategy = pickle.loads(self.pickled_strategy)
         return strategy
