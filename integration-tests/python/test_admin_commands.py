@@ -43,6 +43,13 @@ def test_pin_and_unpin_take_the_version_that_is_meant(store):
     assert not any(each.pinned for each in sync.versions("k"))
 
 
+def test_a_command_does_not_take_a_keys_version_for_a_question_about_its_own():
+    for command in ("pin", "unpin", "info", "rm"):
+        assert "'--version'" in refusal(2, command, "k", "--version", "3")
+    assert output("--version").startswith("torchstore ")
+    assert "[VERSION]" in output("pin", "--help")
+
+
 def test_rm_removes_all_or_none(store):
     sync.put_batch({"a": 1, "-b": 2})
     assert 'no such key as "missing"' in refusal(3, "rm", "a", "missing")

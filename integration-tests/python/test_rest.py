@@ -183,6 +183,7 @@ def test_a_drain_closes_a_volume_until_it_is_cancelled(store):
         ("GET", "/v1/keys?prefix=100%", 400, "percent-encoded"),
         ("GET", "/v1/keys?prefix=%ff", 400, "percent-encoded"),
         ("GET", "/v1/versions/newest/entries?key=k&pageToken=kYQ", 400, "pageToken"),
+        ("GET", "/v1/versions/2/entries?key=k&pageToken=kMCAx", 400, "another version"),
         ("DELETE", "/v1/keys?key=k&store_name=other", 400, "It takes key, storeName"),
         ("DELETE", "/v1/keys?key=k&version=3", 400, 'no parameter "version"'),
         ("DELETE", "/v1/keys?key=k&key=other", 400, "key is given 2 times"),

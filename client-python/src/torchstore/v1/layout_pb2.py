@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/layout.proto\x12\rtorchstore.v1\"P\n\x06Schema\x12\"\n\x05\x66orms\x18\x01 \x03(\x0b\x32\x13.torchstore.v1.Form\x12\"\n\x05nodes\x18\x02 \x03(\x0b\x32\x13.torchstore.v1.Node\";\n\x04\x46orm\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\x15\n\relement_bytes\x18\x02 \x01(\r\x12\r\n\x05shape\x18\x03 \x03(\x03\"\xf5\x01\n\x04Node\x12\x0e\n\x06parent\x18\x01 \x01(\r\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x10\n\x06number\x18\x03 \x01(\x12H\x00\x12\x32\n\tcontainer\x18\x04 \x01(\x0e\x32\x1d.torchstore.v1.Node.ContainerH\x01\x12\x0e\n\x04\x66orm\x18\x05 \x01(\rH\x01\x12\x14\n\x07same_as\x18\x06 \x01(\rH\x02\x88\x01\x01\"E\n\tContainer\x12\x19\n\x15\x43ONTAINER_UNSPECIFIED\x10\x00\x12\x08\n\x04\x44ICT\x10\x01\x12\x08\n\x04LIST\x10\x02\x12\t\n\x05TUPLE\x10\x03\x42\x05\n\x03keyB\x07\n\x05valueB\n\n\x08_same_as\"=\n\x06Layout\x12\x0e\n\x06schema\x18\x01 \x01(\x0c\x12#\n\x05\x66orms\x18\x02 \x03(\x0b\x32\x14.torchstore.v1.Boxes\"*\n\x05\x42oxes\x12!\n\x05\x62oxes\x18\x01 \x03(\x0b\x32\x12.torchstore.v1.Box\"%\n\x03\x42ox\x12\x0f\n\x07offsets\x18\x01 \x03(\x03\x12\r\n\x05sizes\x18\x02 \x03(\x03\x42!\n\x12io.torchstore.wireB\x0bLayoutProtob\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/layout.proto\x12\rtorchstore.v1\"d\n\x06Schema\x12\"\n\x05\x66orms\x18\x01 \x03(\x0b\x32\x13.torchstore.v1.Form\x12\"\n\x05nodes\x18\x02 \x03(\x0b\x32\x13.torchstore.v1.Node\x12\x12\n\nattachment\x18\x03 \x01(\x0c\";\n\x04\x46orm\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\x15\n\relement_bytes\x18\x02 \x01(\r\x12\r\n\x05shape\x18\x03 \x03(\x03\"\xf5\x01\n\x04Node\x12\x0e\n\x06parent\x18\x01 \x01(\r\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x10\n\x06number\x18\x03 \x01(\x12H\x00\x12\x32\n\tcontainer\x18\x04 \x01(\x0e\x32\x1d.torchstore.v1.Node.ContainerH\x01\x12\x0e\n\x04\x66orm\x18\x05 \x01(\rH\x01\x12\x14\n\x07same_as\x18\x06 \x01(\rH\x02\x88\x01\x01\"E\n\tContainer\x12\x19\n\x15\x43ONTAINER_UNSPECIFIED\x10\x00\x12\x08\n\x04\x44ICT\x10\x01\x12\x08\n\x04LIST\x10\x02\x12\t\n\x05TUPLE\x10\x03\x42\x05\n\x03keyB\x07\n\x05valueB\n\n\x08_same_as\"=\n\x06Layout\x12\x0e\n\x06schema\x18\x01 \x01(\x0c\x12#\n\x05\x66orms\x18\x02 \x03(\x0b\x32\x14.torchstore.v1.Boxes\"*\n\x05\x42oxes\x12!\n\x05\x62oxes\x18\x01 \x03(\x0b\x32\x12.torchstore.v1.Box\"%\n\x03\x42ox\x12\x0f\n\x07offsets\x18\x01 \x03(\x03\x12\r\n\x05sizes\x18\x02 \x03(\x03\x42!\n\x12io.torchstore.wireB\x0bLayoutProtob\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,17 +33,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\022io.torchstore.wireB\013LayoutProto'
   _globals['_SCHEMA']._serialized_start=45
-  _globals['_SCHEMA']._serialized_end=125
-  _globals['_FORM']._serialized_start=127
-  _globals['_FORM']._serialized_end=186
-  _globals['_NODE']._serialized_start=189
-  _globals['_NODE']._serialized_end=434
-  _globals['_NODE_CONTAINER']._serialized_start=337
-  _globals['_NODE_CONTAINER']._serialized_end=406
-  _globals['_LAYOUT']._serialized_start=436
-  _globals['_LAYOUT']._serialized_end=497
-  _globals['_BOXES']._serialized_start=499
-  _globals['_BOXES']._serialized_end=541
-  _globals['_BOX']._serialized_start=543
-  _globals['_BOX']._serialized_end=580
+  _globals['_SCHEMA']._serialized_end=145
+  _globals['_FORM']._serialized_start=147
+  _globals['_FORM']._serialized_end=206
+  _globals['_NODE']._serialized_start=209
+  _globals['_NODE']._serialized_end=454
+  _globals['_NODE_CONTAINER']._serialized_start=357
+  _globals['_NODE_CONTAINER']._serialized_end=426
+  _globals['_LAYOUT']._serialized_start=456
+  _globals['_LAYOUT']._serialized_end=517
+  _globals['_BOXES']._serialized_start=519
+  _globals['_BOXES']._serialized_end=561
+  _globals['_BOX']._serialized_start=563
+  _globals['_BOX']._serialized_end=600
 # @@protoc_insertion_point(module_scope)

@@ -8,12 +8,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Schema(_message.Message):
-    __slots__ = ("forms", "nodes")
+    __slots__ = ("forms", "nodes", "attachment")
     FORMS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
+    ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
     forms: _containers.RepeatedCompositeFieldContainer[Form]
     nodes: _containers.RepeatedCompositeFieldContainer[Node]
-    def __init__(self, forms: _Optional[_Iterable[_Union[Form, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ...) -> None: ...
+    attachment: bytes
+    def __init__(self, forms: _Optional[_Iterable[_Union[Form, _Mapping]]] = ..., nodes: _Optional[_Iterable[_Union[Node, _Mapping]]] = ..., attachment: _Optional[bytes] = ...) -> None: ...
 
 class Form(_message.Message):
     __slots__ = ("dtype", "element_bytes", "shape")

@@ -21,13 +21,13 @@ import org.slf4j.LoggerFactory;
 import org.springframework.core.NestedExceptionUtils;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Option;
 import picocli.CommandLine.ScopeType;
 
 /** The {@code torchstore} command. */
 @Command(
     name = "torchstore",
     description = "A distributed tensor store for PyTorch weights.",
-    mixinStandardHelpOptions = true,
     versionProvider = Main.Version.class,
     exitCodeListHeading = "%nExit codes:%n",
     exitCodeList = {
@@ -68,6 +68,22 @@ public final class Main {
       return new String[] {"torchstore " + Main.class.getPackage().getImplementationVersion()};
     }
   }
+
+  @SuppressWarnings("UnusedVariable") // picocli acts on it.
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      scope = ScopeType.INHERIT,
+      description = "Show this help message and exit.")
+  private boolean help;
+
+  /** No command inherits it: "pin KEY --version 3" would succeed, and pin nothing. */
+  @SuppressWarnings("UnusedVariable")
+  @Option(
+      names = {"-V", "--version"},
+      versionHelp = true,
+      description = "Print version information and exit.")
+  private boolean version;
 
   private Main() {}
 

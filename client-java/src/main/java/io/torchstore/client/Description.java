@@ -8,8 +8,10 @@ import java.util.Optional;
  * What a version holds.
  *
  * @param entries in the writers' order. A value that is no state dict has one, with an empty name.
+ * @param attachment from {@link PutOptions#withAttachment}, or empty
  */
-public record Description(Version version, boolean isStateDict, List<Entry> entries) {
+public record Description(
+    Version version, boolean isStateDict, List<Entry> entries, String attachment) {
   /**
    * One tensor, or a Python object, which Java never loads.
    *

@@ -50,7 +50,8 @@ final class GetCall {
         contents.isStateDict(),
         contents.forms().entrySet().stream()
             .map(entry -> Description.Entry.of(entry.getKey(), entry.getValue()))
-            .toList());
+            .toList(),
+        contents.attachment());
   }
 
   Version stream(Function<Description, ChunkHandler> sinkFor) {

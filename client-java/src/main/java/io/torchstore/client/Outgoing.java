@@ -37,7 +37,8 @@ final class Outgoing {
   final List<ByteString> blobs;
   final Layout layout;
 
-  Outgoing(Holdings holdings, boolean isStateDict, Casting casting) {
+  Outgoing(Holdings holdings, boolean isStateDict, Casting casting, String attachment) {
+    schema.setAttachment(ByteString.copyFromUtf8(attachment));
     if (isStateDict) {
       schema.addNodes(Node.newBuilder().setText("").setContainer(Node.Container.DICT));
     }

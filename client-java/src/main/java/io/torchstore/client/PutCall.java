@@ -94,7 +94,7 @@ final class PutCall {
       if (hasPeers()) {
         Limits.check("the number of this rank's boxes", holdings.boxCount(), Limits.RANK_BOXES);
       }
-      var outgoing = new Outgoing(holdings, isStateDict, options.casting);
+      var outgoing = new Outgoing(holdings, isStateDict, options.casting, options.attachment);
       holdings.await(options.stream, call);
       Source source = sourceOf.apply(holdings, outgoing);
       connection.failedPuts.report(put.getKey(), call);

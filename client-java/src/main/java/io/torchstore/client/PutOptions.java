@@ -26,6 +26,7 @@ public final class PutOptions {
     boolean rollback;
     NamePatterns mayDiffer = NamePatterns.NONE;
     String metadata = "";
+    String attachment = "";
     long ttlMillis;
     boolean durable;
     Casting casting = Casting.NONE;
@@ -47,6 +48,7 @@ public final class PutOptions {
     next.rollback = settings.rollback;
     next.mayDiffer = settings.mayDiffer;
     next.metadata = settings.metadata;
+    next.attachment = settings.attachment;
     next.ttlMillis = settings.ttlMillis;
     next.durable = settings.durable;
     next.casting = settings.casting;
@@ -102,6 +104,15 @@ public final class PutOptions {
    */
   public PutOptions withStep(long step) {
     return with(next -> next.step = step);
+  }
+
+  /**
+   * Stores up to 16 MiB of text with the version, which its {@link Description} has. Unlike
+   * metadata, no listing carries it. The lowest rank's is kept.
+   */
+  public PutOptions withAttachment(String text) {
+    Checks.text("the attachment", text, Limits.ATTACHMENT_BYTES);
+    return with(next -> next.attachment = text);
   }
 
   /** Stores a JSON object of up to 64 KiB with the version. The lowest rank's is kept. */

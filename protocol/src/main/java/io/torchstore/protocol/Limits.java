@@ -8,6 +8,7 @@ public final class Limits {
   public static final int STORE_NAME_BYTES = 256;
   public static final int RUN_NAME_BYTES = 256;
   public static final int METADATA_BYTES = 64 << 10;
+  public static final int ATTACHMENT_BYTES = 16 << 20;
   public static final int TOKEN_BYTES = 4096;
   public static final int WRITERS = 65_536;
   public static final int TENSOR_RANK = 64;

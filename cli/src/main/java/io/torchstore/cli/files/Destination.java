@@ -17,14 +17,19 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.Stream;
+import java.util.regex.Pattern;
 
 /** The file or folder that an export writes. What is there stays as it is until all is written. */
 final class Destination implements Closeable {
+  /** transformers lays an adapter over a folder's model, and DCP reads every rank's files. */
+  private static final Pattern LOADED_TOO =
+      Pattern.compile(Pattern.quote(Folder.ADAPTER_CONFIG) + "|" + Folder.OF_A_RANK);
+
   private record Place(Drafts.Draft file, long position) {}
 
   private final Path path;
   private final boolean force;
+  private Pattern replaced = Shards.NAMES;
   private final Drafts drafts = new Drafts();
   private final Map<String, Place> places = new HashMap<>();
   private final Map<Drafts.Draft, byte[]> headers = new LinkedHashMap<>();
@@ -32,7 +37,7 @@ final class Destination implements Closeable {
   /** In the order in which they get their names: last the one by which a loader finds the rest. */
   final List<Path> files = new ArrayList<>();
 
-  Destination(Path path, boolean force) throws IOException {
+  Destination(Path path, boolean force) {
     this.path = path;
     this.force = force;
     Path nearest = isFile(path) ? path.resolveSibling("") : path;
@@ -44,7 +49,6 @@ final class Destination implements Closeable {
           "%s is not a folder. To export one file, give a path that ends in .safetensors.",
           nearest);
     }
-    checkMayReplace(oldWeights());
   }
 
   static boolean isFile(Path path) {
@@ -56,11 +60,18 @@ final class Destination implements Closeable {
     if (isFile(path) || !Files.isDirectory(path)) {
       return Files.exists(path, NOFOLLOW_LINKS) ? List.of(path) : List.of();
     }
-    try (Stream<Path> listed = Files.list(path)) {
-      return listed
-          .filter(each -> Shards.NAMES.matcher(String.valueOf(each.getFileName())).matches())
-          .sorted()
-          .toList();
+    return Folder.at(path).matching(replaced).stream().map(path::resolve).toList();
+  }
+
+  /** Those are not the export's to replace. */
+  private void checkNoOtherWeights() throws IOException {
+    if (Files.isDirectory(path)) {
+      List<String> others = Folder.at(path).matching(LOADED_TOO);
+      if (!others.isEmpty()) {
+        throw badInput(
+            "%s would be loaded with the exported weights, and change them. Choose another folder.",
+            path.resolve(others.getFirst()));
+      }
     }
   }
 
@@ -77,6 +88,13 @@ final class Destination implements Closeable {
 
   /** Makes the drafts. {@code mostBytes} is for each shard of a folder. */
   void begin(List<FileTensor> tensors, long mostBytes, Extras extras) throws IOException {
+    boolean isAdapter = extras.files.containsKey(Folder.ADAPTER_CONFIG);
+    if (isAdapter) {
+      replaced = Pattern.compile(Pattern.quote(Folder.ADAPTER));
+    } else {
+      checkNoOtherWeights();
+    }
+    checkMayReplace(oldWeights());
     if (isFile(path)) {
       addWeights(path, Shards.packed(tensors, extras.header));
       return;
@@ -84,7 +102,10 @@ final class Destination implements Closeable {
     for (var extra : extras.files.entrySet()) {
       addText(path.resolve(extra.getKey()), extra.getValue());
     }
-    Map<String, Header> shards = Shards.of(tensors, mostBytes, extras.header);
+    Map<String, Header> shards =
+        isAdapter
+            ? Map.of(Folder.ADAPTER, Shards.packed(tensors, extras.header))
+            : Shards.of(tensors, mostBytes, extras.header);
     for (var shard : shards.entrySet()) {
       addWeights(path.resolve(shard.getKey()), shard.getValue());
     }

@@ -81,6 +81,11 @@ final class Drafts implements Closeable {
     for (Path each : removeAfter) {
       Files.deleteIfExists(each);
     }
+    // A crash could otherwise bring the old files back, after the export has said that it is done.
+    try (var folder =
+        FileChannel.open(drafts.getLast().target.toAbsolutePath().resolveSibling(""))) {
+      folder.force(true);
+    }
   }
 
   private void checkNotEnded() throws IOException {

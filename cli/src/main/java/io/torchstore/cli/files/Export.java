@@ -63,13 +63,6 @@ public final class Export extends ClientCommand {
   @Option(names = "--force", description = "Replaces the weights and configuration that are there.")
   private boolean force;
 
-  @SuppressWarnings("UnusedVariable") // picocli adds no help option to a command with --version.
-  @Option(
-      names = {"-h", "--help"},
-      usageHelp = true,
-      description = "Show this help message and exit.")
-  private boolean help;
-
   private final List<FileTensor> tensors = new ArrayList<>();
   private final List<String> objects = new ArrayList<>();
 
@@ -108,7 +101,8 @@ public final class Export extends ClientCommand {
     }
     try {
       long mostBytes = Objects.requireNonNullElse(shardBytes, DEFAULT_SHARD_BYTES);
-      destination.begin(tensors, mostBytes, Extras.parse(held.version().metadataJson()));
+      destination.begin(
+          tensors, mostBytes, Extras.parse(held.version().metadataJson(), held.attachment()));
     } catch (IOException failure) {
       throw new UncheckedIOException(failure);
     }

@@ -1,15 +1,14 @@
 package io.torchstore.cli.files;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import io.torchstore.cli.client.Output;
+import io.torchstore.client.PutOptions;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.Sizes;
 import java.io.IOException;
 import java.nio.charset.CharacterCodingException;
 import java.nio.file.Files;
+import java.nio.file.LinkOption;
 import java.nio.file.Path;
-import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -20,7 +19,8 @@ import tools.jackson.databind.node.ObjectNode;
 
 /**
  * What a model has besides tensors. It travels in the version's metadata, so that it is committed
- * with them and no reader sees an extra entry.
+ * with them and no reader sees an extra entry. If it is too large for that, the metadata has what
+ * fits and the version's attachment has all.
  *
  * <pre>
  * {"safetensors": {"format": "pt"}, "files": {"config.json": "TEXT"}}
@@ -31,7 +31,8 @@ final class Extras {
   private static final String FILES = "files";
 
   /** No other name is taken from a version, whose writer must not choose what an export writes. */
-  private static final List<String> FILE_NAMES = List.of("config.json", "generation_config.json");
+  private static final List<String> FILE_NAMES =
+      List.of("config.json", "generation_config.json", Folder.ADAPTER_CONFIG);
 
   /** The headers' {@code __metadata__}. */
   final Map<String, String> header = new LinkedHashMap<>();
@@ -39,66 +40,78 @@ final class Extras {
   /** Their texts by their names. */
   final Map<String, String> files = new LinkedHashMap<>();
 
-  /** The names of those that were not kept. */
-  final List<String> leftOut = new ArrayList<>();
-
-  private final Map<String, String> flaws = new LinkedHashMap<>();
+  /** Why each of the others was not kept, by its name. */
+  final Map<String, String> leftOut = new LinkedHashMap<>();
 
   private Extras() {}
 
-  String whyLeftOut(String name) {
-    return flaws.getOrDefault(
-        name,
-        "it does not fit a version's %s of metadata"
-            .formatted(Sizes.format(Limits.METADATA_BYTES)));
-  }
-
-  /** Keeps what fits, and the most useful first. */
   static Extras of(Checkpoint checkpoint) throws IOException {
     var extras = new Extras();
     if (checkpoint.folder.isPresent()) {
       for (String name : FILE_NAMES) {
         Path file = checkpoint.folder.get().resolve(name);
-        if (Files.isRegularFile(file) && !extras.keepsFile(name, file)) {
-          extras.leftOut.add(name);
+        if (Files.exists(file, LinkOption.NOFOLLOW_LINKS)) {
+          extras.addFile(name, file);
         }
       }
     }
-    checkpoint
-        .metadata()
-        .forEach((name, text) -> {
-          if (!extras.keeps(extras.header, name, text)) {
-            extras.leftOut.add(Header.METADATA + "." + name);
-          }
-        });
-    return extras;
+    extras.header.putAll(checkpoint.metadata());
+    return extras.within(Limits.ATTACHMENT_BYTES);
   }
 
-  private boolean keepsFile(String name, Path file) throws IOException {
-    if (Files.size(file) > Limits.METADATA_BYTES) {
-      return false;
+  private void addFile(String name, Path file) throws IOException {
+    if (!Files.isRegularFile(file)) {
+      leftOut.put(name, "it is no file, or a link to none");
+      return;
+    }
+    if (Files.size(file) > Limits.ATTACHMENT_BYTES) {
+      leftOut.put(name, tooLarge(Limits.ATTACHMENT_BYTES));
+      return;
     }
     try {
       // transformers cannot read a byte order mark.
       String text = Files.readString(file).replaceFirst("^\uFEFF", "");
       if (Json.PYTHONS.readTree(text).isObject()) {
-        return keeps(files, name, text);
+        files.put(name, text);
+      } else {
+        leftOut.put(name, "it is no JSON object");
       }
-      flaws.put(name, "it is no JSON object");
     } catch (CharacterCodingException malformed) {
-      flaws.put(name, "it is not UTF-8");
+      leftOut.put(name, "it is not UTF-8");
     } catch (JacksonException malformed) {
-      flaws.put(name, "it is not JSON: " + malformed.getOriginalMessage());
+      leftOut.put(name, "it is not JSON: " + malformed.getOriginalMessage());
     }
-    return false;
   }
 
-  private boolean keeps(Map<String, String> section, String name, String text) {
-    section.put(name, text);
-    if (toJson().getBytes(UTF_8).length > Limits.METADATA_BYTES) {
-      section.remove(name);
+  private static String tooLarge(int mostBytes) {
+    return "it does not fit the %s kept beside a version's tensors"
+        .formatted(Sizes.format(mostBytes));
+  }
+
+  /** What fits JSON of that size, and the most useful first. */
+  private Extras within(int mostBytes) {
+    var fitting = new Extras();
+    fitting.leftOut.putAll(leftOut);
+    int room = mostBytes - "{'safetensors':{},'files':{}}".length();
+    for (boolean isFile : List.of(true, false)) {
+      for (var each : (isFile ? files : header).entrySet()) {
+        int bytes = JsonMapper.shared().writeValueAsBytes(each).length;
+        if (bytes <= room) {
+          room -= bytes;
+          (isFile ? fitting.files : fitting.header).put(each.getKey(), each.getValue());
+        } else {
+          fitting.leftOut.put(
+              (isFile ? "" : Header.METADATA + ".") + each.getKey(), tooLarge(mostBytes));
+        }
+      }
     }
-    return section.containsKey(name);
+    return fitting;
+  }
+
+  PutOptions addedTo(PutOptions options) {
+    String all = toJson();
+    String metadata = within(Limits.METADATA_BYTES).toJson();
+    return options.withMetadataJson(metadata).withAttachment(all.equals(metadata) ? "" : all);
   }
 
   String toJson() {
@@ -108,27 +121,31 @@ final class Extras {
     return root.toString();
   }
 
-  /** From any version's metadata, which may hold none of this. */
-  static Extras parse(String json) {
-    JsonNode root = treeOf(json);
+  /** From any version's metadata and attachment, which may hold none of this. */
+  static Extras parse(String metadata, String attachment) {
     var extras = new Extras();
     // transformers asks for it.
     extras.header.put("format", "pt");
-    root.path(HEADER)
-        .forEachEntry((name, value) ->
-            extras.header.put(name, value.isString() ? value.asString() : value.toString()));
-    for (String name : FILE_NAMES) {
-      root.path(FILES).path(name).stringValueOpt().ifPresent(text -> extras.files.put(name, text));
+    for (JsonNode root : List.of(treeOf("metadata", metadata), treeOf("attachment", attachment))) {
+      root.path(HEADER)
+          .forEachEntry((name, value) ->
+              extras.header.put(name, value.isString() ? value.asString() : value.toString()));
+      for (String name : FILE_NAMES) {
+        root.path(FILES)
+            .path(name)
+            .stringValueOpt()
+            .ifPresent(text -> extras.files.put(name, text));
+      }
     }
     return extras;
   }
 
   /** Python writes longer numbers and deeper nests than Jackson reads. */
-  private static JsonNode treeOf(String json) {
+  private static JsonNode treeOf(String what, String json) {
     try {
       return Json.PYTHONS.readTree(json);
     } catch (JacksonException unreadable) {
-      Output.say("left out the version's metadata: " + unreadable.getOriginalMessage());
+      Output.say("left out the version's %s: %s".formatted(what, unreadable.getOriginalMessage()));
       return JsonMapper.shared().missingNode();
     }
   }

@@ -1,8 +1,6 @@
 package io.torchstore.cli.files;
 
-import io.torchstore.client.Description;
 import java.util.List;
-import java.util.Optional;
 
 /**
  * A tensor in a safetensors file.
@@ -22,9 +20,5 @@ record FileTensor(String name, FileType type, List<Long> shape, long begin) {
 
   FileTensor at(long newBegin) {
     return new FileTensor(name, type, shape, newBegin);
-  }
-
-  Description.Entry entry() {
-    return new Description.Entry(name, Optional.of(type.dtype), shape);
   }
 }

@@ -3,9 +3,12 @@ package io.torchstore.cli.files;
 import static io.torchstore.cli.client.Failure.badInput;
 import static java.nio.ByteOrder.LITTLE_ENDIAN;
 
+import io.torchstore.protocol.Limits;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.Comparator;
+import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -26,6 +29,12 @@ import tools.jackson.databind.node.ObjectNode;
  */
 record Header(List<FileTensor> tensors, Map<String, String> metadata) {
   static final String METADATA = "__metadata__";
+
+  /**
+   * In the metadata, PyTorch's distributed checkpoint says where each tensor lies in its whole:
+   * {@code {"NAME": {"saved_offsets": [3, 0]}}}.
+   */
+  static final String SHARDING = "DCP_SHARDING_INFO";
 
   /** The safetensors library's limit. */
   static final int MOST_BYTES = 100_000_000;
@@ -132,6 +141,29 @@ record Header(List<FileTensor> tensors, Map<String, String> metadata) {
     var metadata = new LinkedHashMap<String, String>();
     given.forEachEntry((name, value) -> metadata.put(name, value.asString()));
     return metadata;
+  }
+
+  /** Where each tensor starts in the model's tensor of its name. */
+  Map<String, List<Long>> offsets() {
+    JsonNode sharding;
+    try {
+      sharding = Json.STRICT.readTree(metadata.getOrDefault(SHARDING, "{}"));
+    } catch (JacksonException malformed) {
+      throw badInput("its %s is not valid JSON: %s", SHARDING, malformed.getOriginalMessage());
+    }
+    var offsets = new HashMap<String, List<Long>>();
+    for (FileTensor each : tensors) {
+      List<Long> start =
+          sharding.has(each.name())
+              ? counts(each.name(), sharding.path(each.name()), "saved_offsets")
+              : Collections.nCopies(each.shape().size(), 0L);
+      if (start.size() != each.shape().size()
+          || start.stream().anyMatch(offset -> offset > Limits.PIECE_BYTES)) {
+        throw badInput("the saved_offsets of tensor \"%s\" do not fit its shape", each.name());
+      }
+      offsets.put(each.name(), start);
+    }
+    return offsets;
   }
 
   /** With its length, and padded with spaces so that the tensors are aligned. */

@@ -23,7 +23,7 @@ import picocli.CommandLine.Parameters;
     name = "import",
     description = {
       "Stores safetensors weights as a key's newest version.",
-      "It stores all of them or nothing. A folder's config.json is kept with them."
+      "It stores all of them or nothing. A folder's configuration is kept with them."
     })
 public final class Import extends ClientCommand {
   record Imported(String key, long version, int tensors, long sizeBytes, List<String> leftOut) {}
@@ -31,7 +31,7 @@ public final class Import extends ClientCommand {
   @Parameters(
       index = "0",
       paramLabel = "PATH",
-      description = "A safetensors file, or a Hugging Face folder or its index.")
+      description = "A safetensors file or index, or a folder from transformers, PEFT or DCP.")
   private Path path = Path.of("");
 
   @Parameters(index = "1", paramLabel = "KEY", description = "The key to put.")
@@ -57,8 +57,8 @@ public final class Import extends ClientCommand {
       List<Description.Entry> entries = checkpoint.entries();
       long sizeBytes = checkpoint.sizeBytes();
       var how =
-          PutOptions.DEFAULT
-              .withMetadataJson(extras.toJson())
+          extras
+              .addedTo(PutOptions.DEFAULT)
               .withDurable(durable)
               .withTimeout(options.transferTimeout());
       if (step != null) {
@@ -68,14 +68,15 @@ public final class Import extends ClientCommand {
       try (var progress = new Progress("import", sizeBytes)) {
         version = store.putStreamed(key, entries, source(checkpoint, progress), how);
       }
-      if (!extras.leftOut.isEmpty()) {
-        String first = extras.leftOut.getFirst();
+      List<String> leftOut = List.copyOf(extras.leftOut.keySet());
+      if (!leftOut.isEmpty()) {
+        String first = leftOut.getFirst();
         Output.say(
             "left out %s (%s: %s)"
-                .formatted(Output.some(extras.leftOut), first, extras.whyLeftOut(first)));
+                .formatted(Output.some(leftOut), first, extras.leftOut.get(first)));
       }
       print(
-          new Imported(key, version, entries.size(), sizeBytes, extras.leftOut),
+          new Imported(key, version, entries.size(), sizeBytes, leftOut),
           "Imported %,d tensors (%s) as version %d of \"%s\"."
               .formatted(entries.size(), Sizes.format(sizeBytes), version, Output.escaped(key)));
     }

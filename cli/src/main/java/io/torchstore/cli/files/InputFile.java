@@ -13,17 +13,20 @@ import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
+import java.util.List;
+import java.util.Map;
 
 /** An open safetensors file whose header has been checked. */
 final class InputFile implements Closeable {
   private static final String LFS_POINTER = "version https://git-lfs";
 
   static final String PICKLE_ADVICE =
-      "Only safetensors is imported: convert it with safetensors.torch.save_file, or load it in"
-          + " Python and call put_state_dict.";
+      "Only safetensors is imported: load the whole model in Python, and call put_state_dict or"
+          + " safetensors.torch.save_file.";
 
   final Path path;
   final Header header;
+  final Map<String, List<Long>> offsets;
 
   private final BasicFileAttributes opened;
   private final FileChannel channel;
@@ -41,6 +44,7 @@ final class InputFile implements Closeable {
       fill(ByteBuffer.wrap(json), Long.BYTES);
       dataStart = (long) Long.BYTES + json.length;
       header = Header.parse(json, opened.size() - dataStart);
+      offsets = header.offsets();
     } catch (Failure refusal) {
       channel.close();
       throw new Failure(refusal.exit(), "%s: %s".formatted(path, refusal.getMessage()));

@@ -27,7 +27,7 @@ final class Shards {
             .filter(each -> each != FileType.F4 || !entry.shape().isEmpty())
             .orElseThrow(() ->
                 badInput(
-                    "entry \"%s\" is %s %s, which safetensors cannot hold. Put it as another dtype.",
+                    "entry \"%s\" is %s %s, which safetensors cannot hold. Get it in Python instead.",
                     name, dtype, entry.shape()));
     if (name.equals(Header.METADATA)) {
       throw badInput("safetensors keeps the name \"%s\" for itself. Rename that entry.", name);

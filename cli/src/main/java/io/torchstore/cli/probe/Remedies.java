@@ -10,7 +10,7 @@ final class Remedies {
           + " folder of the volume's Unix socket at the same path.";
 
   private static final String TRUSTED =
-      " A read token gets it only from services with --trust-readers.";
+      " A read token gets it only from services with --trust-readers, which lets readers write.";
 
   private Remedies() {}
 

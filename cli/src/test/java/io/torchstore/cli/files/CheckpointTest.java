@@ -9,6 +9,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Failure;
 import io.torchstore.client.Description;
+import io.torchstore.protocol.Limits;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
 import java.nio.ByteBuffer;
@@ -18,6 +19,7 @@ import java.nio.file.Path;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -115,12 +117,78 @@ class CheckpointTest {
   void aFolderWithoutWeightsOrWithTwoSetsSaysWhatToGive() throws IOException {
     Files.createFile(folder.resolve("pytorch_model.bin"));
     assertRefused(folder, "pytorch_model.bin, a pickle");
-    saveOne("adapter_model.safetensors", "w");
-    assertRefused(folder, "adapter_model.safetensors alone");
+    saveOne("consolidated.00.safetensors", "w");
+    assertRefused(folder, "If consolidated.00.safetensors is a whole model");
+    saveOne("consolidated.01.safetensors", "w");
+    assertRefused(folder, "no way to tell");
+    assertRefused(saveOne("model-00001-of-00002.safetensors", "w"), "only one shard");
+    assertRefused(folder, "The index of model-00001-of-00002.safetensors is missing");
+    assertThat(namesIn(saveOne("model-00001-of-00001.safetensors", "w"))).containsExactly("w");
     saveOne(Index.ONLY_SHARD, "w");
     assertThat(namesIn(folder)).containsExactly("w");
-    Files.createFile(folder.resolve(Index.NAME));
-    assertRefused(folder, "has both");
+    Files.delete(folder.resolve("pytorch_model.bin"));
+    for (String second : List.of(Folder.ADAPTER, Index.NAME)) {
+      Files.createFile(folder.resolve(second));
+      assertRefused(folder, "has both model.safetensors and " + second);
+    }
+  }
+
+  /** Each of {@code boxes} is a rank's: its offsets, a space and its shape. */
+  private void saveRanks(String... boxes) throws IOException {
+    for (int rank = 0; rank < boxes.length; rank++) {
+      String[] box = boxes[rank].split(" ", 2);
+      int bytes =
+          Stream.of(box[1].split(",")).mapToInt(Integer::parseInt).reduce(1, (a, b) -> a * b);
+      String header =
+          """
+          {"w": <U8 [%s] 0,%d>,
+           "__metadata__": {"DCP_SHARDING_INFO": "{\\"w\\": {\\"saved_offsets\\": [%s]}}"}}
+          """
+              .formatted(box[1], bytes, box[0]);
+      Path file =
+          save("shard-%05d-model-00001-of-00001.safetensors".formatted(rank + 1), header, bytes);
+      byte[] all = Files.readAllBytes(file);
+      for (int index = 0; index < bytes; index++) {
+        all[all.length - bytes + index] = (byte) (10 * rank + index);
+      }
+      Files.write(file, all);
+    }
+  }
+
+  @Test
+  void anyChunkOfATensorIsPutTogetherFromItsRanks() throws IOException {
+    saveRanks("0,0,0 2,2,2", "0,0,2 2,1,1", "0,1,2 2,1,1", "2,0,0 1,2,3", "3,0,0 0,2,3");
+    byte[] whole = {0, 1, 10, 2, 3, 20, 4, 5, 11, 6, 7, 21, 30, 31, 32, 33, 34, 35};
+    try (var checkpoint = new Checkpoint(folder)) {
+      assertThat(checkpoint.entries().getFirst().shape()).containsExactly(3L, 2L, 3L);
+      for (int from = 0; from < whole.length; from++) {
+        for (int to = from + 1; to <= whole.length; to++) {
+          byte[] chunk = new byte[to - from];
+          checkpoint.read("w", from, MemorySegment.ofArray(chunk));
+          assertThat(chunk).isEqualTo(Arrays.copyOfRange(whole, from, to));
+        }
+      }
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      textBlock =
+          """
+          0,0 3,4                         | no shard-00002
+          0,0 3,4;4,0 2,4                 | other part is missing
+          0,0 3,2;0,2 3,2;3,0 3,2         | other part is missing
+          0,0 3,4;3,0 3,4;4,0 2,4         | two saves
+          0,0 3,4;3 3                     | two saves
+          0,0 3,4;3 3,4                   | do not fit
+          0,0 3,4;9223372036854775807,0 3,4 | do not fit
+          0,0 3,4;-3,0 3,4                | whole numbers
+          0,0 3,4;3,,0 3,4                | not valid JSON
+          """)
+  void ranksThatDoNotMakeAWholeAreRefused(String boxes, String cause) throws IOException {
+    saveRanks(boxes.split(";", -1));
+    assertRefused(folder, cause);
   }
 
   @ParameterizedTest
@@ -142,7 +210,7 @@ class CheckpointTest {
   void anIndexThatLiesIsRefused(String weightMap, String cause) throws IOException {
     saveOne("1", "a");
     saveOne("2", "b");
-    saveOne("twin", "a");
+    save("twin", "{\"a\": <U8 [4] 0,4>, \"b\": <U8 [4] 4,8>}", 8);
     String json = "{\"weight_map\": %s}".formatted(weightMap.replace("FOLDER", folder.toString()));
     Files.writeString(folder.resolve(Index.NAME), json);
     assertRefused(folder, cause);
@@ -176,14 +244,15 @@ class CheckpointTest {
         """
         {"w": <U8 [4] 0,4>, "__metadata__": {"tags": "%s", "format": "np"}}
         """
-            .formatted("x".repeat(70_000));
+            .formatted("x".repeat(Limits.ATTACHMENT_BYTES));
     save(Index.ONLY_SHARD, header, 4);
     Files.writeString(folder.resolve("config.json"), "\uFEFF{\"limit\": Infinity}\n");
     Files.writeString(folder.resolve("generation_config.json"), "not JSON");
     try (var checkpoint = new Checkpoint(folder)) {
       Extras extras = Extras.of(checkpoint);
-      assertThat(extras.leftOut).containsExactly("generation_config.json", "__metadata__.tags");
-      Extras back = Extras.parse(extras.toJson());
+      assertThat(extras.leftOut.keySet())
+          .containsExactly("generation_config.json", "__metadata__.tags");
+      Extras back = Extras.parse("", extras.toJson());
       assertThat(back.header).isEqualTo(Map.of("format", "np"));
       assertThat(back.files).isEqualTo(Map.of("config.json", "{\"limit\": Infinity}\n"));
     }
@@ -192,14 +261,14 @@ class CheckpointTest {
   @ParameterizedTest
   @ValueSource(strings = {"{}", "{\"files\": 3, \"safetensors\": [1], \"loss\": NaN}"})
   void otherMetadataMeansNothing(String json) {
-    Extras extras = Extras.parse(json);
+    Extras extras = Extras.parse(json, json);
     assertThat(extras.header).isEqualTo(Map.of("format", "pt"));
     assertThat(extras.files).isEmpty();
   }
 
   @Test
   void metadataThatOnlyPythonCanReadDoesNotStopAnExport() {
-    Extras extras = Extras.parse("{\"seed\": %s}".formatted("9".repeat(2000)));
+    Extras extras = Extras.parse("{\"seed\": %s}".formatted("9".repeat(2000)), "");
     assertThat(extras.header).isEqualTo(Map.of("format", "pt"));
   }
 }

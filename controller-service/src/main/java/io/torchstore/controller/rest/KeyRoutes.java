@@ -126,6 +126,9 @@ final class KeyRoutes {
     if (first == null || place.length < 2) {
       throw notAToken();
     }
+    if (!version.equals("newest") && Named.number(version) != Named.number(place[1])) {
+      throw StoreException.invalid("pageToken is from a page of another version");
+    }
     Inspection page =
         leader.inspect(
             InspectRequest.newBuilder()

@@ -58,7 +58,7 @@ class ApiTest {
         new Version(number, OptionalLong.of(-7), Optional.of("run"), "{\"loss\": 0.5}", 24, false);
     var entry = new Description.Entry("a.b", Optional.of(FLOAT32), List.of(2L, 3L));
     assertThat(store.versions("k")).containsExactly(version);
-    assertThat(store.describe("k")).isEqualTo(new Description(version, true, List.of(entry)));
+    assertThat(store.describe("k")).isEqualTo(new Description(version, true, List.of(entry), ""));
   }
 
   @Test

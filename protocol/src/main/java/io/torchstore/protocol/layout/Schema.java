@@ -3,6 +3,7 @@ package io.torchstore.protocol.layout;
 import com.google.common.base.Suppliers;
 import com.google.common.collect.ImmutableListMultimap;
 import com.google.common.collect.Multimaps;
+import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.LayoutProto;
@@ -20,6 +21,7 @@ public final class Schema {
   public static final int CONTAINER = -1;
 
   private final BlobId id;
+  private final ByteString attachment;
   private final List<Form> forms;
   private final String[] names;
   private final int[] nodeForms;
@@ -34,6 +36,7 @@ public final class Schema {
   /** Checks a schema as it came from a client. */
   public Schema(BlobId id, LayoutProto.Schema wire) {
     this.id = id;
+    attachment = wire.getAttachment();
     int count = wire.getNodesCount();
     Limits.check("the number of entries and containers", count, Limits.SCHEMA_NODES);
     if (count == 0) {
@@ -98,6 +101,10 @@ public final class Schema {
 
   public BlobId id() {
     return id;
+  }
+
+  public String attachment() {
+    return attachment.toStringUtf8();
   }
 
   public List<Form> forms() {

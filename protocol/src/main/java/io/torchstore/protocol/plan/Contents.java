@@ -44,6 +44,11 @@ public final class Contents {
     }
   }
 
+  /** The first writer's. */
+  public String attachment() {
+    return layouts.getFirst().schema().attachment();
+  }
+
   private void add(Schema schema) {
     for (int node = 0; node < schema.nodeCount(); node++) {
       int form = schema.formOf(node);
