@@ -141,14 +141,21 @@ def test_a_child_forked_between_calls_works(store):
 
 
 def fork_during_a_short_call(method):
-    entered, awaited = threading.Event(), threading.Event()
-    real_method, real_wait = Peer._method, forks._gate.changed.wait
+    entered, awaited, forked = threading.Event(), threading.Event(), threading.Event()
+    real_method, real_persist, real_wait = Peer._method, Peer._persist, forks._gate.changed.wait
 
     def held_until_awaited(self, name, *arguments):
         if name == method:
             entered.set()
             awaited.wait(20)
         return real_method(self, name, *arguments)
+
+    def idle_until_forked(*arguments, **options):
+        # A child that is forked while this thread is inside PyTorch may hang there.
+        reply = real_persist(*arguments, **options)
+        if entered.is_set() and threading.current_thread() is not threading.main_thread():
+            forked.wait(20)
+        return reply
 
     def noted_wait(timeout):
         awaited.set()
@@ -160,7 +167,8 @@ def fork_during_a_short_call(method):
 
     forks._BRIEF_WAIT_SECONDS = 60
     forks._gate.changed.wait = noted_wait
-    Peer._method = held_until_awaited
+    Peer._method, Peer._persist = held_until_awaited, idle_until_forked
+    os.register_at_fork(after_in_parent=forked.set, after_in_child=forked.set)
     with ThreadPoolExecutor() as pool:
         reading = pool.submit(read)
         assert entered.wait(60)
