@@ -136,6 +136,8 @@ def test_a_rank_that_starts_late_joins_those_that_still_run(process, pair):
 
 def test_ranks_that_name_their_start_may_run_one_after_another():
     name = uuid.uuid4().hex
+    with pytest.raises(ts.InvalidInput, match="must not be empty"):
+        ts.Ranks(name, 0, 2, start="")
     run(put, -1, 1, ts.Ranks(name, 0, 2, start="first"))
     run(put, 1, 1, ts.Ranks(name, 1, 2, start="second"))
     assert not sync.exists("k")

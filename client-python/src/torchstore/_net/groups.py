@@ -51,8 +51,8 @@ class Ranks:
     def __post_init__(self) -> None:
         if not _limits.text("the run's name", self.name, _RUN_NAME_BYTES):
             raise InvalidInput("the run's name must not be empty")
-        if self.start is not None:
-            _limits.text("the run's start", self.start)
+        if self.start is not None and not _limits.text("the run's start", self.start):
+            raise InvalidInput("the run's start must not be empty, or all starts would be one")
         _limits.integer(
             "rank", self.rank, 0, _limits.integer("size", self.size, 1, _limits.WRITERS) - 1
         )
