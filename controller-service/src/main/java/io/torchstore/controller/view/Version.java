@@ -19,7 +19,8 @@ public record Version(
         @Nullable String run,
     long sizeBytes,
     boolean pinned,
-    @Schema(description = "It was on disk when its put returned") boolean durable,
+    @Schema(description = "It was put as durable, or is on disk in the place of one that was")
+        boolean durable,
     @Schema(description = "No volume holds some piece of it") boolean lost,
     @Schema(description = "NaN and the infinities appear as strings")
         Map<String, Object> metadata) {
