@@ -152,7 +152,7 @@ def test_the_promises_hold_through_faults(tmp_path, monkeypatch):
             rules=RULES,
             volume_options=["--memory=64Mi"],
         )
-        stack.callback(print_logs, group)
+        stack.callback(group.print_logs)
         stack.enter_context(group)
         monkeypatch.setenv("TORCHSTORE_ADDRESS", group.address)
         monkeypatch.setenv("TORCHSTORE_TOKEN", TOKEN)
@@ -177,11 +177,6 @@ def test_the_promises_hold_through_faults(tmp_path, monkeypatch):
             *left
         }
         eventually(lambda: bytes_in_use(chaos) == 0, seconds=90)
-
-
-def print_logs(group):
-    for each in group.controllers + group.volumes:
-        print(f"--- {each.folder.name}\n{each.past_logs}")
 
 
 def steps(*numbers):

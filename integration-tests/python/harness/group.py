@@ -88,6 +88,10 @@ class Group:
         for each in [each.start() for each in stopped]:
             each.await_ready()
 
+    def print_logs(self):
+        for each in self.controllers + self.volumes:
+            print(f"--- {each.folder.name}\n{each.past_logs}")
+
     def __enter__(self):
         with contextlib.ExitStack() as undo:
             undo.push(self)

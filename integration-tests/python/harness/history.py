@@ -18,7 +18,7 @@ RANKS = 2
 ROWS, COLUMNS = 256, 512
 KEYS_KEPT = 10
 _TIMEOUT = 120
-_PAUSE_SECONDS = 0.1
+PAUSE_SECONDS = 0.1
 
 
 class Event(NamedTuple):
@@ -42,8 +42,8 @@ def _record(file, kind, subject, function, *arguments, **options):
     return not error
 
 
-def write_steps(path, job, rank, barrier):
-    """Every element is the step. Steps rise from job to job."""
+def write_steps(path, job, rank, barrier, key="policy", durable=(False,)):
+    """Every element is the step. Steps rise from job to job, and `durable` goes round."""
     rows = torch.empty(ROWS // RANKS, COLUMNS, dtype=torch.int64)
     shard = ts.LocalShard(rows, offsets=(rank * len(rows), 0), global_shape=(ROWS, COLUMNS))
     options = {"writers": ts.Ranks(f"job{job}", rank, RANKS)}
@@ -51,45 +51,45 @@ def write_steps(path, job, rank, barrier):
         for step in itertools.count(job * 1_000_000):
             barrier.wait()
             rows.fill_(step)
-            options["step"] = step
-            _record(file, "put", step, sync.put_state_dict, {"w": shard}, "policy", **options)
-            time.sleep(_PAUSE_SECONDS)
+            options |= {"step": step, "durable": durable[step % len(durable)]}
+            _record(file, "put", step, sync.put_state_dict, {"w": shard}, key, **options)
+            time.sleep(PAUSE_SECONDS)
 
 
-def read_policy(file):
+def read_policy(file, key="policy"):
     """Loads columns, which cross every writer's rows."""
     columns = torch.zeros(ROWS, COLUMNS // 2, dtype=torch.int64)
     shard = ts.LocalShard(columns, offsets=(0, 7), global_shape=(ROWS, COLUMNS))
 
     def load(timeout):
-        sync.get_state_dict("policy", {"w": shard}, timeout=timeout)
+        sync.get_state_dict(key, {"w": shard}, timeout=timeout)
         return columns.unique().tolist()
 
     return _record(file, "read", None, load)
 
 
-def read_steps(path):
+def read_steps(path, key="policy"):
     with open(path, "a") as file:
         while True:
-            read_policy(file)
-            time.sleep(_PAUSE_SECONDS)
+            read_policy(file, key)
+            time.sleep(PAUSE_SECONDS)
 
 
-def churn_keys(path):
+def churn_keys(path, prefix="key"):
     """Puts numbered keys, of which some travel inline, deletes each later, and looks at both."""
 
     def get(number, timeout):
-        return sync.get(f"key.{number}", timeout=timeout).unique().tolist()
+        return sync.get(f"{prefix}.{number}", timeout=timeout).unique().tolist()
 
     with open(path, "a") as file:
         for number in itertools.count():
             tensor = torch.full((random.choice([10, 10_000]),), number)
-            _record(file, "add", number, sync.put, f"key.{number}", tensor)
+            _record(file, "add", number, sync.put, f"{prefix}.{number}", tensor)
             old = number - KEYS_KEPT
-            _record(file, "delete", old, sync.delete_batch, [f"key.{old}"])
+            _record(file, "delete", old, sync.delete_batch, [f"{prefix}.{old}"])
             some = number - random.randrange(2 * KEYS_KEPT)
             _record(file, "get", some, get, some)
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(PAUSE_SECONDS)
 
 
 def load(paths):

@@ -31,15 +31,15 @@ def own_token(service):
 
 
 class Service:
-    """`prefix` is a command to run it under."""
+    """`prefix` is a command to run it under, and `command` may be that of another release."""
 
-    def __init__(self, *arguments, prefix=(), environment=None):
+    def __init__(self, *arguments, prefix=(), environment=None, command=COMMAND):
         self.folder = Path(tempfile.mkdtemp(prefix="ts-"))
         self.log = self.folder / "log"
         own_folder = {"TORCHSTORE_JAVA_OPTIONS": java_options(self.folder)}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, COMMAND, *arguments, "--owned", "--http-port=0"],
+                [*prefix, command, *arguments, "--owned", "--http-port=0"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -1,0 +1,62 @@
+"""Earlier releases, built from the repository's history. Run as a program, it builds them all."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+_CLONE = Path(__file__).parents[3]
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torchstore/releases"
+
+
+class Release(NamedTuple):
+    """`format` is that of its catalog."""
+
+    commit: str
+    format: int
+
+    @property
+    def tree(self):
+        return _CACHE / self.commit
+
+    @property
+    def command(self):
+        return str(self.tree / "cli/target/torchstore/bin/torchstore")
+
+    @property
+    def client(self):
+        return self.tree / "client-python/src"
+
+    def build(self):
+        """Takes a moment if it is built, and waits for another process that is building it."""
+        _CACHE.mkdir(parents=True, exist_ok=True)
+        with open(_CACHE / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not self.tree.exists():
+                self._unpack()
+            subprocess.run(
+                ["bash", "-ec", "source scripts/setup.sh; build_server"], cwd=self.tree, check=True
+            )
+        return self
+
+    def _unpack(self):
+        git = subprocess.run(["git", "archive", self.commit], cwd=_CLONE, capture_output=True)
+        if git.returncode:
+            raise RuntimeError(
+                f"the upgrade tests need commit {self.commit}, which a shallow clone gets with"
+                f" `git fetch --unshallow`: {git.stderr.decode().strip()}"
+            )
+        draft = _CACHE / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        subprocess.run(["tar", "-x"], input=git.stdout, cwd=draft, check=True)
+        draft.rename(self.tree)
+
+
+RELEASES = [Release("9dce53b37c45fedce29716c49200cbf614fdeaa2", format=1)]
+
+if __name__ == "__main__":
+    for release in RELEASES:
+        release.build()
