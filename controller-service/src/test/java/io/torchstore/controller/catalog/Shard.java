@@ -7,12 +7,12 @@ import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.LayoutProto;
 
 /** The blobs that describe one writer's part of a state dict with one vector of bytes. */
-public final class Shard {
-  public final ByteString schema;
-  public final ByteString layout;
+final class Shard {
+  final ByteString schema;
+  final ByteString layout;
 
   /** Holds {@code pages} pages from {@code firstPage} on, of the entry's {@code totalPages}. */
-  public Shard(String entry, long totalPages, long firstPage, long pages) {
+  Shard(String entry, long totalPages, long firstPage, long pages) {
     var names = LayoutProto.Schema.newBuilder();
     names.addFormsBuilder().setDtype("uint8").setElementBytes(1).addShape(totalPages * PAGE);
     names.addNodesBuilder().setContainer(LayoutProto.Node.Container.DICT);

@@ -1,45 +1,63 @@
 package io.torchstore.controller.simulation;
 
-import com.google.common.collect.HashMultimap;
-import com.google.common.collect.SetMultimap;
 import com.google.errorprone.annotations.FormatMethod;
 import io.torchstore.controller.catalog.KeyName;
-import io.torchstore.controller.catalog.Piece;
-import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.catalog.VolumeSpec;
+import io.torchstore.controller.simulation.Job.Kind;
+import java.util.Collection;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.NavigableMap;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.stream.IntStream;
 
 /** What the store has promised, kept from what clients were told and what volumes really did. */
 final class Model {
-  record Bytes(String run, int size, long step, int rank) {}
+  /** What a locate gave. {@code version} is 0 for none, and {@code lost} is the newest, if lost. */
+  record Located(long version, long lost, boolean storeHasDisk) {}
 
-  /** What a read that starts now must respect. */
-  record Bounds(long acknowledged, long deleted) {}
+  /** The puts that were told one version's number, by rank. */
+  private static final class Version {
+    final NavigableMap<Integer, Write> writes = new TreeMap<>();
+    final Map<Integer, Long> pieces = new HashMap<>();
+    final Set<Integer> ranksDone = new HashSet<>();
+    boolean committed;
+
+    /** Acknowledged as durable, by a catalog that keeps such versions. */
+    boolean promised;
+
+    Write first() {
+      return writes.firstEntry().getValue();
+    }
+
+    boolean mayHaveEnded(long nowMillis) {
+      return writes.values().stream()
+          .anyMatch(it ->
+              it.kind() == Kind.OFFERED
+                  || (it.kind().ttlMillis > 0
+                      && it.beganMillis() + it.kind().ttlMillis <= nowMillis));
+    }
+  }
 
   /** One key. Times count events. */
   private static final class History {
+    final NavigableMap<Long, Version> versions = new TreeMap<>();
     long published;
-    long acknowledged;
-    long acknowledgedBeganAt;
-    long seen;
     long deleted;
     long lastDeleteEndedAt;
     int deletesUnderWay;
   }
 
-  int reads;
-  int acknowledgements;
+  final Holdings holdings = new Holdings();
+  final Writers writers = new Writers(this);
+  long reads;
+  long acknowledgements;
+  long survivors;
   private final Map<KeyName, History> keys = new HashMap<>();
-  private final SetMultimap<Long, Integer> ranksDone = HashMultimap.create();
-  private final Map<Long, Long> beganAt = new HashMap<>();
-  private final SetMultimap<Long, String> heldBy = HashMultimap.create();
-  private final SetMultimap<Long, String> syncedBy = HashMultimap.create();
-  private final SetMultimap<Long, String> lostBy = HashMultimap.create();
   private long time;
+  private long raisedAt = Long.MAX_VALUE;
 
   @FormatMethod
   static void require(boolean kept, String broken, Object... values) {
@@ -56,60 +74,77 @@ final class Model {
     return keys.computeIfAbsent(key, _ -> new History());
   }
 
-  void held(long piece, String volume, boolean onDisk) {
-    heldBy.put(piece, volume);
-    if (onDisk) {
-      syncedBy.put(piece, volume);
-    }
+  private History of(Write write) {
+    return of(write.job().run.key());
   }
 
-  /** The volume has lost, or the catalog has given up, all but the {@code survivors} on it. */
-  void struck(String volume, Set<Long> survivors) {
-    heldBy.forEach((piece, holder) -> {
-      if (holder.equals(volume) && !survivors.contains(piece)) {
-        lostBy.put(piece, volume);
+  /** The promises of format 2 hold from here on, also for the newest versions so far. */
+  void raised() {
+    raisedAt = now();
+    for (History history : keys.values()) {
+      Version newest = history.versions.get(history.published);
+      if (newest != null) {
+        newest.promised = newest.first().kind().durable;
       }
-    });
-  }
-
-  /**
-   * A drain that leaves too few volumes for the replicas costs one, as the loss of a volume does.
-   */
-  void drained(long piece, String volume, List<VolumeSpec> others) {
-    boolean durable = syncedBy.containsKey(piece);
-    if (others.stream().filter(each -> !durable || each.diskBytes() > 0).count()
-        < Leader.REPLICATION) {
-      lostBy.put(piece, volume);
     }
   }
 
-  void published(Version version) {
-    History history = of(version.key());
-    require(version.number() > history.published, "version %d went backwards", version.number());
-    history.published = version.number();
+  boolean isFenced(Write write) {
+    return write.beganAt() > raisedAt && write.job().run.identity() != Job.Identity.NONE;
   }
 
-  void putDone(KeyName key, Bytes bytes, long version, Piece piece, long putBeganAt) {
-    Set<String> holders = (piece.durable() ? syncedBy : heldBy).get(piece.id());
-    require(
-        holders.size() >= Leader.REPLICATION,
-        "a put was acknowledged with piece %d on %s",
-        piece.id(),
-        holders);
-    ranksDone.put(version, bytes.rank);
-    beganAt.merge(version, putBeganAt, Math::min);
+  boolean mayBeDeleted(Write write) {
+    return of(write).deletesUnderWay > 0 || of(write).lastDeleteEndedAt > write.beganAt();
+  }
+
+  boolean isOvertaken(Write write, long version) {
+    return version < of(write).published;
+  }
+
+  void placed(Write write, long number, long piece) {
+    Version version = of(write).versions.computeIfAbsent(number, _ -> new Version());
+    version.writes.put(write.rank(), write);
+    version.pieces.put(write.rank(), piece);
+  }
+
+  /** As subscribers hear of it. Only a durable version may take the place of one that has ended. */
+  void published(KeyName key, long number, long nowMillis) {
     History history = of(key);
-    if (ranksDone.get(version).size() == bytes.size && version > history.acknowledged) {
+    Version version = history.versions.get(number);
+    requireWhole(version.writes.values());
+    writers.published(version.writes.values());
+    require(
+        number > history.published
+            || (version.first().kind().durable
+                && history.versions.get(history.published).mayHaveEnded(nowMillis)),
+        "version %d went backwards",
+        number);
+    version.committed = true;
+    history.published = Math.max(history.published, number);
+  }
+
+  void putDone(Write write, long number, long piece) {
+    Set<String> holders = holdings.holders(piece, write.kind().durable);
+    require(
+        write.kind() == Kind.OFFERED || holders.size() >= Leader.REPLICATION,
+        "a put was acknowledged with piece %d on %s",
+        piece,
+        holders);
+    Version version = of(write).versions.get(number);
+    if (version.ranksDone.add(write.rank()) && version.ranksDone.size() == write.job().run.size()) {
+      require(number <= of(write).published, "acknowledged version %d is not visible", number);
       acknowledgements++;
-      history.acknowledged = version;
-      history.acknowledgedBeganAt = beganAt.get(version);
+      version.committed = true;
+      version.promised |=
+          write.kind().durable
+              && version.writes.values().stream().anyMatch(it -> it.beganAt() > raisedAt);
     }
   }
 
   /** Returns what to run when the delete is acknowledged. */
   Runnable deleteBegins(KeyName key) {
     History history = of(key);
-    long doomed = Math.max(history.acknowledged, history.seen);
+    long doomed = history.published;
     history.deletesUnderWay++;
     return () -> {
       history.deletesUnderWay--;
@@ -118,41 +153,71 @@ final class Model {
     };
   }
 
-  Bounds readBegins(KeyName key) {
+  /** Checks a locate of the newest version, at the moment when the leader answers it. */
+  void located(KeyName key, Located answer, long nowMillis) {
     History history = of(key);
-    return new Bounds(Math.max(history.acknowledged, history.seen), history.deleted);
+    long found = answer.version;
+    require(found == 0 || found > history.deleted, "deleted version %d came back", found);
+    if (answer.lost != 0) {
+      Collection<Long> pieces = history.versions.get(answer.lost).pieces.values();
+      require(
+          pieces.stream().anyMatch(holdings::mayBeLost),
+          "version %d was lost with too few volumes",
+          answer.lost);
+    }
+    survivors += found != 0 && answer.lost != 0 ? 1 : 0;
+    long after = Math.max(found, history.deleted);
+    history
+        .versions
+        .tailMap(after, false)
+        .forEach((number, version) -> {
+          if (version.writes.values().stream().anyMatch(this::mayBeDeleted)
+              || version.mayHaveEnded(nowMillis)) {
+            return;
+          }
+          require(
+              number != history.published || number == answer.lost,
+              "the newest version, %d, is missing",
+              number);
+          require(
+              !version.promised || mayHaveLostDisks(history.versions.tailMap(number).values()),
+              "read version %d after durable version %d",
+              found,
+              number);
+          require(
+              !(version.committed && answer.lost != 0 && answer.storeHasDisk && time > raisedAt)
+                  || !version.pieces.values().stream().allMatch(holdings::isIntact),
+              "read version %d though %d survived",
+              found,
+              number);
+        });
   }
 
-  void foundNothing(KeyName key) {
-    History history = of(key);
-    require(
-        history.acknowledged == 0
-            || history.deletesUnderWay > 0
-            || history.lastDeleteEndedAt > history.acknowledgedBeganAt,
-        "acknowledged version %d is missing",
-        history.acknowledged);
+  /** Any of them may have been on all its disks, and so have taken the first one's place. */
+  private boolean mayHaveLostDisks(Collection<Version> versions) {
+    return versions.stream()
+        .flatMap(version -> version.pieces.values().stream())
+        .anyMatch(holdings::mayHaveLostItsDisks);
   }
 
-  void found(Version version, Bounds bounds) {
-    long number = version.number();
-    require(number >= bounds.acknowledged, "read version %d after %d", number, bounds.acknowledged);
-    require(number > bounds.deleted, "deleted version %d came back", number);
-    of(version.key()).seen = Math.max(of(version.key()).seen, number);
-  }
-
-  void foundLost(Piece piece) {
-    Set<String> struck = lostBy.get(piece.id());
-    require(
-        struck.size() >= Leader.REPLICATION, "piece %d was lost with only %s", piece.id(), struck);
-  }
-
-  void read(List<Bytes> pieces) {
-    Bytes first = pieces.getFirst();
-    List<Bytes> whole =
-        IntStream.range(0, first.size)
-            .mapToObj(rank -> new Bytes(first.run, first.size, first.step, rank))
-            .toList();
-    require(pieces.equals(whole), "a mixed read: %s", pieces);
+  void read(List<Write> pieces) {
+    requireWhole(pieces);
     reads++;
+  }
+
+  private static void requireWhole(Collection<Write> pieces) {
+    Write first = pieces.iterator().next();
+    require(
+        pieces.stream()
+                .allMatch(it ->
+                    it.job().equals(first.job())
+                        && it.step() == first.step()
+                        && it.take() == first.take())
+            && pieces.stream()
+                .map(Write::rank)
+                .toList()
+                .equals(IntStream.range(0, first.job().run.size()).boxed().toList()),
+        "a mixed version: %s",
+        pieces);
   }
 }

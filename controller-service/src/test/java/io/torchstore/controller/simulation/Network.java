@@ -29,8 +29,12 @@ final class Network {
     return choices.get(random.nextInt(choices.size()));
   }
 
+  boolean loses() {
+    return faulty && oneIn(25);
+  }
+
   void send(Host to, Runnable arrive) {
-    if (!faulty || !oneIn(25)) {
+    if (!loses()) {
       inFlight.add(new Message(to, arrive, true));
     }
   }

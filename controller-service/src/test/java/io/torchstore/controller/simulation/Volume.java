@@ -1,12 +1,14 @@
 package io.torchstore.controller.simulation;
 
-import io.torchstore.controller.catalog.Checksums;
-import io.torchstore.controller.catalog.Command;
 import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Piece;
-import io.torchstore.controller.catalog.VolumeSpec;
-import io.torchstore.protocol.Limits;
+import io.torchstore.wire.Checksums;
+import io.torchstore.wire.VolumeRef;
+import io.torchstore.wire.internal.Adopted;
+import io.torchstore.wire.internal.FollowRequest;
+import io.torchstore.wire.internal.SealedPiece;
+import io.torchstore.wire.log.LogRecord;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashSet;
@@ -20,8 +22,6 @@ import java.util.function.Consumer;
 
 /** Speaks a volume's side of the protocol. A piece's bytes are a record of who wrote them. */
 final class Volume extends Network.Host {
-  static final long CAPACITY_BYTES = 16L * Limits.PAGE_BYTES;
-
   /** One attempt at a move. Those of one piece take turns. */
   private static final class Adoption {
     final Move move;
@@ -34,15 +34,15 @@ final class Volume extends Network.Host {
 
   final String id;
   final boolean hasDisk;
-  final Map<Long, Model.Bytes> sealed = new TreeMap<>();
-  final Map<Long, Model.Bytes> disk = new TreeMap<>();
+  final Map<Long, Write> sealed = new TreeMap<>();
+  final Disk disk;
   long incarnation = 1;
   boolean running = true;
 
   private final World world;
   private final Network network;
   private final Leader leader;
-  private final Map<Long, Model.Bytes> reserved = new TreeMap<>();
+  private final Map<Long, Write> reserved = new TreeMap<>();
   private final Set<Long> withoutVerdict = new TreeSet<>();
   private final Set<Long> leasesUsed = new HashSet<>();
   private final Map<Long, Deque<Adoption>> adoptions = new TreeMap<>();
@@ -56,6 +56,11 @@ final class Volume extends Network.Host {
     this.leader = world.leader;
     this.id = id;
     this.hasDisk = hasDisk;
+    disk = new Disk(world, this);
+  }
+
+  VolumeRef ref() {
+    return VolumeRef.newBuilder().setId(id).setIncarnation(incarnation).build();
   }
 
   /** A message for this run of the process. */
@@ -83,8 +88,11 @@ final class Volume extends Network.Host {
     if (!network.faulty || network.oneIn(4)) {
       withoutVerdict.forEach(this::askIfGone);
     }
-    if (hasDisk && network.oneIn(4)) {
-      disk.putAll(sealed);
+    if (!disk.stalled) {
+      disk.writeBehind(network.faulty ? world.turnsAPiece : 1);
+    }
+    if (leader.catalog.heedsDisks() || network.oneIn(8)) {
+      disk.sendReports();
     }
   }
 
@@ -92,43 +100,53 @@ final class Volume extends Network.Host {
     return stream != null
         && stream.isEmpty()
         && stream.equals(leader.streams.get(id))
-        && adoptions.isEmpty();
+        && adoptions.isEmpty()
+        && !(disk.hasNews() && leader.catalog.heedsDisks());
   }
 
   private void follow() {
     var opened = new ArrayDeque<Consumer<Volume>>();
     stream = opened;
     listIsOnItsWay = true;
-    List<Long> holding = List.copyOf(sealed.keySet());
-    var memory = new TreeMap<>(Map.of("", CAPACITY_BYTES));
-    var spec =
-        new VolumeSpec(id, incarnation, "", id, "", false, memory, hasDisk ? CAPACITY_BYTES : 0);
+    List<Long> onDisk = List.copyOf(disk.files.keySet());
+    var follow = FollowRequest.newBuilder().addAllPieces(onDisk).setPiecesOnDisk(onDisk.size());
+    sealed.keySet().stream().filter(piece -> !onDisk.contains(piece)).forEach(follow::addPieces);
+    follow
+        .getVolumeBuilder()
+        .setRef(ref())
+        .setNode(id)
+        .addPoolsBuilder()
+        .setCapacityBytes(world.capacityBytes)
+        .setDiskBytes(hasDisk ? world.capacityBytes : 0);
+    List<Long> holding = follow.getPiecesList();
     network.sendOnce(
         leader,
         () -> {
           if (!opened.equals(stream)) {
             return;
           }
-          if (leader.apply(new Command.Register(spec, holding, List.copyOf(disk.keySet())))
-              instanceof Outcome.Refused) {
+          if (leader.apply(LogRecord.newBuilder().setRegister(follow)) instanceof Outcome.Refused) {
             opened.add(Volume::hangUp);
             return;
           }
           List<Long> unwanted =
               holding.stream().filter(piece -> !leader.catalog.belongsOn(piece, id)).toList();
           List<Move> moves = leader.catalog.movesTo(id);
-          opened.add(_ -> catchUp(holding, unwanted, moves));
+          boolean heeded = leader.catalog.heedsDisks() || world.bug == Bug.RAISE_FORGETS_DISKS;
+          opened.add(_ -> catchUp(holding, heeded ? onDisk : List.of(), unwanted, moves));
           leader.streams.put(id, opened);
         });
   }
 
-  private void catchUp(List<Long> listed, List<Long> unwanted, List<Move> moves) {
+  private void catchUp(
+      List<Long> listed, List<Long> heeded, List<Long> unwanted, List<Move> moves) {
     listIsOnItsWay = false;
     listsAnswered++;
     if (world.bug != Bug.NO_CATCH_UP) {
       unwanted.forEach(this::free);
     }
     moves.forEach(this::adopt);
+    disk.files.keySet().stream().filter(piece -> !heeded.contains(piece)).forEach(disk::report);
     if (!listed.containsAll(sealed.keySet())) {
       hangUp();
     }
@@ -137,13 +155,13 @@ final class Volume extends Network.Host {
   /** The orders on their way are lost, and the controller notices later. */
   void hangUp() {
     Deque<Consumer<Volume>> ended = stream;
-    long then = incarnation;
+    VolumeRef then = ref();
     stream = null;
     network.sendOnce(
         leader,
         () -> {
           if (leader.streams.remove(id, ended)) {
-            leader.apply(new Command.Away(id, then));
+            leader.apply(LogRecord.newBuilder().setAway(then));
           }
         });
   }
@@ -151,10 +169,10 @@ final class Volume extends Network.Host {
   void free(long piece) {
     reserved.remove(piece);
     sealed.remove(piece);
-    disk.remove(piece);
+    disk.files.remove(piece);
   }
 
-  void write(long piece, Model.Bytes bytes) {
+  void write(long piece, Write bytes) {
     if (leasesUsed.add(piece)) {
       reserved.put(piece, bytes);
     }
@@ -164,35 +182,40 @@ final class Volume extends Network.Host {
     reserved.clear();
   }
 
-  private void keep(Piece piece, Model.Bytes bytes) {
-    sealed.put(piece.id(), bytes);
-    if (piece.durable() && world.bug != Bug.NO_SYNC) {
-      disk.put(piece.id(), bytes);
+  private void keep(long piece, Write bytes, boolean durable) {
+    sealed.put(piece, bytes);
+    world.model.holdings.held(piece, id);
+    if (durable && hasDisk && world.bug != Bug.NO_SYNC) {
+      disk.sync(piece);
     }
-    world.model.held(piece.id(), id, disk.containsKey(piece.id()));
+    disk.report(piece);
   }
 
-  void seal(String put, Piece piece, Consumer<Outcome> tell) {
-    if (reserved.containsKey(piece.id())) {
-      keep(piece, reserved.remove(piece.id()));
-      withoutVerdict.add(piece.id());
+  void seal(Write put, long piece, Checksums checksums, Consumer<Outcome> tell) {
+    if (reserved.containsKey(piece)) {
+      keep(piece, reserved.remove(piece), put.kind().durable);
+      withoutVerdict.add(piece);
     }
-    var report = new Command.Seal(put, piece.id(), sealed.containsKey(piece.id()), Checksums.NONE);
+    var report =
+        SealedPiece.newBuilder()
+            .setPutId(put.id())
+            .setPiece(piece)
+            .setHeld(sealed.containsKey(piece))
+            .setChecksums(checksums);
     long then = incarnation;
     network.send(
         leader,
         () -> {
-          Outcome outcome = leader.apply(report);
-          boolean keep =
-              !(outcome instanceof Outcome.Refused) && leader.catalog.hasPiece(piece.id());
+          Outcome outcome = leader.apply(LogRecord.newBuilder().setSeal(report));
+          boolean keep = !(outcome instanceof Outcome.Refused) && leader.catalog.hasPiece(piece);
           network.send(
               this,
               () -> {
                 if (running && incarnation == then) {
                   if (!keep) {
-                    free(piece.id());
+                    free(piece);
                   }
-                  withoutVerdict.remove(piece.id());
+                  withoutVerdict.remove(piece);
                   tell.accept(outcome);
                 }
               });
@@ -222,16 +245,18 @@ final class Volume extends Network.Host {
   private void advance(Adoption adoption) {
     Piece piece = adoption.move.piece();
     if (adoption.failure == null) {
-      Optional<Model.Bytes> pulled =
+      Optional<Write> pulled =
           world.anyCopyOf(piece.id()).filter(_ -> !network.faulty || !network.oneIn(12));
-      pulled.ifPresent(bytes -> keep(piece, bytes));
+      pulled.ifPresent(bytes -> keep(piece.id(), bytes, piece.durable() || bytes.kind().durable));
       adoption.failure = pulled.isPresent() ? "" : "no holder answers";
     }
+    var report = Adopted.newBuilder().setVolume(id).setFailure(adoption.failure);
+    report.getOrderBuilder().setMove(adoption.move.id()).setPiece(piece.id());
     long listsBefore = listsAnswered;
     network.send(
         leader,
         () -> {
-          leader.apply(new Command.Adopted(adoption.move.id(), piece.id(), adoption.failure));
+          leader.apply(LogRecord.newBuilder().setAdopted(report));
           boolean keep = leader.catalog.belongsOn(piece.id(), id);
           network.send(
               this,
@@ -251,6 +276,7 @@ final class Volume extends Network.Host {
       if (!keep) {
         free(piece);
       }
+      disk.report(piece);
     }
   }
 
@@ -265,17 +291,15 @@ final class Volume extends Network.Host {
     sealed.clear();
     adoptions.clear();
     withoutVerdict.clear();
-    if (losesDisk) {
-      disk.clear();
-    }
-    world.model.struck(id, disk.keySet());
+    disk.crash(losesDisk);
+    world.model.holdings.struck(id, disk.files.keySet());
   }
 
   void restart() {
     if (!running) {
       running = true;
       incarnation++;
-      sealed.putAll(disk);
+      sealed.putAll(disk.files);
     }
   }
 }

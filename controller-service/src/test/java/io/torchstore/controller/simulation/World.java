@@ -1,54 +1,62 @@
 package io.torchstore.controller.simulation;
 
 import io.torchstore.controller.catalog.Catalog;
-import io.torchstore.controller.catalog.Command;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Piece;
-import io.torchstore.controller.catalog.Shard;
+import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.VolumeSpec;
-import io.torchstore.controller.catalog.Writer;
 import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.Limits;
+import io.torchstore.wire.DeleteRequest;
+import io.torchstore.wire.DrainRequest;
+import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.log.LogRecord;
 import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
-import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /** One seed's run: work and faults at random, and then calm, in which all must come right. */
 final class World {
   private static final int STEPS = 2500;
-  private static final List<KeyName> KEYS = List.of(new KeyName("", "a"), new KeyName("", "b"));
-  private static final Map<List<Integer>, Shard> SHARDS = new ConcurrentHashMap<>();
+  static final List<KeyName> KEYS = List.of(new KeyName("", "a"), new KeyName("", "b"));
 
   final Bug bug;
   final Network network;
   final Model model = new Model();
   final Leader leader;
+  final long capacityBytes;
+
+  /** How slow write-behind is. */
+  final int turnsAPiece;
+
   final List<Volume> volumes = new ArrayList<>();
   private final Reader reader = new Reader(this);
-  private final List<Rank> ranks = new ArrayList<>();
+  private final Jobs jobs;
   private final List<Runnable> deletes = new ArrayList<>();
   private final Set<Volume> known = new HashSet<>();
+
+  /** The step at which a store that begins in format 1 is raised, at the latest after the last. */
+  private final int raiseAt;
+
+  private Runnable lastDelete = () -> {};
   private int lastId;
 
   World(long seed, Bug bug) {
     this.bug = bug;
     network = new Network(seed);
-    leader = new Leader(bug, model);
+    capacityBytes = (network.oneIn(3) ? 6L : 16L) * Limits.PAGE_BYTES;
+    raiseAt = network.oneIn(4) ? network.random.nextInt(STEPS + STEPS / 4) : -1;
+    turnsAPiece = network.any(List.of(1, 4, 32));
+    leader = new Leader(bug, model, network, raiseAt < 0 ? Records.FORMAT : 1);
+    jobs = new Jobs(this);
+    int disks = network.oneIn(2) || bug == Bug.DURABLE_IS_EVICTED ? 5 : 3;
     for (int each = 0; each < 5; each++) {
-      volumes.add(new Volume(this, "v" + each, each < 3));
+      volumes.add(new Volume(this, "v" + each, each < disks));
     }
-  }
-
-  static Shard shardOf(Writer writer) {
-    return SHARDS.computeIfAbsent(
-        List.of(writer.size(), writer.rank()),
-        _ -> new Shard("w", writer.size(), writer.rank(), 1));
   }
 
   String newId() {
@@ -59,7 +67,7 @@ final class World {
     return volumes.get(id.charAt(1) - '0');
   }
 
-  Optional<Model.Bytes> anyCopyOf(long piece) {
+  Optional<Write> anyCopyOf(long piece) {
     return volumes.stream()
         .filter(each -> !each.paused)
         .map(each -> each.sealed.get(piece))
@@ -69,10 +77,14 @@ final class World {
 
   void run() {
     for (int step = 0; step < STEPS; step++) {
+      if (step == raiseAt) {
+        leader.raiseFormat();
+      }
       act();
       noteForgottenVolumes();
       if (step % 16 == 0) {
         checkHolders();
+        KEYS.forEach(reader::locate);
       }
     }
     calm();
@@ -82,26 +94,73 @@ final class World {
     Model.require(
         leader.catalog.census().piecesShort() == 0 || isCrowded(),
         "a lost replica was not rebuilt");
+    for (Volume volume : volumes) {
+      Model.require(
+          volume.disk.files.keySet().stream()
+              .noneMatch(piece -> leader.catalog.isUnwritten(piece, volume.id)),
+          "the catalog has not heard of a file on %s",
+          volume.id);
+    }
+    empty();
+    if (network.oneIn(8)) {
+      outpaceTheDisks();
+      empty();
+    }
+  }
+
+  private void empty() {
     KEYS.forEach(this::delete);
     settle();
     for (Volume volume : volumes) {
       Model.require(
-          volume.sealed.isEmpty() && volume.disk.isEmpty(),
+          volume.sealed.isEmpty() && volume.disk.files.isEmpty(),
           "%s leaked %s",
           volume.id,
           volume.sealed.keySet());
       Model.require(
-          leader.catalog.freeBytes(new Pool(volume.id, "")) == Volume.CAPACITY_BYTES,
+          leader.catalog.freeBytes(new Pool(volume.id, "")) == capacityBytes,
           "the catalog leaked space on %s",
           volume.id);
     }
+  }
+
+  /** A key is put four times while one piece is written, and then everything crashes. */
+  private void outpaceTheDisks() {
+    KeyName key = KEYS.getFirst();
+    List<Volume> disks = volumes.stream().filter(each -> each.hasDisk).toList();
+    var run =
+        new Job.Run(key, "", 1, Job.Identity.PROCESSES, List.of(Job.Kind.PLAIN), false, disks);
+    Rank writer = new Job(this, run, 0).ranks.getFirst();
+    disks.forEach(each -> each.disk.stalled = true);
+    for (int step = 1; step <= 14; step++) {
+      for (int round = 0; writer.step < step; round++) {
+        Model.require(round < 10, "a put waits for the disks");
+        writer.prod();
+        exchange();
+      }
+      if (bug == Bug.WRITE_BEHIND_STARVES) {
+        disks.forEach(each -> makeRoom(each, capacityBytes));
+      }
+      exchange();
+      disks.forEach(each -> each.disk.writeBehind(4));
+    }
+    crashAll();
+    volumes.forEach(Volume::restart);
+    settle();
+    long survived = reader.locate(key).map(version -> version.step().orElseThrow()).orElse(-1L);
+    Model.require(survived >= writer.step - 10, "write-behind got only to step %d", survived);
+  }
+
+  private void makeRoom(Volume volume, long bytes) {
+    var shortage = Shortage.newBuilder().setVolume(volume.id).setSizeBytes(bytes);
+    leader.apply(LogRecord.newBuilder().setMakeRoom(shortage));
   }
 
   private boolean isCrowded() {
     return volumes.stream()
             .filter(each -> each.hasDisk && leader.catalog.freeBytes(new Pool(each.id, "")) == 0)
             .count()
-        > 1;
+        > volumes.stream().filter(each -> each.hasDisk).count() - Leader.REPLICATION;
   }
 
   private void act() {
@@ -111,10 +170,11 @@ final class World {
     } else if (dice < 850) {
       network.any(volumes).work();
     } else if (dice < 930) {
-      startJobs();
-      network.any(ranks).prod();
-    } else if (dice < 945) {
+      network.any(jobs.ranks()).prod();
+    } else if (dice < 941) {
       reader.read(network.any(KEYS));
+    } else if (dice < 945) {
+      jobs.disturb();
     } else if (dice < 965) {
       leader.pass(network.random.nextLong(network.oneIn(30) ? 50_000 : 700));
       deletes.forEach(Runnable::run);
@@ -125,42 +185,37 @@ final class World {
     }
   }
 
-  private void startJobs() {
-    while (ranks.size() < 3) {
-      String run = newId();
-      KeyName key = network.any(KEYS);
-      int size = network.random.nextInt(1, 4);
-      boolean durable = network.oneIn(3);
-      IntStream.range(0, size)
-          .forEach(rank -> ranks.add(new Rank(this, key, new Writer(run, rank, size), durable)));
-    }
-  }
-
   private List<Network.Host> hosts() {
-    return Stream.of(volumes, ranks, List.of(leader, reader))
+    return Stream.of(volumes, jobs.ranks(), List.of(leader, reader))
         .<Network.Host>flatMap(List::stream)
         .toList();
   }
 
   private void strike() {
     Volume volume = network.any(volumes);
-    switch (network.random.nextInt(13)) {
+    switch (network.random.nextInt(14)) {
       case 0 -> volume.crash(network.oneIn(3));
       case 1, 2 -> volume.hangUp();
       case 3 -> volume.endLeases();
       case 4, 5 -> network.any(hosts()).paused = true;
       case 6 -> failOver();
       case 7 -> leader.takeSnapshot();
-      case 8, 9 -> killAJob();
+      case 8 -> volume.disk.stalled ^= true;
+      case 9 -> makeRoom(volume, network.random.nextLong(capacityBytes));
       case 10 -> delete(network.any(KEYS));
+      case 12 -> lastDelete.run();
       case 11 -> drain(network.oneIn(2) ? volume.id : "");
       default -> {
-        if (network.oneIn(4)) {
-          volumes.forEach(each -> each.crash(false));
-          failOver();
+        if (network.oneIn(2)) {
+          crashAll();
         }
       }
     }
+  }
+
+  private void crashAll() {
+    volumes.forEach(each -> each.crash(false));
+    failOver();
   }
 
   private void failOver() {
@@ -168,29 +223,24 @@ final class World {
     volumes.forEach(Volume::hangUp);
   }
 
-  private void killAJob() {
-    startJobs();
-    String run = network.any(ranks).writer.run();
-    for (Rank rank : List.copyOf(ranks)) {
-      if (rank.writer.run().equals(run)) {
-        rank.paused = false;
-        rank.die();
-        ranks.remove(rank);
-      }
-    }
-  }
-
   /** At most one at a time, so that enough are left for every replica. */
   private void drain(String id) {
     for (VolumeSpec each : leader.catalog.volumes()) {
       if (leader.catalog.isDraining(each.id())) {
-        leader.apply(new Command.Drain(newId(), each.id(), false));
+        drain(each.id(), false);
       }
     }
-    leader.apply(new Command.Drain(newId(), id, true));
+    if (!id.isEmpty()) {
+      drain(id, true);
+    }
   }
 
-  /** It is sent again as time passes, until it is answered. */
+  private void drain(String id, boolean draining) {
+    var drain = DrainRequest.newBuilder().setRequestId(newId()).setVolume(id).setDraining(draining);
+    leader.apply(LogRecord.newBuilder().setDrain(drain));
+  }
+
+  /** It is sent again as time passes until it is answered, and a copy may arrive long after. */
   private void delete(KeyName key) {
     Runnable acknowledge = model.deleteBegins(key);
     String id = newId();
@@ -201,9 +251,10 @@ final class World {
             network.send(
                 leader,
                 () -> {
-                  leader.apply(
-                      new Command.Delete(
-                          bug == Bug.DELETE_APPLIES_TWICE ? newId() : id, List.of(key), true));
+                  var delete =
+                      DeleteRequest.newBuilder().addKeys(Leader.key(key)).setMissingOk(true);
+                  delete.setRequestId(bug == Bug.DELETE_APPLIES_TWICE ? newId() : id);
+                  leader.apply(LogRecord.newBuilder().setDelete(delete));
                   network.send(reader, this::answered);
                 });
           }
@@ -215,6 +266,7 @@ final class World {
           }
         };
     deletes.add(send);
+    lastDelete = send;
     send.run();
   }
 
@@ -237,7 +289,7 @@ final class World {
       if (leader.catalog.hasVolume(volume.id)) {
         known.add(volume);
       } else if (known.remove(volume) && !volume.hasDisk) {
-        model.struck(volume.id, Set.of());
+        model.holdings.struck(volume.id, Set.of());
       }
     }
   }
@@ -248,7 +300,7 @@ final class World {
     for (KeyName key : KEYS) {
       for (Piece piece :
           catalog.versions(key).stream().flatMap(each -> each.pieces().stream()).toList()) {
-        for (Pool home : catalog.homesOf(piece)) {
+        for (Pool home : piece.offer().isEmpty() ? catalog.homesOf(piece) : List.<Pool>of()) {
           Volume volume = volume(home.volume());
           if (volume.running && catalog.volume(volume.id).incarnation() == volume.incarnation) {
             Model.require(
@@ -265,22 +317,28 @@ final class World {
   private void calm() {
     network.faulty = false;
     hosts().forEach(host -> host.paused = false);
-    ranks.forEach(Rank::die);
+    jobs.end();
     volumes.forEach(Volume::restart);
+    volumes.forEach(each -> each.disk.stalled = false);
     deletes.forEach(Runnable::run);
     drain("");
     settle();
+    leader.raiseFormat();
     drain("");
     settle();
+  }
+
+  private void exchange() {
+    volumes.forEach(Volume::work);
+    while (!network.isQuiet()) {
+      network.deliverOne();
+    }
   }
 
   private void settle() {
     for (int round = 0; ; round++) {
       Model.require(round < 500, "the store does not come to rest");
-      volumes.forEach(Volume::work);
-      while (!network.isQuiet()) {
-        network.deliverOne();
-      }
+      exchange();
       leader.callRoll();
       leader.pass(1000);
       noteForgottenVolumes();
