@@ -9,6 +9,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.TreeMap;
+import java.util.function.Function;
 
 /** The tokens that a store's services check, and what its clients take as their environment. */
 public final class Secrets {
@@ -21,7 +22,27 @@ public final class Secrets {
   public static List<Secret> forClients(Names names, Tokens tokens, Optional<String> ca) {
     return List.of(
         environment(names, names.clientSecret(), tokens.of("write"), ca),
-        environment(names, names.name() + "-reader", tokens.of("read"), ca));
+        environment(names, readerSecret(names), tokens.of("read"), ca));
+  }
+
+  private static String readerSecret(Names names) {
+    return names.name() + "-reader";
+  }
+
+  /**
+   * The tokens' own Secret decides, so a token that is taken out of it stays revoked. If that has
+   * gone, they are those that were last seen in it, or else those that the clients have.
+   */
+  public static Tokens inForce(
+      Names names, Function<String, Optional<Secret>> find, Optional<Secret> lastSeen) {
+    Optional<Secret> own = find.apply(names.tokens()).or(() -> lastSeen);
+    var ofClients = Map.of("write", names.clientSecret(), "read", readerSecret(names));
+    return new Tokens(role ->
+        own.isPresent()
+            ? text(own.get(), role)
+            : Optional.ofNullable(ofClients.get(role))
+                .flatMap(find)
+                .flatMap(secret -> text(secret, "TORCHSTORE_TOKEN")));
   }
 
   private static Secret environment(Names names, String name, String token, Optional<String> ca) {

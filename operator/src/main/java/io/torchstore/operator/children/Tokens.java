@@ -2,29 +2,23 @@ package io.torchstore.operator.children;
 
 import static java.util.Objects.requireNonNull;
 
-import io.fabric8.kubernetes.api.model.Secret;
 import java.security.SecureRandom;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.TreeMap;
+import java.util.function.Function;
 
 /** The text of each role's file. It may have several lines, of which the first is handed out. */
 public final class Tokens {
   private static final SecureRandom RANDOM = new SecureRandom();
   private final Map<String, String> files = new TreeMap<>();
 
-  /**
-   * Each role keeps the first text that one of these has for it, and otherwise gets a new token.
-   */
-  public Tokens(List<Secret> earlier) {
+  /** A role that has no text there gets a new token. */
+  public Tokens(Function<String, Optional<String>> textOf) {
     for (String role : List.of("admin", "write", "read")) {
-      files.put(
-          role,
-          earlier.stream()
-              .flatMap(secret -> Secrets.text(secret, role).stream())
-              .findFirst()
-              .orElseGet(Tokens::fresh));
+      files.put(role, textOf.apply(role).orElseGet(Tokens::fresh));
     }
   }
 

@@ -10,7 +10,6 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.stream.Stream;
 
 /**
  * Keeps each store's Secrets. Owns the tokens that it last saw, so that a deleted Secret comes back
@@ -23,12 +22,11 @@ final class Access {
   AdminApi grant(Children children) {
     Names names = children.names();
     String uid = names.store().getMetadata().getUid();
-    var tokens =
-        new Tokens(
-            Stream.concat(
-                    children.find(Secret.class, names.tokens()).stream(),
-                    Stream.ofNullable(lastByUid.get(uid)))
-                .toList());
+    Tokens tokens =
+        Secrets.inForce(
+            names,
+            name -> children.find(Secret.class, name),
+            Optional.ofNullable(lastByUid.get(uid)));
     Secret secret = Secrets.tokens(names, tokens);
     lastByUid.put(uid, secret);
     children.apply(Secret.class, secret);

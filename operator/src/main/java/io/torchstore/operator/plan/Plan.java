@@ -19,6 +19,11 @@ import java.util.stream.Collectors;
  * @param obstacle why the activity cannot go on
  */
 public record Plan(List<Step> steps, Optional<Note> activity, Optional<Note> obstacle) {
+  private static final Note WOULD_LOSE_DISKS =
+      new Note(
+          "WouldLoseData",
+          "Without persistence the store's claims would be deleted. Put it back, or set diskPolicy to Delete to go on in memory.");
+
   public static Plan of(Roster roster) {
     List<Step> upkeep =
         roster.seats().stream()
@@ -30,14 +35,15 @@ public record Plan(List<Step> steps, Optional<Note> activity, Optional<Note> obs
                 seat.isSurplus() ? !seat.isReady() || seat.isTerminating() : !roster.isUp(seat))
             .toList();
     if (!awaited.isEmpty() || !upkeep.isEmpty()) {
-      return new Plan(upkeep, waiting(roster, awaited), heldUp(roster, awaited));
+      boolean isHeld =
+          awaited.stream().anyMatch(seat -> !seat.isReady() && wouldGiveUpData(roster, seat));
+      return new Plan(
+          upkeep,
+          waiting(roster, awaited),
+          isHeld ? Optional.of(WOULD_LOSE_DISKS) : heldUp(roster, awaited));
     }
     if (wouldGiveUpDisks(roster)) {
-      var note =
-          new Note(
-              "WouldLoseData",
-              "Without persistence the store's claims would be deleted. Put it back, or set diskPolicy to Delete to go on in memory.");
-      return new Plan(List.of(), Optional.of(note), Optional.of(note));
+      return new Plan(List.of(), Optional.of(WOULD_LOSE_DISKS), Optional.of(WOULD_LOSE_DISKS));
     }
     List<Seat> volumes = roster.all(Role.VOLUME);
     List<Seat> surplus = volumes.stream().filter(Seat::isSurplus).toList();
@@ -61,10 +67,23 @@ public record Plan(List<Step> steps, Optional<Note> activity, Optional<Note> obs
   }
 
   private static boolean wouldGiveUpDisks(Roster roster) {
+    return !roster.report().orElseThrow().isEmpty()
+        && roster.seats().stream().anyMatch(seat -> wouldGiveUpItsClaim(roster, seat));
+  }
+
+  private static boolean wouldGiveUpItsClaim(Roster roster, Seat seat) {
     return roster.names().store().getSpec().diskPolicy() == StoreSpec.DiskPolicy.RETAIN
-        && !roster.report().orElseThrow().isEmpty()
-        && roster.seats().stream()
-            .anyMatch(seat -> !seat.isSurplus() && seat.hasClaim() && !seat.keepsItsClaim());
+        && !seat.isSurplus()
+        && seat.hasClaim()
+        && !seat.keepsItsClaim();
+  }
+
+  /** For a pod that is down, and so cannot hand over what only its claim may have. */
+  private static boolean wouldGiveUpData(Roster roster, Seat seat) {
+    return wouldGiveUpItsClaim(roster, seat)
+        && (roster.report().isEmpty()
+            ? roster.hasFormed()
+            : roster.volumeAt(seat).filter(volume -> volume.pieces() > 0).isPresent());
   }
 
   private static Optional<Action> upkeepOf(Roster roster, Seat seat) {
@@ -72,6 +91,9 @@ public record Plan(List<Step> steps, Optional<Note> activity, Optional<Note> obs
       return Optional.of(Action.CREATE);
     }
     if (seat.isTerminating()) {
+      return Optional.empty();
+    }
+    if (!seat.isReady() && wouldGiveUpData(roster, seat)) {
       return Optional.empty();
     }
     if (seat.hasEnded() || (seat.isDue() && !seat.isReady() && isExpendable(roster, seat))) {

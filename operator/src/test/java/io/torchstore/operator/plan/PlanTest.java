@@ -126,6 +126,22 @@ class PlanTest {
   }
 
   @Test
+  void volumeThatIsDownKeepsItsClaimWhenPersistenceIsRemoved() {
+    running("volumes: {replicas: 2, persistence: {size: 1Gi}}");
+    setReady("s-volume-0", "False");
+    states.put("s-volume-0", "AWAY");
+
+    Plan held = Plan.of(roster("volumes: {replicas: 2}"));
+
+    assertThat(held.steps()).isEmpty();
+    assertThat(held.obstacle().orElseThrow().reason()).isEqualTo("WouldLoseData");
+    assertThat(steps("diskPolicy: Delete, volumes: {replicas: 2}"))
+        .containsExactly("REMOVE s-volume-0");
+    states.remove("s-volume-0");
+    assertThat(steps("volumes: {replicas: 2}")).containsExactly("REMOVE s-volume-0");
+  }
+
+  @Test
   void spareComesOnlyWhenTheOthersAreTooFew() {
     running("replication: 2, volumes: {replicas: 3}");
     assertThat(steps("replication: 2, volumes: {replicas: 3, memory: 3Gi}"))
