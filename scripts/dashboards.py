@@ -291,7 +291,10 @@ def capacity() -> list[list[Json]]:
                 "Disk traffic",
                 "Steady loading means that what is read does not fit in memory.",
                 "Bps",
-                {kind: total(rate(f"disk_{kind}_bytes_total")) for kind in ("written", "loaded")},
+                {
+                    kind: total(rate(f"disk_{kind}_bytes_total"))
+                    for kind in ("written", "loaded", "scrubbed")
+                },
             ),
             graph(
                 "Disk faults",

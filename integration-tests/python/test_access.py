@@ -32,17 +32,19 @@ WRONG = "wrong" + secrets.token_hex(8)
 
 METHODS = {
     "read": "Describe GetStatus GetBlobs Locate Inspect Wait ListVersions ListKeys Meet Ping "
-    "ListGroups "
+    "ListGroups ListLeaseholders "
     "Lease Fetch Confirm Release Renew Attach Read Transfer Report",
-    "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write Join Attend",
+    "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write Join Attend "
+    "Heartbeat",
     "admin": "Drain Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted AwaitBytes "
-    "ReportLost Deliver Poll Mark",
+    "EndLeases ReportWritten ReportLost Deliver Poll Mark",
 }
 CHANGING_ROUTES = {
     "/v1/leases": "read",
     "/v1/keys": "write",
     "/v1/pins": "write",
     "/v1/drains": "admin",
+    "/v1/leaseholders": "admin",
 }
 
 

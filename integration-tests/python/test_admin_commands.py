@@ -19,7 +19,11 @@ def test_json_is_what_rest_gives_and_tables_escape_keys(store):
     sync.put_state_dict(
         {f"w{n}": torch.ones(2, 3) for n in range(25)}, key, step=4, metadata={"loss": 1}
     )
-    assert result("status") == {"store": get(store, "/v1/store"), **get(store, "/v1/volumes")}
+    assert result("status") == {
+        "store": get(store, "/v1/store"),
+        **get(store, "/v1/volumes"),
+        **get(store, "/v1/leaseholders"),
+    }
     assert result("ls")["keys"] == get(store, "/v1/keys")["keys"]
     info = result("info", key, "--all")
     assert info["shown"] == get(store, "/v1/versions/newest", key=key)

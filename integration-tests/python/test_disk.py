@@ -1,9 +1,11 @@
 """A volume with a disk, as a process of its own that is killed, filled and damaged."""
 
 import contextlib
+import itertools
 import resource
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -154,11 +156,15 @@ def test_volume_holds_four_times_its_memory_and_its_folder_alone(store, monkeypa
     def refusals():
         return Scrape(store.volume).sum("refusals_total", code="unavailable")
 
+    def viewed(key):
+        with sync.view(key) as tensor:
+            return tensor.clone()
+
     with ThreadPoolExecutor() as threads:
         with contextlib.ExitStack() as views:
             for seed in range(4):
                 views.enter_context(sync.view(f"k{seed}"))
-            before, read = refusals(), threads.submit(sync.get, "k4")
+            before, read = refusals(), threads.submit(viewed, "k4")
             eventually(lambda: read.done() or refusals() > before + 4)
         assert_same(read.result(), weights(4))
 
@@ -230,6 +236,77 @@ def test_flipped_bits_lose_nothing_that_has_a_good_replica(tmp_path, monkeypatch
             return now.sum("disk_damaged_files_total") and now.sum("disk_used_bytes") == 64 * MIB
 
         eventually(reads_all_and_has_mended_some)
+
+
+def test_idle_files_are_repaired_from_memory_or_a_replica_with_no_read(tmp_path, monkeypatch):
+    options = "--volumes=2", "--replication=2", f"--data-dir={tmp_path}", "--disk=64Mi"
+    with Server("8Mi", *options, "--gpu-memory=0") as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        for seed in range(4):
+            sync.put(f"k{seed}", weights(seed), durable=True)
+        eventually(lambda: Scrape(server).sum("disk_scrubbed_bytes_total") >= 32 * MIB)
+        good = sorted(file.read_bytes() for file in tmp_path.glob("volume/pieces/*.piece"))
+
+        for file in list(tmp_path.glob("volume/pieces/*.piece")):
+            flip_a_bit(file, MIB)
+
+        def is_repaired():
+            with contextlib.suppress(FileNotFoundError):
+                return sorted(f.read_bytes() for f in tmp_path.glob("volume/pieces/*")) == good
+
+        eventually(is_repaired)
+        assert Scrape(server).sum("disk_damaged_files_total") == 4
+
+
+def test_piece_with_a_damaged_file_does_not_leave_memory(store):
+    store.start("8Mi", "--disk=64Mi")
+    flip_a_bit(store.put_durably("k", weights(0)), MIB)
+
+    for seed in range(1, 4):
+        sync.put(f"k{seed}", weights(seed))
+
+    assert_same(sync.get("k"), weights(0))
+    assert store.metric("loaded_bytes_total") == 4 * MIB
+
+
+def test_restart_with_a_smaller_cap_keeps_all_that_is_stored(store):
+    store.start("8Mi", "--disk=64Mi")
+    versions = [sync.put(f"k{seed // 2}", weights(seed), durable=True) for seed in range(6)]
+    store.volume.kill()
+
+    store.start("8Mi", "--disk=8Mi")
+
+    assert store.metric("limit_bytes") == 24 * MIB
+    for seed, version in enumerate(versions):
+        assert_same(sync.get(f"k{seed // 2}", version=version), weights(seed))
+    sync.put("k0", weights(7), durable=True)
+
+
+def test_restart_with_less_memory_than_a_piece_still_serves_it(store):
+    store.start("32Mi")
+    sync.put("k", weights(0, 20), durable=True)
+    store.volume.kill()
+
+    store.start("8Mi")
+
+    assert_same(sync.get("k"), weights(0, 20))
+    assert Scrape(store.volume).sum("arena_mapped_bytes") == 0
+
+
+def test_write_behind_keeps_up_with_a_key_that_is_put_often(store):
+    store.start("64Mi")
+    sync.put("k", torch.full((MIB,), 0), durable=True)
+    for step in itertools.count(1):
+        sync.put("k", torch.full((MIB,), step))
+        time.sleep(0.25)
+        if store.metric("written_bytes_total") >= 4 * 8 * MIB:
+            break
+        assert step < 240, "the disk never caught up"
+    store.volume.kill()
+
+    store.start("64Mi")
+
+    assert 3 <= sync.get("k").unique().item() <= step
 
 
 def test_store_with_no_disk_refuses_a_durable_put(small_store):

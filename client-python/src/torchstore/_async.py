@@ -128,6 +128,7 @@ async def view(
     viewing = Viewing()
     try:
         yield await viewing.open(store_name, key, version, timeout).run_async()
+        viewing.check()
     finally:
         viewing.close()
 

@@ -166,6 +166,7 @@ def view(
     viewing = Viewing()
     try:
         yield viewing.open(store_name, key, version, timeout).run()
+        viewing.check()
     finally:
         viewing.close()
 

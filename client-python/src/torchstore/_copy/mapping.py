@@ -12,6 +12,8 @@ from torchstore._process import when_collected
 _HUGE_PAGE_BYTES = 2 << 20
 _MAP_FIXED = 0x10
 _MAP_NORESERVE = 0x4000
+_MADV_POPULATE_WRITE = 23
+_MOST_SPOILT_RANGES = 1024
 
 # Python's mmap cannot choose an address.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -66,6 +68,21 @@ class Mapping:
     def discard(self) -> None:
         """Frees a shared file's pages, for every process that has it mapped."""
         _libc.madvise(self.address, self.nbytes, mmap.MADV_REMOVE)
+
+    def copy_pages(self) -> bool:
+        """Parts a private mapping from its files, and says whether it could (from Linux 5.14)."""
+        return bool(_libc.madvise(self.address, self.nbytes, _MADV_POPULATE_WRITE) == 0)
+
+    def spoil(self) -> None:
+        """Sets every bit, which is NaN in the floating dtypes. It takes hardly any memory."""
+        step = -(-self.nbytes // (_MOST_SPOILT_RANGES * mmap.PAGESIZE)) * mmap.PAGESIZE
+        protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+        with open(os.memfd_create("torchstore-spoilt"), "wb") as ones:
+            ones.write(b"\xff" * step)
+            ones.flush()
+            for start in range(0, self.nbytes, step):
+                size = min(step, self.nbytes - start)
+                _map(self.address + start, size, protection, flags, ones.fileno(), 0)
 
     def pin(self, device: int) -> None:
         with self._lock:

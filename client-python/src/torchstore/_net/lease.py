@@ -6,7 +6,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from torchstore._call import Call
-from torchstore._errors import TorchStoreError
+from torchstore._errors import TorchStoreError, VersionEvicted
 from torchstore._net.link import Link
 from torchstore._process import PerProcess, when_collected
 from torchstore.v1.common_pb2 import Done
@@ -41,6 +41,9 @@ class Lease:
     def __init__(self, link: Link, before_release: Callable[[], object] | None = None) -> None:
         self.link = link
         self.ref = ref = link.new_lease_ref()
+        self.id = ref.id
+        self.rescued: set[int] = set()
+        """The pieces whose views no longer need the volume's memory."""
         self._ended = ended = threading.Event()
         link.keep_alive(self)
         releaser = _releaser.value
@@ -54,6 +57,17 @@ class Lease:
         self._finalizer = when_collected(
             self, lambda: None if ended.is_set() else releaser.queue.put(send)
         )
+
+    def check(self) -> None:
+        """Follows each read. A local volume takes no part in it, and so cannot refuse it."""
+        if self.link.recalls.is_taken(self.id):
+            raise VersionEvicted(
+                f"its lease on {self.link.name} was ended, by an admin or with its token"
+            )
+
+    def check_view(self, piece: int) -> None:
+        if piece not in self.rescued:
+            self.check()
 
     def release(self) -> None:
         self._finalizer()

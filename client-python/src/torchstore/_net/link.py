@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import select
 import socket
 import threading
@@ -18,6 +19,7 @@ from torchstore._errors import DeadlineExceeded, TorchStoreError, TransportUnava
 from torchstore._net import addresses, local, reports
 from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort, answer
+from torchstore._net.recalls import Recalls
 from torchstore._net.rpc import Peer
 from torchstore._process import when_collected
 from torchstore.v1 import common_pb2 as common
@@ -58,8 +60,11 @@ class Link:
         self._lock = threading.Lock()
         self._attached: dict[Hashable, Any] = {}
         self._is_watching = False
-        self._socket, self.why_not_local = _greet(info, client_id, credentials, call)
-        self.caller = wire.Caller(volume=info.ref, client_id=client_id, local=self.is_local)
+        self._socket, self.recalls, self.why_not_local = _greet(info, client_id, credentials, call)
+        process = f"pid {os.getpid()} on {socket.gethostname()}".encode(errors="replace").decode()
+        self.caller = wire.Caller(
+            volume=info.ref, client_id=client_id, local=self.is_local, process=process
+        )
         self.reports_to = controller
         """Who hears of the copies with this holder."""
         if (sock := self._socket) is not None:
@@ -85,10 +90,9 @@ class Link:
         return wire.LeaseRef(caller=self.caller, id=next(self._lease_ids))
 
     def keep_alive(self, lease: object) -> None:
-        """Renews the session for as long as the object exists."""
-        if not self.is_local:
-            self._leases.add(lease)
-            self._begin_renewing()
+        """Renews the session, with the present token, for as long as the object exists."""
+        self._leases.add(lease)
+        self._begin_renewing()
 
     def _begin_renewing(self) -> None:
         if self._leases and self._renewing.acquire(blocking=False):
@@ -210,22 +214,22 @@ class Link:
 
 def _greet(
     info: common.VolumeInfo, client_id: str, credentials: Credentials, call: Call
-) -> tuple[socket.socket | None, str]:
+) -> tuple[socket.socket | None, Recalls, str]:
     """The socket, or why there is none."""
     if info.offer:
-        return None, "the piece lies in its writer's own tensors"
-    hello = wire.Hello(client_id=client_id, token=credentials.token)
+        return None, Recalls(), "the piece lies in its writer's own tensors"
+    hello = wire.Hello(client_id=client_id, token=credentials.token, heeds_recalls=True)
     try:
         if not credentials.are_for(info.socket_path):
             raise ConnectionError(f"it is not that of the service at {info.address}")
         # Whatever else may listen at that path here must not be told the token.
-        local.greet(info, wire.Hello(for_calls=True), call.attempt_seconds()).close()
-        return local.greet(info, hello, call.attempt_seconds()), ""
+        local.greet(info, wire.Hello(for_calls=True), call.attempt_seconds())[0].close()
+        return *local.greet(info, hello, call.attempt_seconds()), ""
     except TimeoutError:
         raise call.expired() from None
     except OSError as error:
         where = f"the socket of volume {info.ref.id}, {info.socket_path},"
-        return None, f"{where} is out of reach ({error})"
+        return None, Recalls(), f"{where} is out of reach ({error})"
 
 
 def _in_thread(task: Callable[..., None], *arguments: object) -> None:

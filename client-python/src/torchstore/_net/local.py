@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from torchstore._net import forks
 from torchstore._net.credentials import Credentials
+from torchstore._net.recalls import Recalls
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import volume_pb2 as wire
 
@@ -17,7 +18,9 @@ PACKET_BYTES = 64 << 10
 _MOST_SOCKETS = 16
 
 
-def greet(volume: common.VolumeInfo, hello: wire.Hello, timeout: float) -> socket.socket:
+def greet(
+    volume: common.VolumeInfo, hello: wire.Hello, timeout: float
+) -> tuple[socket.socket, Recalls]:
     """Raises OSError unless that very volume answers: another container may have another there."""
     sock = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     forks.keep_from_children(sock)
@@ -25,9 +28,13 @@ def greet(volume: common.VolumeInfo, hello: wire.Hello, timeout: float) -> socke
         sock.settimeout(timeout)
         sock.connect(volume.socket_path)
         sock.send(hello.SerializeToString())
+        answer, files, flags, _ = socket.recv_fds(sock, PACKET_BYTES, 1)
+        if flags & socket.MSG_CTRUNC:
+            raise ConnectionError("this process may open no more files")
+        recalls = Recalls(*files)
         with suppress(DecodeError):
-            if common.VolumeRef.FromString(sock.recv(PACKET_BYTES)) == volume.ref:
-                return sock
+            if common.VolumeRef.FromString(answer) == volume.ref:
+                return sock, recalls
         raise ConnectionError("that volume does not answer there, or refuses the token")
     except BaseException:
         sock.close()
@@ -81,7 +88,7 @@ class Relay:
         try:
             sock = self._idle.pop()
         except IndexError:
-            sock = greet(self._volume, wire.Hello(for_calls=True), timeout)
+            sock, _ = greet(self._volume, wire.Hello(for_calls=True), timeout)
         interrupts.add(interrupt := functools.partial(hang_up, sock))
         try:
             sock.settimeout(timeout)

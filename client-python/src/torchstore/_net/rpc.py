@@ -70,10 +70,10 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.TOKEN_TOO_WEAK: _errors.AccessDenied,
     common.BLOB_MISSING: BlobMissing,
 }
-# The calls of a steady-state sync, and the reports that follow it.
+# The calls of a steady-state sync, and the reports and renewals that follow it.
 _RELAYED = frozenset(
     {"Open", "Locate", "Wait", "Reserve", "Seal", "Store", "Lease", "Fetch", "Release", "Report"}
-)
+) | {"Renew"}
 # A volume cannot tell that a relayed call's client has left, so a long one is made again and again.
 _RELAY_SECONDS = 60.0
 _HUNG_UP = "Socket closed"

@@ -47,6 +47,8 @@ class Sources:
         fans_out: bool,
     ) -> None:
         self.before_release: Callable[[], object] | None = None
+        self.needs_memory = False
+        """Whether the pieces are to be mapped, and so cannot stay on a volume's disk."""
         self.leased: dict[int, Source] = {}
         self.inline: dict[int, bytes] = {}
         self._connection = connection
@@ -170,6 +172,7 @@ class Sources:
             pieces=[self._located.pieces[index].id for index in indices],
             open_ended=self._open_ended,
             inline=self._goes_inline,
+            may_stay_on_disk=not self.needs_memory,
         )
         try:
             reply = link.ask(

@@ -16,6 +16,8 @@ from torchstore._net import directory
 from torchstore._read import targets
 from torchstore._read.get import Get
 from torchstore._read.snapshot import Snapshot, reading
+from torchstore._read.sources import Source
+from torchstore._transports.base import Window
 from torchstore._values import tree
 from torchstore._values.shards import LocalShard, LocalShards
 
@@ -25,6 +27,7 @@ class Viewing:
 
     def __init__(self) -> None:
         self._tensors: list[torch.Tensor] = []
+        self._windows: list[tuple[Source, Window]] = []
 
     def open(
         self, store_name: str, key: str, version: object, timeout: _limits.Seconds | None
@@ -37,14 +40,20 @@ class Viewing:
                 connection, lambda: get.locate(call), begin, call, open_ended=True
             )
             snapshot.sources.forget()
+            # What lies on a GPU is copied, and needs its lease only until that is done.
+            _finish_kernels({source.grant.gpu for source, _ in self._windows} - {""})
+            self.check()
+            self._windows = [(s, window) for s, window in self._windows if not s.grant.gpu]
             return value
 
         return Job(f"view {quoted(key)}", Call(timeout), work)
 
     def _build(self, snapshot: Snapshot, call: Call) -> Any:
+        self.close()  # An earlier try may have been evicted half-way.
         contents = snapshot.contents
         gpus = {holder.gpu for piece in snapshot.located.pieces for holder in piece.holders} - {""}
         snapshot.sources.before_release = functools.partial(_finish_kernels, gpus)
+        snapshot.sources.needs_memory = True
         snapshot.lease_all(call)
         boxes: dict[str, list[tuple[Box, torch.Tensor]]] = {}
         for index, (layout, piece) in enumerate(
@@ -53,6 +62,7 @@ class Viewing:
             if not piece.size_bytes:
                 continue
             window = snapshot.window(index, call)
+            self._windows.append((snapshot.sources.leased[index], window))
             places = layout.placement(piece.skipped).by_form
             for name, entry in layout.schema.entries.items():
                 form = contents.forms[name]
@@ -82,8 +92,14 @@ class Viewing:
             )
         return tensor
 
+    def check(self) -> None:
+        """Raises if a lease was ended, and the tensors may not have kept their values."""
+        for source, _ in self._windows:
+            source.lease.check_view(source.grant.piece)
+
     def close(self) -> None:
         """Empties the tensors, so that none can show another version's bytes later."""
+        self._windows.clear()
         with torch.no_grad():
             while self._tensors:
                 self._tensors.pop().set_()  # type: ignore[call-overload]

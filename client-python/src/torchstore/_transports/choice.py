@@ -63,13 +63,20 @@ def _reported(transport: Transport, access: Access, reading: bool) -> tuple[Peer
     return link.reports_to, transport.name, direction
 
 
+def _check_leases(accesses: Sequence[Access], reading: bool) -> None:
+    for access in accesses if reading else ():
+        access.lease.check()
+
+
 def _run(ready: _Ready, reading: bool, call: Call) -> None:
     """Copies, and notes for the store's metrics what no volume can see."""
     transport, cause, move, nbytes, accesses = ready
     way = _reported(transport, accesses[0], reading)
     began = time.monotonic()
     try:
+        _check_leases(accesses, reading)
         move(call)
+        _check_leases(accesses, reading)
     except TorchStoreError:
         reports.failed(*way)
         raise
@@ -130,6 +137,8 @@ class Choice(NamedTuple):
         yield from (TCP, GRPC)
 
     def _route(self, access: Access) -> _Route:
+        if access.grant.on_disk and self.forced not in (TCP, GRPC):
+            return _Route((TCP, GRPC), "the volume's memory has no room, so it reads from its disk")
         transports: list[Transport] = []
         cause = ""
         for each in (self.forced,) if self.forced else dict.fromkeys(self._candidates(access)):

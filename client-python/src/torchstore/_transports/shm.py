@@ -16,6 +16,7 @@ from torchstore._net.link import Link
 from torchstore._process import when_collected
 from torchstore._transports import mapped
 from torchstore._transports.base import Access, Copy, Transport, Window
+from torchstore._transports.viewed import Viewed
 from torchstore.v1.handles_pb2 import ShmHandle
 
 
@@ -73,9 +74,10 @@ class Shm(Transport):
         arenas = [self._arena(access.lease.link, extent.arena, call) for extent in extents]
         ranges = [(a.file, e.offset, e.size_bytes) for a, e in zip(arenas, extents, strict=True)]
         mapping = _map(ranges, shared=False, writable=True)
+        viewed = Viewed(mapping, access.lease, access.grant.piece)
 
         def window(offset: int, nbytes: int) -> torch.Tensor:
-            return raw.bytes_at(mapping.address + offset, nbytes, False, (mapping, access.lease))
+            return raw.bytes_at(mapping.address + offset, nbytes, False, viewed)
 
         return window
 

@@ -1,6 +1,7 @@
 from torchstore.v1 import common_pb2 as _common_pb2
 from torchstore.v1 import report_pb2 as _report_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -9,14 +10,16 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Hello(_message.Message):
-    __slots__ = ("client_id", "for_calls", "token")
+    __slots__ = ("client_id", "for_calls", "token", "heeds_recalls")
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     FOR_CALLS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    HEEDS_RECALLS_FIELD_NUMBER: _ClassVar[int]
     client_id: str
     for_calls: bool
     token: str
-    def __init__(self, client_id: _Optional[str] = ..., for_calls: _Optional[bool] = ..., token: _Optional[str] = ...) -> None: ...
+    heeds_recalls: bool
+    def __init__(self, client_id: _Optional[str] = ..., for_calls: _Optional[bool] = ..., token: _Optional[str] = ..., heeds_recalls: _Optional[bool] = ...) -> None: ...
 
 class LocalCall(_message.Message):
     __slots__ = ("method", "request", "timeout_millis", "token")
@@ -45,14 +48,62 @@ class LocalReply(_message.Message):
     def __init__(self, reply: _Optional[bytes] = ..., status: _Optional[int] = ..., description: _Optional[str] = ..., failure: _Optional[_Union[_common_pb2.Failure, _Mapping]] = ..., too_large: _Optional[bool] = ...) -> None: ...
 
 class Caller(_message.Message):
-    __slots__ = ("volume", "client_id", "local")
+    __slots__ = ("volume", "client_id", "local", "process")
     VOLUME_FIELD_NUMBER: _ClassVar[int]
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     LOCAL_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
     volume: _common_pb2.VolumeRef
     client_id: str
     local: bool
-    def __init__(self, volume: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ..., client_id: _Optional[str] = ..., local: _Optional[bool] = ...) -> None: ...
+    process: str
+    def __init__(self, volume: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ..., client_id: _Optional[str] = ..., local: _Optional[bool] = ..., process: _Optional[str] = ...) -> None: ...
+
+class Leaseholder(_message.Message):
+    __slots__ = ("id", "process", "role", "state", "purposes", "held_bytes", "uncounted_bytes", "holding_millis", "silent_millis")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        STATE_UNSPECIFIED: _ClassVar[Leaseholder.State]
+        HOLDING: _ClassVar[Leaseholder.State]
+        ENDING: _ClassVar[Leaseholder.State]
+        LINGERING: _ClassVar[Leaseholder.State]
+    STATE_UNSPECIFIED: Leaseholder.State
+    HOLDING: Leaseholder.State
+    ENDING: Leaseholder.State
+    LINGERING: Leaseholder.State
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    PURPOSES_FIELD_NUMBER: _ClassVar[int]
+    HELD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    UNCOUNTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HOLDING_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    SILENT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    process: str
+    role: str
+    state: Leaseholder.State
+    purposes: _containers.RepeatedScalarFieldContainer[str]
+    held_bytes: int
+    uncounted_bytes: int
+    holding_millis: int
+    silent_millis: int
+    def __init__(self, id: _Optional[str] = ..., process: _Optional[str] = ..., role: _Optional[str] = ..., state: _Optional[_Union[Leaseholder.State, str]] = ..., purposes: _Optional[_Iterable[str]] = ..., held_bytes: _Optional[int] = ..., uncounted_bytes: _Optional[int] = ..., holding_millis: _Optional[int] = ..., silent_millis: _Optional[int] = ...) -> None: ...
+
+class Leaseholders(_message.Message):
+    __slots__ = ("holders",)
+    HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    holders: _containers.RepeatedCompositeFieldContainer[Leaseholder]
+    def __init__(self, holders: _Optional[_Iterable[_Union[Leaseholder, _Mapping]]] = ...) -> None: ...
+
+class EndLeasesRequest(_message.Message):
+    __slots__ = ("volume", "holder")
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    volume: _common_pb2.VolumeRef
+    holder: str
+    def __init__(self, volume: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ..., holder: _Optional[str] = ...) -> None: ...
 
 class LeaseRef(_message.Message):
     __slots__ = ("caller", "id")
@@ -79,14 +130,16 @@ class ReserveRequest(_message.Message):
     def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., after_order: _Optional[int] = ..., wait_millis: _Optional[int] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("piece", "gpu", "extents")
+    __slots__ = ("piece", "gpu", "extents", "on_disk")
     PIECE_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
     EXTENTS_FIELD_NUMBER: _ClassVar[int]
+    ON_DISK_FIELD_NUMBER: _ClassVar[int]
     piece: int
     gpu: str
     extents: _containers.RepeatedCompositeFieldContainer[Extent]
-    def __init__(self, piece: _Optional[int] = ..., gpu: _Optional[str] = ..., extents: _Optional[_Iterable[_Union[Extent, _Mapping]]] = ...) -> None: ...
+    on_disk: bool
+    def __init__(self, piece: _Optional[int] = ..., gpu: _Optional[str] = ..., extents: _Optional[_Iterable[_Union[Extent, _Mapping]]] = ..., on_disk: _Optional[bool] = ...) -> None: ...
 
 class Extent(_message.Message):
     __slots__ = ("arena", "offset", "size_bytes")
@@ -125,16 +178,18 @@ class StoreRequest(_message.Message):
     def __init__(self, reserve: _Optional[_Union[ReserveRequest, _Mapping]] = ..., seal: _Optional[_Union[SealRequest, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
-    __slots__ = ("lease", "pieces", "open_ended", "inline")
+    __slots__ = ("lease", "pieces", "open_ended", "inline", "may_stay_on_disk")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     PIECES_FIELD_NUMBER: _ClassVar[int]
     OPEN_ENDED_FIELD_NUMBER: _ClassVar[int]
     INLINE_FIELD_NUMBER: _ClassVar[int]
+    MAY_STAY_ON_DISK_FIELD_NUMBER: _ClassVar[int]
     lease: LeaseRef
     pieces: _containers.RepeatedScalarFieldContainer[int]
     open_ended: bool
     inline: bool
-    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[int]] = ..., open_ended: _Optional[bool] = ..., inline: _Optional[bool] = ...) -> None: ...
+    may_stay_on_disk: bool
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[int]] = ..., open_ended: _Optional[bool] = ..., inline: _Optional[bool] = ..., may_stay_on_disk: _Optional[bool] = ...) -> None: ...
 
 class LeaseReply(_message.Message):
     __slots__ = ("grants", "data")

@@ -2,6 +2,7 @@ package io.torchstore.cli;
 
 import io.torchstore.cli.access.ShowToken;
 import io.torchstore.cli.admin.Drain;
+import io.torchstore.cli.admin.EndLeases;
 import io.torchstore.cli.admin.ListKeys;
 import io.torchstore.cli.admin.Pin;
 import io.torchstore.cli.admin.Remove;
@@ -34,7 +35,7 @@ import picocli.CommandLine.ScopeType;
       "0:Done.",
       "1:A service cannot start or go on, or any other failure.",
       "2:Wrong usage, or bad input.",
-      "3:The key, version or volume does not exist.",
+      "3:The key, version, volume or holder does not exist.",
       "4:The store is unavailable, or the time-out passed.",
       "5:Access is denied.",
       "6:The store is full."
@@ -53,6 +54,7 @@ public final class Main {
           Pin.class,
           Unpin.class,
           Drain.class,
+          EndLeases.class,
           ShowToken.class,
           Import.class,
           Export.class,

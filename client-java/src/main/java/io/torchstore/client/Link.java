@@ -183,6 +183,15 @@ final class Link {
           "volume " + id(), silence, reconnect, timeout -> held.ask(method, request, timeout));
     }
 
+    /** Follows each read. A local volume takes no part in it, and so cannot refuse it. */
+    void checkHeld() {
+      if (socket.isTaken(ref.getId())) {
+        throw new StoreException(
+            ErrorCode.VERSION_EVICTED,
+            "its lease on volume %s was ended, by an admin or with its token".formatted(id()));
+      }
+    }
+
     void endedByVolume() {
       ended = true;
     }

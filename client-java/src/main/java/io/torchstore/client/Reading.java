@@ -165,7 +165,8 @@ final class Reading implements AutoCloseable {
   private void lease(Holders.Choice choice, List<Wanted> together) {
     try {
       Link.Lease lease = newLease(choice.link(), choice.patience());
-      var request = LeaseRequest.newBuilder().setLease(lease.ref).setInline(inline);
+      var request =
+          LeaseRequest.newBuilder().setLease(lease.ref).setInline(inline).setMayStayOnDisk(true);
       together.forEach(each -> request.addPieces(each.piece.getId()));
       LeaseReply reply = lease.ask(getLeaseMethod(), request.build());
       for (int i = 0; i < together.size(); i++) {
@@ -202,6 +203,7 @@ final class Reading implements AutoCloseable {
     Transfer.runAll(List.copyOf(transfers.values()), connection.workers, call);
     transfers.forEach((each, transfer) -> {
       Link.Lease lease = requireNonNull(each.source).lease;
+      lease.checkHeld();
       transfer.failure().ifPresent(failure -> holders.giveUp(lease.link(), each.piece, failure));
       if (transfer.failure().isEmpty() && lease.link().isOffer()) {
         confirm(lease, Copies.sizeBytes(each.copies));

@@ -14,6 +14,7 @@ import io.torchstore.wire.Grant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /** Says which transports to try for a piece. */
@@ -27,6 +28,14 @@ record Routes(@Nullable Transport forced, Carriers carriers, Copier copier) {
             "%s is forced, and Java reads a direct_rdma writer only by tcp".formatted(forced));
       }
       return carried(Transport.TCP, link);
+    }
+    if (grant.getOnDisk()) {
+      // Only the volume can read its files, so there is no memory to map or to get from.
+      return forced == Transport.TCP || forced == Transport.GRPC
+          ? carried(forced, link)
+          : Stream.of(Transport.TCP, Transport.GRPC)
+              .flatMap(each -> carried(each, link).stream())
+              .toList();
     }
     if (forced != null) {
       return forced.maps() ? List.of(mapped(forced == Transport.SHM, link)) : carried(forced, link);

@@ -6,6 +6,7 @@ import io.torchstore.transport.memory.Memory;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.wire.ErrorCode;
+import java.util.Optional;
 
 /** The holder's end of one way to move bytes. */
 public interface Transport extends AutoCloseable {
@@ -21,6 +22,11 @@ public interface Transport extends AutoCloseable {
    * call, so that clients can cache what they make of it.
    */
   ByteString export(Memory memory);
+
+  /** For a transport that has one handle for all, and so works before there is any arena. */
+  default Optional<ByteString> exportAll() {
+    return Optional.empty();
+  }
 
   /** As {@link #export}, for a client that must not be able to write to the memory. */
   default ByteString exportToRead(Memory memory) {

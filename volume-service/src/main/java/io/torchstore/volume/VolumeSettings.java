@@ -37,8 +37,9 @@ public record VolumeSettings(
       return dataFolder.resolve(index == 0 ? "volume" : "volume-" + index);
     }
 
-    long limit(long roomBytes, int volumes) {
-      return limitBytes.orElse(roomBytes / 5 * 4 / volumes);
+    /** What a volume has written counts as its own room, so a restart gives it the same cap. */
+    long limit(long usedBytes, long freeBytes, int volumes) {
+      return limitBytes.orElse((usedBytes + freeBytes / volumes) / 5 * 4);
     }
   }
 

@@ -32,7 +32,7 @@ import org.slf4j.LoggerFactory;
 /** Starts and stops the volumes of this process. */
 public final class Volumes implements AutoCloseable {
   private static final Logger LOG = LoggerFactory.getLogger(Volumes.class);
-  private static final long LAPSE_CHECK_SECONDS = 5;
+  private static final long LAPSE_CHECK_SECONDS = 1;
 
   private final VolumeSettings settings;
   private final VolumeEndpoint endpoint;
@@ -88,8 +88,8 @@ public final class Volumes implements AutoCloseable {
     return CompletableFuture.allOf(registered.toArray(CompletableFuture<?>[]::new));
   }
 
-  private long diskLimit(long roomBytes) {
-    return settings.disk().orElseThrow().limit(roomBytes, settings.volumes().size());
+  private long diskLimit(long usedBytes, long freeBytes) {
+    return settings.disk().orElseThrow().limit(usedBytes, freeBytes, settings.volumes().size());
   }
 
   /** Completes if the controller refuses a volume for good. */
@@ -108,7 +108,7 @@ public final class Volumes implements AutoCloseable {
   }
 
   private void tidy() {
-    volumes.forEach(Volume::endLapsedSessions);
+    volumes.forEach(Volume::endOverdueLeases);
     peers.closeIdle();
   }
 

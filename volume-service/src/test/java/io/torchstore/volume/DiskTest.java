@@ -41,7 +41,7 @@ class DiskTest {
     Node small = cluster.volume("small", 4 * MIB);
     Node large = cluster.volume("large", 16 * MIB);
     PieceInfo own = client.put(small, "own", 3 * MIB);
-    eventually("it is written", () -> small.onDisk("used.bytes") == 3 * MIB);
+    eventually("it is verified", () -> small.onDisk("scrubbed.bytes") == 3 * MIB);
 
     client.assertFetches(small, client.put(large, "other", 3 * MIB));
     client.assertFetches(large, own);

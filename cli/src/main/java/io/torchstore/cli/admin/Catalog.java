@@ -6,6 +6,8 @@ import io.grpc.MethodDescriptor;
 import io.torchstore.cli.client.ClientOptions;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Failure;
+import io.torchstore.controller.rest.Leaseholders;
+import io.torchstore.controller.rest.VolumeCalls;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
@@ -22,13 +24,15 @@ import java.time.Duration;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.BiFunction;
 
-/** A command's calls on the controller, at whichever of its addresses answers. */
+/** A command's calls on the controller, at whichever of its addresses answers, and on volumes. */
 final class Catalog implements AutoCloseable {
   private static final Duration PAUSE = Duration.ofMillis(100);
 
   private final ClientOptions options;
   private final String what;
+  private final Credentials credentials;
   private final Controllers members;
 
   /** {@code what} completes "cannot" in a message. */
@@ -36,7 +40,7 @@ final class Catalog implements AutoCloseable {
     this.options = options;
     this.what = what;
     try {
-      var credentials = Credentials.forClient(options.address(), null, null);
+      credentials = Credentials.forClient(options.address(), null, null);
       members = Controllers.at(Addresses.parse(options.address()), credentials);
     } catch (StoreException unusable) {
       throw failure(Exit.BAD_INPUT, unusable.getMessage());
@@ -75,6 +79,15 @@ final class Catalog implements AutoCloseable {
 
   StoreStatus status() {
     return ask(ControllerGrpc.getGetStatusMethod(), DescribeRequest.getDefaultInstance());
+  }
+
+  /** Puts a question to the volumes, with this command's token. */
+  <T> T askVolumes(BiFunction<Leaseholders, String, T> question) {
+    try (var volumes = new VolumeCalls(credentials)) {
+      return question.apply(new Leaseholders(volumes), credentials.token());
+    } catch (StoreException refusal) {
+      throw failure(Exit.of(refusal.code()), refusal.getMessage());
+    }
   }
 
   /** Oldest first, and never empty. */

@@ -5,29 +5,43 @@ import static java.util.stream.Collectors.joining;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Output;
 import io.torchstore.cli.client.Table;
+import io.torchstore.controller.rest.Leaseholders;
+import io.torchstore.controller.view.Leaseholder;
 import io.torchstore.controller.view.Store;
 import io.torchstore.controller.view.Volume;
 import io.torchstore.protocol.Sizes;
 import io.torchstore.wire.StoreStatus;
 import java.util.List;
+import java.util.stream.Stream;
 import picocli.CommandLine.Command;
 
 /** {@code torchstore status}. */
 @Command(
     name = "status",
-    description = "Shows the store's totals, and each volume's state and use.")
+    description = "Shows the store's totals, each volume's state and use, and who holds memory.")
 public final class Status extends ClientCommand {
-  record Report(Store store, List<Volume> volumes) {}
+  private static final int HOLDERS_SHOWN = 20;
+
+  record Report(
+      Store store, List<Volume> volumes, List<Leaseholder> leaseholders, List<String> unanswered) {}
 
   @Override
   protected void run() {
-    StoreStatus status;
     try (var catalog = new Catalog(options, "get the status")) {
-      status = catalog.status();
+      StoreStatus status = catalog.status();
+      Leaseholders.Found found = catalog.askVolumes((all, token) -> all.list(status, token));
+      var report =
+          new Report(
+              Store.of(status), Volume.allOf(status), found.leaseholders(), found.unanswered());
+      print(
+          report,
+          totals(report.store)
+              + "\n\n"
+              + table(report.volumes)
+              + obstacles(report.volumes)
+              + holders(report.leaseholders)
+              + lines(report.unanswered.stream().map(why -> "No leases are shown of " + why)));
     }
-    var report = new Report(Store.of(status), Volume.allOf(status));
-    print(
-        report, totals(report.store) + "\n\n" + table(report.volumes) + obstacles(report.volumes));
   }
 
   private static String totals(Store store) {
@@ -80,10 +94,45 @@ public final class Status extends ClientCommand {
   }
 
   private static String obstacles(List<Volume> volumes) {
-    return volumes.stream()
-        .filter(volume -> volume.obstacle() != null)
-        .map(volume -> "The drain of %s is held up: %s".formatted(volume.id(), volume.obstacle()))
-        .map(line -> "\n" + Output.escaped(line))
-        .collect(joining());
+    return lines(
+        volumes.stream()
+            .filter(volume -> volume.obstacle() != null)
+            .map(volume ->
+                "The drain of %s is held up: %s".formatted(volume.id(), volume.obstacle())));
+  }
+
+  private static String holders(List<Leaseholder> holders) {
+    var table =
+        new Table(
+            "HOLDER",
+            "PROCESS",
+            "TOKEN",
+            "VOLUME",
+            "STATE",
+            "LEASES",
+            "HOLDS",
+            "BEYOND USED",
+            "FOR",
+            "SILENT");
+    for (Leaseholder holder : holders.subList(0, Math.min(holders.size(), HOLDERS_SHOWN))) {
+      table.row(
+          holder.id(),
+          holder.process(),
+          holder.role(),
+          holder.volume(),
+          holder.state(),
+          String.join(",", holder.purposes()),
+          Sizes.format(holder.heldBytes()),
+          Sizes.format(holder.uncountedBytes()),
+          holder.holdingSeconds() + " s",
+          holder.silentSeconds() + " s");
+    }
+    int more = holders.size() - HOLDERS_SHOWN;
+    return (holders.isEmpty() ? "" : "\n\n" + table)
+        + (more > 0 ? "\nAnd %d that hold less, which --json lists.".formatted(more) : "");
+  }
+
+  private static String lines(Stream<String> lines) {
+    return lines.map(line -> "\n" + Output.escaped(line)).collect(joining());
   }
 }

@@ -4,6 +4,7 @@ import static com.google.common.base.Strings.emptyToNull;
 import static java.util.Objects.requireNonNull;
 import static java.util.stream.Collectors.groupingBy;
 
+import com.google.common.base.Stopwatch;
 import com.google.common.collect.Maps;
 import com.google.protobuf.ByteString;
 import io.torchstore.controller.view.Lease;
@@ -22,6 +23,7 @@ import io.torchstore.wire.PieceInfo;
 import io.torchstore.wire.StoreStatus;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeStatus;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Base64;
 import java.util.Comparator;
@@ -44,6 +46,9 @@ record Leases(VolumeCalls volumes) {
   private static final Pattern ID = Pattern.compile("([0-9a-f-]{36})_([0-9]{1,6})");
   private static final int AT_ONCE = 256;
   private static final int ATTEMPTS = 3;
+
+  /** Well short of the time in which the other volumes' shares of the lease would lapse. */
+  private static final Duration LOADING = Duration.ofSeconds(20);
 
   Lease take(Supplier<Located> locate, List<String> transports, Bearer bearer) {
     if (!TRANSPORTS.containsAll(transports)) {
@@ -111,7 +116,7 @@ record Leases(VolumeCalls volumes) {
     LeaseRef lease = leaseOf(client, volume);
     var request = LeaseRequest.newBuilder().setLease(lease).setOpenEnded(true);
     pieces.forEach(piece -> request.addPieces(piece.getId()));
-    List<Grant> grants = volumes.ask(volume, bearer, v -> v.lease(request.build())).getGrantsList();
+    List<Grant> grants = grantsOf(volume, request.build(), bearer);
     String id = volume.getRef().getId();
     var leased = new ArrayList<Lease.Piece>();
     var handles = new ArrayList<Lease.Handle>();
@@ -142,6 +147,21 @@ record Leases(VolumeCalls volumes) {
         new Lease.Holder(
             id, volume.getNode(), volume.getAddress(), volume.getSocketPath(), ref, handles),
         leased);
+  }
+
+  /** A volume that is loading the pieces from its disk holds each call a while, and says so. */
+  private List<Grant> grantsOf(VolumeInfo volume, LeaseRequest request, Bearer bearer) {
+    var waiting = Stopwatch.createStarted();
+    while (true) {
+      try {
+        return volumes.ask(volume, bearer, v -> v.lease(request)).getGrantsList();
+      } catch (StoreException refusal) {
+        if (!refusal.patience().equals(StoreException.UNTIL_DEADLINE)
+            || waiting.elapsed().compareTo(LOADING) > 0) {
+          throw refusal;
+        }
+      }
+    }
   }
 
   private static List<String> fitting(VolumeInfo volume, Grant grant) {
@@ -222,7 +242,11 @@ record Leases(VolumeCalls volumes) {
   }
 
   private static LeaseRef leaseOf(String client, VolumeInfo volume) {
-    var caller = Caller.newBuilder().setVolume(volume.getRef()).setClientId(client);
+    var caller =
+        Caller.newBuilder()
+            .setVolume(volume.getRef())
+            .setClientId(client)
+            .setProcess("a REST client");
     return LeaseRef.newBuilder().setCaller(caller).setId(1).build();
   }
 

@@ -21,6 +21,7 @@ import org.springframework.context.annotation.Import;
   KeyRoutes.class,
   LeaseRoutes.class,
   Leader.class,
+  Leaseholders.class,
   Leases.class,
   KnownParameters.class,
   VolumeCalls.class

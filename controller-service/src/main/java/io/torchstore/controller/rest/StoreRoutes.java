@@ -5,12 +5,15 @@ import io.swagger.v3.oas.annotations.tags.Tag;
 import io.torchstore.controller.view.Group;
 import io.torchstore.controller.view.Store;
 import io.torchstore.controller.view.Volume;
+import io.torchstore.protocol.access.Bearer;
 import io.torchstore.wire.DrainRequest;
 import java.util.List;
 import java.util.UUID;
 import org.springframework.http.HttpStatus;
+import org.springframework.security.core.annotation.AuthenticationPrincipal;
 import org.springframework.web.bind.annotation.DeleteMapping;
 import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.PathVariable;
 import org.springframework.web.bind.annotation.PutMapping;
 import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.ResponseStatus;
@@ -25,9 +28,11 @@ final class StoreRoutes {
   record Groups(List<Group> groups) {}
 
   private final Leader leader;
+  private final Leaseholders leaseholders;
 
-  StoreRoutes(Leader leader) {
+  StoreRoutes(Leader leader, Leaseholders leaseholders) {
     this.leader = leader;
+    this.leaseholders = leaseholders;
   }
 
   @Operation(
@@ -41,6 +46,18 @@ final class StoreRoutes {
   @GetMapping("/v1/volumes")
   Volumes volumes() {
     return new Volumes(Volume.allOf(leader.status()));
+  }
+
+  @Operation(summary = "The clients that hold memory, on each volume")
+  @GetMapping("/v1/leaseholders")
+  Leaseholders.Found leaseholders(@AuthenticationPrincipal Bearer bearer) {
+    return leaseholders.list(leader.status(), bearer.token());
+  }
+
+  @Operation(summary = "Ends a client's leases, and lists what it held. Needs an admin token.")
+  @DeleteMapping("/v1/leaseholders/{id}")
+  Leaseholders.Found endLeases(@PathVariable String id, @AuthenticationPrincipal Bearer bearer) {
+    return leaseholders.end(id, leader.status(), bearer.token());
   }
 
   @Operation(summary = "The groups of processes, with their ranks and what they have written")

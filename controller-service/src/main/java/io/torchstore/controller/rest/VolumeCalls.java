@@ -17,14 +17,14 @@ import io.torchstore.wire.VolumeInfo;
 import java.time.Duration;
 import java.util.function.Function;
 
-/** Owns the controller's channels to volumes. A call shows the token of whoever asked for it. */
-final class VolumeCalls implements AutoCloseable {
+/** Owns channels to volumes. A call shows the token of whoever asked for it. */
+public final class VolumeCalls implements AutoCloseable {
   private static final Duration CALL = Duration.ofSeconds(10);
   private static final Duration IDLE = Duration.ofMinutes(10);
 
   private final LoadingCache<String, ManagedChannel> channels;
 
-  VolumeCalls(Credentials credentials) {
+  public VolumeCalls(Credentials credentials) {
     channels =
         CacheBuilder.newBuilder()
             .expireAfterAccess(IDLE)
@@ -34,17 +34,24 @@ final class VolumeCalls implements AutoCloseable {
   }
 
   <T> T ask(VolumeInfo volume, Bearer bearer, Function<VolumeBlockingStub, T> call) {
+    return ask(volume, bearer.token(), CALL, call);
+  }
+
+  <T> T ask(
+      VolumeInfo volume, String token, Duration timeout, Function<VolumeBlockingStub, T> call) {
     ManagedChannel channel = channels.getUnchecked(volume.getAddress());
     try {
       return call.apply(
           VolumeGrpc.newBlockingStub(channel)
-              .withOption(Credentials.ON_BEHALF_OF, bearer.token())
-              .withDeadlineAfter(CALL));
+              .withOption(Credentials.ON_BEHALF_OF, token)
+              .withDeadlineAfter(timeout));
     } catch (StatusRuntimeException failure) {
       channel.resetConnectBackoff();
       StoreException cause = Rpc.fromStatus(failure);
       throw new StoreException(
-          cause.code(), "volume %s: %s".formatted(volume.getRef().getId(), cause.getMessage()));
+          cause.code(),
+          "volume %s: %s".formatted(volume.getRef().getId(), cause.getMessage()),
+          cause.patience());
     }
   }
 

@@ -24,6 +24,9 @@ final class Server implements AutoCloseable {
   static final Path CLONE =
       Path.of(System.getProperty("torchstore.clone", "../..")).toAbsolutePath();
 
+  private static final String COMMAND =
+      CLONE.resolve("cli/target/torchstore/bin/torchstore").toString();
+
   /** For all tests, which each take a key space of their own. They end with this process. */
   static final Server LARGE = serve("6Gi");
 
@@ -38,7 +41,7 @@ final class Server implements AutoCloseable {
   /** Returns at once. Its sockets lie in a folder of its own. */
   Server(String command, String token, List<String> options) {
     var line = new ArrayList<String>();
-    line.add(CLONE.resolve("cli/target/torchstore/bin/torchstore").toString());
+    line.add(COMMAND);
     line.addAll(List.of(command, "--owned", "--http-port=0"));
     line.addAll(options);
     try {
@@ -88,6 +91,17 @@ final class Server implements AutoCloseable {
         .address(address())
         .storeName(UUID.randomUUID().toString())
         .timeout(Duration.ofMinutes(2));
+  }
+
+  /** What a client command prints. */
+  String command(String... arguments) throws IOException, InterruptedException {
+    var line = new ArrayList<>(List.of(COMMAND));
+    line.addAll(List.of(arguments));
+    line.add("--address=" + address());
+    Process command = new ProcessBuilder(line).redirectErrorStream(true).start();
+    String printed = new String(command.getInputStream().readAllBytes(), UTF_8);
+    assertThat(command.waitFor()).as(printed).isZero();
+    return printed;
   }
 
   /** Leaves new clients as they would be in another container, until the result is closed. */

@@ -10,6 +10,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Function;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 import org.junit.jupiter.api.Test;
 
 /** The import and export commands' tests take these calls over each transport. */
@@ -64,6 +67,41 @@ class StreamedTest {
       assertThat(read).hasValue(8L * ELEMENTS);
       assertCounted(store);
       store.delete("k");
+    }
+  }
+
+  @Test
+  void aReadWhoseLeaseIsEndedShowsNoByteOfAnotherVersion() {
+    try (Server server = Server.serve("16Mi");
+        TorchStore store = server.client().connect()) {
+      store.putStreamed("k", ENTRIES, COUNTING, PutOptions.DEFAULT);
+      var shown = new AtomicLong();
+      Function<Description, ChunkHandler> overtaken =
+          _ -> {
+            endOwnLeases(server);
+            store.delete("k");
+            store.putStreamed("k", ENTRIES, (_, _, all) -> all.fill((byte) 1), PutOptions.DEFAULT);
+            return (_, _, _) -> shown.incrementAndGet();
+          };
+
+      assertThat(
+              Tensors.fails(
+                  TorchStoreException.Kind.VERSION_EVICTED,
+                  () -> store.getStreamed("k", overtaken, GetOptions.DEFAULT)))
+          .hasMessageContaining("was ended");
+
+      assertThat(shown).hasValue(0);
+    }
+  }
+
+  private static void endOwnLeases(Server server) {
+    try {
+      Pattern own = Pattern.compile("(\\w+) +pid %d ".formatted(ProcessHandle.current().pid()));
+      Matcher holder = own.matcher(server.command("status"));
+      assertThat(holder.find()).isTrue();
+      server.command("end-leases", holder.group(1));
+    } catch (IOException | InterruptedException failure) {
+      throw new AssertionError(failure);
     }
   }
 

@@ -22,12 +22,13 @@ import java.util.OptionalInt;
 public final class PacketSocket implements AutoCloseable {
   public static final int PACKET_BYTES = 64 << 10;
 
-  /** A packet, and the descriptor that came with it. */
+  /** A packet, and the descriptor that came with it: -1 if this process may open no more. */
   public record Delivery(ByteString packet, OptionalInt descriptor) {}
 
   private static final short AF_UNIX = 1;
   private static final long SOCK_SEQPACKET = 5;
   private static final long SOCK_CLOEXEC = 0x80000;
+  private static final int MSG_CTRUNC = 0x8;
   private static final long MSG_NOSIGNAL = 0x4000;
   private static final long MSG_CMSG_CLOEXEC = 0x40000000;
   private static final long SO_SNDTIMEO = 21;
@@ -115,10 +116,12 @@ public final class PacketSocket implements AutoCloseable {
         return Optional.empty();
       }
       boolean passed = header.get(JAVA_LONG, 40) > 0 && control.get(JAVA_INT, 12) == SCM_RIGHTS;
+      OptionalInt otherwise =
+          (header.get(JAVA_INT, 48) & MSG_CTRUNC) == 0 ? OptionalInt.empty() : OptionalInt.of(-1);
       return Optional.of(
           new Delivery(
               ByteString.copyFrom(buffer.asSlice(0, length).toArray(JAVA_BYTE)),
-              passed ? OptionalInt.of(control.get(JAVA_INT, 16)) : OptionalInt.empty()));
+              passed ? OptionalInt.of(control.get(JAVA_INT, 16)) : otherwise));
     }
   }
 

@@ -1,8 +1,23 @@
 package io.torchstore.transport.linux;
 
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+
 /** The running process. */
 public final class ThisProcess {
   private ThisProcess() {}
+
+  /** What a person could find it by. */
+  public static String name() {
+    try {
+      String host = Files.readString(Path.of("/proc/sys/kernel/hostname")).strip();
+      return "pid %d on %s".formatted(ProcessHandle.current().pid(), host);
+    } catch (IOException failure) {
+      throw new UncheckedIOException(failure);
+    }
+  }
 
   /**
    * Ends it with no shutdown hook. Even {@code Runtime.halt} first waits 300 ms for threads in

@@ -2,7 +2,7 @@ package io.torchstore.transport.memory;
 
 import java.nio.ByteBuffer;
 
-/** A block outside the Java heap that other processes can be given. */
+/** A block of bytes outside the Java heap. */
 public interface Memory extends AutoCloseable {
   long sizeBytes();
 

@@ -11,7 +11,7 @@ import org.jspecify.annotations.Nullable;
 public final class Packing {
   private static final int IN_PLACE_BYTES = 64 << 10;
 
-  /** A copy from a GPU costs microseconds however short, so short runs are served from a window. */
+  /** A copy from a GPU or a file costs microseconds however short, so short runs share a window. */
   private static final int WINDOW_BYTES = 256 << 10;
 
   private final Spans piece;
@@ -51,7 +51,7 @@ public final class Packing {
   }
 
   private boolean goesInPlace(int sizeBytes) {
-    return sizeBytes >= IN_PLACE_BYTES && !piece.onGpu();
+    return sizeBytes >= IN_PLACE_BYTES && piece.isMapped();
   }
 
   private void pack(long offset, int sizeBytes) {
@@ -71,7 +71,7 @@ public final class Packing {
   }
 
   private void fetch(long offset, int size) {
-    if (!piece.onGpu() || size >= WINDOW_BYTES / 4) {
+    if (piece.isMapped() || size >= WINDOW_BYTES / 4) {
       piece.read(offset, buffer, position, size);
       return;
     }

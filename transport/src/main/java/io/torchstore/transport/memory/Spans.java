@@ -21,6 +21,7 @@ public final class Spans {
   private final List<Span> spans;
   private final long sizeBytes;
   private final boolean onGpu;
+  private final boolean isMapped;
 
   /** The span that was last used for a row. Any thread may replace it. */
   private Cursor cursor = new Cursor(0, 0, MemorySegment.NULL);
@@ -29,6 +30,7 @@ public final class Spans {
     this.spans = List.copyOf(spans);
     this.sizeBytes = spans.stream().mapToLong(Span::sizeBytes).sum();
     this.onGpu = !spans.isEmpty() && spans.getFirst().memory() instanceof GpuMemory;
+    this.isMapped = spans.isEmpty() || spans.getFirst().memory() instanceof HostMemory;
   }
 
   public long sizeBytes() {
@@ -37,6 +39,11 @@ public final class Spans {
 
   public boolean onGpu() {
     return onGpu;
+  }
+
+  /** Whether it is host memory, whose bytes can be used in place. */
+  public boolean isMapped() {
+    return isMapped;
   }
 
   /** Fills what remains of {@code target}, leaving its position as it was. */
@@ -74,10 +81,10 @@ public final class Spans {
     }
   }
 
-  /** On a GPU, one that holds nothing. */
+  /** Unless it is mapped, one that holds nothing. */
   private Cursor cursorAt(long offset) {
     Cursor at = cursor;
-    if (onGpu || (offset >= at.start && offset < at.end)) {
+    if (!isMapped || (offset >= at.start && offset < at.end)) {
       return at;
     }
     long start = 0;

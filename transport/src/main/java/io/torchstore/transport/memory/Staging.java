@@ -2,6 +2,7 @@ package io.torchstore.transport.memory;
 
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
+import java.util.List;
 import java.util.concurrent.ArrayBlockingQueue;
 import java.util.concurrent.BlockingQueue;
 
@@ -15,6 +16,7 @@ public final class Staging implements AutoCloseable {
   /** Enough to hide the fixed cost of a copy from a GPU. */
   private static final int PINNED_BYTES = 2 << 20;
 
+  private static final Spans NO_PIECE = new Spans(List.of());
   private static final int SPARE = 64;
   private static final BlockingQueue<Staging> SPARE_HOST = new ArrayBlockingQueue<>(SPARE);
   private static final BlockingQueue<Staging> SPARE_PINNED = new ArrayBlockingQueue<>(SPARE);
@@ -29,6 +31,11 @@ public final class Staging implements AutoCloseable {
         piece.onGpu()
             ? ((GpuMemory) piece.spans().getFirst().memory()).gpu().pinned(PINNED_BYTES, lifetime)
             : lifetime.allocate(HOST_BYTES, 4096);
+  }
+
+  /** One that is not pinned. */
+  public static Staging borrow() {
+    return borrowFor(NO_PIECE);
   }
 
   public static Staging borrowFor(Spans piece) {

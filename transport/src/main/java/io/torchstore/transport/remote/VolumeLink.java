@@ -9,6 +9,7 @@ import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
+import io.torchstore.transport.linux.ThisProcess;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.LeaseRef;
@@ -47,10 +48,13 @@ public final class VolumeLink implements AutoCloseable {
     this.calls = calls;
     this.tally = tally;
     caller =
-        Caller.newBuilder().setVolume(info.getRef()).setClientId(clientId).setLocal(local).build();
-    if (!local) {
-      renewer.start();
-    }
+        Caller.newBuilder()
+            .setVolume(info.getRef())
+            .setClientId(clientId)
+            .setLocal(local)
+            .setProcess(ThisProcess.name())
+            .build();
+    renewer.start();
   }
 
   public Tally tally() {

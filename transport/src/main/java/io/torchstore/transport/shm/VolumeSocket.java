@@ -11,7 +11,6 @@ import io.torchstore.wire.Hello;
 import io.torchstore.wire.VolumeInfo;
 import java.io.UncheckedIOException;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.Map;
 import java.util.OptionalInt;
 import java.util.concurrent.CompletableFuture;
@@ -31,6 +30,7 @@ public final class VolumeSocket implements AutoCloseable {
   private final CompletableFuture<String> greeting = new CompletableFuture<>();
   private final Map<ByteString, CompletableFuture<Integer>> asked = new ConcurrentHashMap<>();
   private @Nullable PacketSocket socket;
+  private volatile @Nullable RecallPage recalls;
   private boolean closed;
 
   public VolumeSocket(VolumeInfo volume) {
@@ -45,7 +45,11 @@ public final class VolumeSocket implements AutoCloseable {
     }
     try {
       Hello session =
-          Hello.newBuilder().setClientId(clientId).setToken(credentials.token()).build();
+          Hello.newBuilder()
+              .setClientId(clientId)
+              .setToken(credentials.token())
+              .setHeedsRecalls(true)
+              .build();
       PacketSocket first = connect();
       Thread.ofPlatform()
           .daemon()
@@ -68,10 +72,11 @@ public final class VolumeSocket implements AutoCloseable {
     // Another container's volume may have this path here, and must be told neither the token nor
     // the client's id: it would drop the client's puts when this socket closed.
     try (first) {
-      greet(first, Hello.newBuilder().setForCalls(true).build());
+      var _ = greet(first, Hello.newBuilder().setForCalls(true).build());
       first.shutDown();
-      try (PacketSocket session = connect()) {
-        greet(session, hello);
+      try (PacketSocket session = connect();
+          RecallPage page = greet(session, hello)) {
+        recalls = page;
         greeting.complete("");
         receiveDescriptors(session);
         close();
@@ -82,11 +87,22 @@ public final class VolumeSocket implements AutoCloseable {
     }
   }
 
-  private void greet(PacketSocket to, Hello hello) {
+  /** Null from a volume that never ends a local lease. */
+  private @Nullable RecallPage greet(PacketSocket to, Hello hello) {
     to.send(hello.toByteArray());
-    if (!Arrays.equals(to.receive().orElse(new byte[0]), volume.getRef().toByteArray())) {
-      throw new StoreException(ErrorCode.UNAVAILABLE, "that volume does not answer there");
-    }
+    OptionalInt page =
+        to.receiveWithDescriptor()
+            .filter(answer -> answer.packet().equals(volume.getRef().toByteString()))
+            .orElseThrow(() ->
+                new StoreException(ErrorCode.UNAVAILABLE, "that volume does not answer there"))
+            .descriptor();
+    return page.isPresent() ? new RecallPage(page.getAsInt()) : null;
+  }
+
+  /** Whether the lease was ended, and its memory may have been reused. */
+  public boolean isTaken(long lease) {
+    RecallPage page = recalls;
+    return page != null && page.isTaken(lease);
   }
 
   private void receiveDescriptors(PacketSocket session) {

@@ -52,7 +52,7 @@ public final class TcpCarrier implements Carrier {
         .link()
         .attachedForAllArenas(
             name(),
-            piece.grant().getExtents(0).getArena(),
+            piece.grant().getOnDisk() ? 0 : piece.grant().getExtents(0).getArena(),
             Connections.class,
             handle ->
                 new Connections(

@@ -134,8 +134,8 @@ public final class TcpTransport implements Transport {
 
   /** The port checks each request's token. */
   @Override
-  public ByteString exportToRead(Memory memory) {
-    return export(memory);
+  public Optional<ByteString> exportAll() {
+    return Optional.of(handle.toByteString());
   }
 
   @Override

@@ -75,7 +75,12 @@ public final class UcxTransport implements Transport {
     try {
       return arenas.computeIfAbsent(
           memory,
-          _ -> memory instanceof GpuMemory onGpu ? serve(onGpu) : serve((HostMemory) memory));
+          _ ->
+              switch (memory) {
+                case GpuMemory onGpu -> serve(onGpu);
+                case HostMemory onHost -> serve(onHost);
+                default -> throw StoreException.invalid("the piece is not in memory");
+              });
     } catch (StoreException refusal) {
       throw Library.unavailable("on the volume, " + refusal.getMessage());
     }

@@ -173,8 +173,10 @@ public final class DataFolder implements AutoCloseable {
       for (Path file : MoreFiles.listFiles(pieces)) {
         String kind = MoreFiles.getFileExtension(file);
         try {
-          if (kind.equals("partial") || (kind.equals("piece") && !addNew(file, found))) {
+          if (kind.equals("partial")) {
             Files.delete(file);
+          } else if (kind.equals("piece")) {
+            add(PieceFile.at(file), found);
           }
         } catch (DamagedFile damage) {
           LOG.error("Removing a damaged file: {}", damage.getMessage());
@@ -190,9 +192,16 @@ public final class DataFolder implements AutoCloseable {
     return new Found(new ArrayList<>(found.values()), damaged);
   }
 
-  private static boolean addNew(Path file, Map<Long, PieceFile> found) throws IOException {
-    PieceFile piece = PieceFile.at(file);
-    return found.putIfAbsent(piece.id(), piece) == null;
+  /** Of two files of one piece, the later may have been written to replace a damaged one. */
+  private static void add(PieceFile piece, Map<Long, PieceFile> found) throws IOException {
+    PieceFile other = found.putIfAbsent(piece.id(), piece);
+    if (other != null) {
+      boolean isLater =
+          Files.getLastModifiedTime(piece.path()).compareTo(Files.getLastModifiedTime(other.path()))
+              > 0;
+      found.put(piece.id(), isLater ? piece : other);
+      Files.delete((isLater ? other : piece).path());
+    }
   }
 
   /** What pieces could take besides what they do. */

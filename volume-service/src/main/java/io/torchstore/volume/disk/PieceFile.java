@@ -3,13 +3,16 @@ package io.torchstore.volume.disk;
 import static java.nio.ByteOrder.LITTLE_ENDIAN;
 import static java.nio.charset.StandardCharsets.US_ASCII;
 
+import io.torchstore.transport.linux.PageCache;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.memory.Staging;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.FileChannel;
+import java.nio.file.Files;
 import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
+import java.nio.file.attribute.FileTime;
 import java.util.Arrays;
 import java.util.function.BooleanSupplier;
 import java.util.zip.CRC32;
@@ -34,10 +37,15 @@ public record PieceFile(Path path, long id, long sizeBytes, String gpu) {
   private static final long MAGIC = little(8).put("TSPIECE\n".getBytes(US_ASCII)).getLong(0);
   private static final int GPU_BYTES = 32;
   private static final int FIELD_BYTES = 60;
-  private static final int HEADER_BYTES = FIELD_BYTES + Integer.BYTES;
+  static final int HEADER_BYTES = FIELD_BYTES + Integer.BYTES;
 
   /** Bounds the dirty pages, and so the flush that a cancelled write must sit through. */
   private static final long FLUSH_BYTES = 256 << 20;
+
+  /** Is shown the piece's bytes in order, and says whether to go on. */
+  interface Reader {
+    boolean take(long offset, ByteBuffer bytes);
+  }
 
   /** Checks the file's header and length, but not the piece's bytes. */
   static PieceFile at(Path path) throws IOException {
@@ -46,7 +54,7 @@ public record PieceFile(Path path, long id, long sizeBytes, String gpu) {
     }
   }
 
-  private static FileChannel open(Path path) throws IOException {
+  static FileChannel open(Path path) throws IOException {
     try {
       return FileChannel.open(path);
     } catch (NoSuchFileException gone) {
@@ -55,7 +63,7 @@ public record PieceFile(Path path, long id, long sizeBytes, String gpu) {
   }
 
   private static PieceFile headerOf(Path path, FileChannel file) throws IOException {
-    ByteBuffer header = fill(path, file, little(HEADER_BYTES));
+    ByteBuffer header = fill(path, file, 0, little(HEADER_BYTES));
     if (header.getLong() != MAGIC || header.getInt(FIELD_BYTES) != (int) begin(header).getValue()) {
       throw new DamagedFile(path, "has a header that fails its checksum");
     }
@@ -110,22 +118,63 @@ public record PieceFile(Path path, long id, long sizeBytes, String gpu) {
     return true;
   }
 
-  /** If it throws, what {@code target} holds must not be served. */
-  public void read(Spans target) throws IOException {
-    try (FileChannel file = open(path);
-        Staging staging = Staging.borrowFor(target)) {
-      if (!headerOf(path, file).equals(this)) {
-        throw new DamagedFile(path, "holds another piece");
+  /** Moves whenever the file is changed or replaced through its file system. */
+  public FileTime changeTime() throws IOException {
+    try {
+      return (FileTime) Files.getAttribute(path, "unix:ctime");
+    } catch (NoSuchFileException gone) {
+      throw new DamagedFile(path, "is missing");
+    }
+  }
+
+  /**
+   * Returns the {@link #changeTime} of what it has verified. If it throws, what {@code target}
+   * holds must not be served.
+   */
+  public FileTime read(Spans target) throws IOException {
+    try (Staging staging = Staging.borrowFor(target)) {
+      return readOnce(
+          staging,
+          (offset, bytes) -> {
+            target.write(offset, bytes);
+            return true;
+          });
+    }
+  }
+
+  /** As {@link #read}, but keeps no byte. It proves nothing once {@code isWanted} has said no. */
+  public FileTime verify(BooleanSupplier isWanted) throws IOException {
+    try (Staging staging = Staging.borrow()) {
+      return readOnce(staging, (_, _) -> isWanted.getAsBoolean());
+    }
+  }
+
+  private FileTime readOnce(Staging staging, Reader reader) throws IOException {
+    FileTime changed = changeTime();
+    try (FileChannel file = open(path)) {
+      readAll(file, staging.bytes().asByteBuffer(), reader);
+    } finally {
+      PageCache.drop(path);
+    }
+    return changed;
+  }
+
+  /** Reads from the device, since the page cache would vouch for bytes that never got there. */
+  void readAll(FileChannel file, ByteBuffer block, Reader reader) throws IOException {
+    PageCache.drop(path);
+    if (!headerOf(path, file).equals(this)) {
+      throw new DamagedFile(path, "holds another piece");
+    }
+    CRC32 checksum = begin(header());
+    for (long done = 0; done < sizeBytes; done += block.capacity()) {
+      checksum.update(fill(path, file, HEADER_BYTES + done, next(block, done)));
+      if (!reader.take(done, block.flip())) {
+        return;
       }
-      CRC32 checksum = begin(header());
-      ByteBuffer block = staging.bytes().asByteBuffer();
-      for (long done = 0; done < sizeBytes; done += block.capacity()) {
-        target.write(done, fill(path, file, next(block, done)));
-        checksum.update(block);
-      }
-      if (fill(path, file, little(Integer.BYTES)).getInt() != (int) checksum.getValue()) {
-        throw new DamagedFile(path, "fails its checksum");
-      }
+    }
+    ByteBuffer trailer = fill(path, file, HEADER_BYTES + sizeBytes, little(Integer.BYTES));
+    if (trailer.getInt() != (int) checksum.getValue()) {
+      throw new DamagedFile(path, "fails its checksum");
     }
   }
 
@@ -137,10 +186,10 @@ public record PieceFile(Path path, long id, long sizeBytes, String gpu) {
     return ByteBuffer.allocate(sizeBytes).order(LITTLE_ENDIAN);
   }
 
-  private static ByteBuffer fill(Path path, FileChannel file, ByteBuffer target)
+  static ByteBuffer fill(Path path, FileChannel file, long position, ByteBuffer target)
       throws IOException {
     while (target.hasRemaining()) {
-      if (file.read(target) < 0) {
+      if (file.read(target, position + target.position()) < 0) {
         throw new DamagedFile(path, "is cut short");
       }
     }

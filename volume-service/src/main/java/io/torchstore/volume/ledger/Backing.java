@@ -8,9 +8,14 @@ import java.util.Set;
 interface Backing {
   Backing NONE = new Backing() {};
 
-  /** The pieces that are whole on disk, and so may leave memory. */
+  /** The pieces that have a file. */
   default Set<Long> filed() {
     return Set.of();
+  }
+
+  /** Whether a piece's file is known to be good. If not, the ledger is woken once it is. */
+  default boolean vouchesFor(long pieceId) {
+    return false;
   }
 
   /** Takes a sealed piece that is the volume's own. */

@@ -192,15 +192,21 @@ public final class Copies {
     synchronized (ledger) {
       long missing = shelf.missingBytes(gpu, sizeBytes);
       if (!gpu.equals(Arenas.HOST)) {
-        return shelf.spill(gpu, missing);
+        return spill(gpu, missing);
       }
       missing -= bytesOf(copy -> copy.isEvicted() && copy.openEndedHolds == 0);
-      missing = shelf.spill(gpu, evict(Eviction.PUT, missing, Copy::isIdle));
+      missing = spill(gpu, evict(Eviction.PUT, missing, Copy::isIdle));
       missing = evict(Eviction.PUT, missing, copy -> !copy.isLeased());
       missing = evict(Eviction.PUT, missing, copy -> copy.openEndedHolds == 0);
       ledger.notifyAll();
       return missing;
     }
+  }
+
+  /** Counts on the idle pieces that go as soon as their files have been verified. */
+  private long spill(String gpu, long missingBytes) {
+    long missing = shelf.spill(gpu, missingBytes);
+    return missing > 0 ? missing - shelf.spillableBytes(gpu) : missing;
   }
 
   private long evict(Eviction cause, long missingBytes, Predicate<Copy> which) {

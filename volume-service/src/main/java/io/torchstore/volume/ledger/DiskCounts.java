@@ -7,6 +7,7 @@ final class DiskCounts {
   long unwrittenBytes;
   long writtenBytes;
   long loadedBytes;
+  long scrubbedBytes;
   long damagedFiles;
   long failedWrites;
 }

@@ -9,7 +9,7 @@ import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.ThreadPoolExecutor;
 
 /**
- * Owns the threads that wait for one volume's disk. A piece has at most two tasks queued, and what
+ * Owns the threads that wait for one volume's disk. A piece has only a few tasks queued, and what
  * comes after {@link #close} is dropped.
  */
 final class DiskThreads implements AutoCloseable {
@@ -23,6 +23,11 @@ final class DiskThreads implements AutoCloseable {
 
   final ExecutorService loads = pool("disk-load", 4);
 
+  /** For the checks that let a piece leave memory. */
+  final ScheduledExecutorService checks = pool("disk-check", 2);
+
+  final ScheduledExecutorService scrub = pool("disk-scrub", 1);
+
   private static ScheduledExecutorService pool(String name, int threads) {
     return new ScheduledThreadPoolExecutor(
         threads,
@@ -32,7 +37,7 @@ final class DiskThreads implements AutoCloseable {
 
   @Override
   public void close() {
-    List<ExecutorService> all = List.of(behind, urgent, loads);
+    List<ExecutorService> all = List.of(behind, urgent, loads, checks, scrub);
     all.forEach(ExecutorService::shutdownNow);
     for (ExecutorService each : all) {
       // A thread that hangs on the disk ends with the process.

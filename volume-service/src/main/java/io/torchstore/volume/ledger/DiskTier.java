@@ -11,8 +11,8 @@ import io.torchstore.wire.ErrorCode;
 import java.time.Duration;
 import java.util.List;
 import java.util.function.BooleanSupplier;
+import java.util.function.LongBinaryOperator;
 import java.util.function.LongConsumer;
-import java.util.function.LongUnaryOperator;
 import java.util.function.Supplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -24,8 +24,8 @@ public final class DiskTier implements AutoCloseable {
   /** How long a call waits for the disk before it asks to be made again. */
   private static final Duration SLICE = Duration.ofSeconds(1);
 
-  /** Within the 30 s that Kubernetes gives a pod to stop. */
-  private static final Duration LAST_WRITES = Duration.ofSeconds(20);
+  /** A volume that is stopping gives up on a disk that has taken no byte for this long. */
+  private static final Duration STALL = Duration.ofSeconds(20);
 
   private final String volume;
   private final Ledger ledger;
@@ -34,9 +34,11 @@ public final class DiskTier implements AutoCloseable {
   private final DiskThreads threads = new DiskThreads();
   private final Filing filing;
   private final Loads loads;
+  private final FileReads fileReads;
+  private final long foundOfHostBytes;
 
   /**
-   * @param limit gives the most that pieces may take, from the most that the disk has room for
+   * @param limit gives the most that pieces may take, from what they do take and the room besides
    * @param reportWritten is given each piece that is written behind, and must not block
    * @param reportLost is given each piece whose file turns out damaged, and may block briefly
    */
@@ -45,22 +47,36 @@ public final class DiskTier implements AutoCloseable {
       Ledger ledger,
       Arenas arenas,
       DataFolder folder,
-      LongUnaryOperator limit,
+      LongBinaryOperator limit,
       LongConsumer reportWritten,
       LongConsumer reportLost) {
     this.volume = volume;
     this.ledger = ledger;
     this.arenas = arenas;
     this.folder = folder;
-    filing = new Filing(volume, ledger, arenas, folder, threads, reportWritten);
-    loads = new Loads(volume, ledger, arenas, filing, threads.loads, reportLost);
+    filing = new Filing(volume, ledger, arenas, folder, threads, reportWritten, reportLost);
+    loads = new Loads(volume, ledger, arenas, filing, threads.loads);
+    fileReads = new FileReads(volume, ledger, filing, threads.loads);
     DataFolder.Found found = folder.scan();
+    foundOfHostBytes =
+        found.pieces().stream()
+            .filter(file -> file.gpu().equals(Arenas.HOST))
+            .mapToLong(file -> Limits.footprint(file.sizeBytes()))
+            .sum();
     synchronized (ledger) {
       DiskCounts counts = ledger.shelf.disk;
-      found.pieces().forEach(filing::index);
+      found.pieces().forEach(filing::addFound);
       counts.damagedFiles = found.damaged();
-      counts.limitBytes = limit.applyAsLong(counts.usedBytes + folder.freeBytes());
+      long askedBytes = limit.applyAsLong(counts.usedBytes, folder.freeBytes());
+      counts.limitBytes = Math.max(askedBytes, counts.usedBytes);
+      if (counts.limitBytes > askedBytes) {
+        LOG.warn(
+            "Volume {} already holds more than a cap of {}, so its cap is what it holds.",
+            volume,
+            format(askedBytes));
+      }
       ledger.shelf.backing = filing;
+      filing.scrubber.start();
       LOG.info(
           "Volume {} has {} pieces in {}, which take {} of {}.",
           volume,
@@ -88,7 +104,10 @@ public final class DiskTier implements AutoCloseable {
     return folder;
   }
 
-  /** What is left for the host's pieces when the GPUs are full. Never 0, which means no disk. */
+  /**
+   * What is left for the host's pieces when the GPUs are full. It is never less than they took at
+   * the start, and never 0, which means no disk.
+   */
   public long hostBytes() {
     synchronized (ledger) {
       long onGpus =
@@ -96,16 +115,27 @@ public final class DiskTier implements AutoCloseable {
               .filter(pool -> !pool.equals(Arenas.HOST))
               .mapToLong(gpu -> arenas.pool(gpu).capacityBytes())
               .sum();
-      long pages = (ledger.shelf.disk.limitBytes - onGpus) / Limits.PAGE_BYTES;
-      return Math.max(1, pages) * Limits.PAGE_BYTES;
+      long leftBytes = Math.max(ledger.shelf.disk.limitBytes - onGpus, foundOfHostBytes);
+      return Math.max(1, leftBytes / Limits.PAGE_BYTES) * Limits.PAGE_BYTES;
     }
   }
 
   /** Runs {@code lease} once the pieces are in memory, and before any can leave it again. */
   public <T> T withPieces(LeaseId id, List<Long> pieceIds, Supplier<T> lease) {
     synchronized (ledger) {
-      loads.bringIn(id, pieceIds, SLICE);
+      if (!loads.bringIn(id, pieceIds, SLICE)) {
+        throw loads.noRoom(id, pieceIds);
+      }
       return lease.get();
+    }
+  }
+
+  /** Leases the pieces in memory if that has room for them, and otherwise on disk. */
+  public List<Piece> leaseAnywhere(LeaseId id, List<Long> pieceIds, boolean openEnded) {
+    synchronized (ledger) {
+      return fileReads.begunBy(id).isEmpty() && loads.bringIn(id, pieceIds, SLICE)
+          ? ledger.lease(id, pieceIds, openEnded)
+          : fileReads.lease(id, pieceIds, openEnded, SLICE.dividedBy(2));
     }
   }
 
@@ -155,7 +185,7 @@ public final class DiskTier implements AutoCloseable {
     try (folder;
         threads) {
       synchronized (ledger) {
-        filing.flush(LAST_WRITES);
+        filing.flush(STALL);
       }
     }
   }

@@ -5,6 +5,7 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.memory.Spans;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.disk.DataFolder;
 import io.torchstore.volume.disk.PieceFile;
@@ -16,6 +17,8 @@ import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.BooleanSupplier;
 import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
@@ -39,6 +42,9 @@ final class Filing implements Backing {
     boolean hurried;
     boolean running;
 
+    /** It replaces a bad file, so a disk that spoils every file makes it fail and not repeat. */
+    boolean readsBack;
+
     /** Whoever waits for it tells the controller. */
     boolean awaited;
 
@@ -52,6 +58,9 @@ final class Filing implements Backing {
     }
   }
 
+  final Repairs repairs;
+  final Scrubber scrubber;
+
   private final String volume;
   private final Ledger ledger;
   private final Arenas arenas;
@@ -61,6 +70,7 @@ final class Filing implements Backing {
   private final DiskCounts counts;
   private final Map<Long, PieceFile> files = new HashMap<>();
   private final Map<Long, Write> owed = new LinkedHashMap<>();
+  private final AtomicLong blocksWritten = new AtomicLong();
   private long runningBytes;
   private int failing;
 
@@ -70,7 +80,8 @@ final class Filing implements Backing {
       Arenas arenas,
       DataFolder folder,
       DiskThreads threads,
-      LongConsumer reportWritten) {
+      LongConsumer reportWritten,
+      LongConsumer reportLost) {
     this.volume = volume;
     this.ledger = ledger;
     this.arenas = arenas;
@@ -78,9 +89,17 @@ final class Filing implements Backing {
     this.threads = threads;
     this.reportWritten = reportWritten;
     counts = ledger.shelf.disk;
+    repairs = new Repairs(volume, ledger, this, reportLost);
+    scrubber = new Scrubber(ledger, threads, repairs);
   }
 
-  void index(PieceFile file) {
+  /** For a file that an earlier process wrote. */
+  void addFound(PieceFile file) {
+    index(file);
+    scrubber.addFound(file);
+  }
+
+  private void index(PieceFile file) {
     files.put(file.id(), file);
     counts.usedBytes += Limits.footprint(file.sizeBytes());
   }
@@ -95,13 +114,32 @@ final class Filing implements Backing {
   }
 
   @Override
+  public boolean vouchesFor(long pieceId) {
+    PieceFile file = files.get(pieceId);
+    return file != null && !owed.containsKey(pieceId) && scrubber.vouchesFor(file);
+  }
+
+  @Override
   public void add(Piece piece) {
     if (!files.containsKey(piece.id()) && !owed.containsKey(piece.id())) {
-      var write = new Write(piece);
-      owed.put(piece.id(), write);
-      counts.unwrittenBytes += piece.footprint();
-      runAfter(DELAY, write);
+      runAfter(DELAY, owe(piece));
     }
+  }
+
+  /** A file that it still has stays until the new one is whole. */
+  void writeAgain(Piece piece) {
+    if (!owed.containsKey(piece.id())) {
+      Write write = owe(piece);
+      write.readsBack = true;
+      hurry(write);
+    }
+  }
+
+  private Write owe(Piece piece) {
+    var write = new Write(piece);
+    owed.put(piece.id(), write);
+    counts.unwrittenBytes += piece.footprint();
+    return write;
   }
 
   @Override
@@ -110,8 +148,13 @@ final class Filing implements Backing {
     if (write != null) {
       end(write);
     }
+    removeFile(pieceId);
+  }
+
+  private void removeFile(long pieceId) {
     PieceFile file = files.remove(pieceId);
     if (file != null) {
+      scrubber.remove(file);
       counts.usedBytes -= Limits.footprint(file.sizeBytes());
       discard(file);
     }
@@ -144,7 +187,8 @@ final class Filing implements Backing {
 
   /** Whether a piece is on its way to the disk that can then leave the pool. */
   boolean isFreeingRoom(String gpu) {
-    return owed.values().stream().anyMatch(write -> willFreeRoom(write, gpu));
+    return scrubber.isFreeingRoom()
+        || owed.values().stream().anyMatch(write -> willFreeRoom(write, gpu));
   }
 
   private void hurry(Write write) {
@@ -169,10 +213,13 @@ final class Filing implements Backing {
     return !write.wanted;
   }
 
-  /** Writes all that can be written in that time. */
-  void flush(Duration wait) {
+  /** Writes all that can be written, unless the disk takes no byte for that long. */
+  void flush(Duration stall) {
     owed.values().forEach(this::hurry);
-    ledger.await(() -> owed.size() == failing, wait);
+    for (long seen = -1; seen != blocksWritten.get() && owed.size() > failing; ) {
+      seen = blocksWritten.get();
+      ledger.await(() -> owed.size() == failing, stall);
+    }
     if (!owed.isEmpty()) {
       LOG.warn("Stopping with {} that is not on disk.", format(counts.unwrittenBytes));
     }
@@ -217,19 +264,34 @@ final class Filing implements Backing {
       return;
     }
     try {
-      folder
-          .write(
-              piece.id(),
-              piece.sizeBytes(),
-              piece.gpu(),
-              arenas.spans(piece.extents()),
-              () -> write.wanted)
-          .ifPresent(file -> finish(write, file));
+      BooleanSupplier isWanted =
+          () -> {
+            blocksWritten.incrementAndGet();
+            return write.wanted;
+          };
+      Spans source = arenas.spans(piece.extents());
+      PieceFile file =
+          folder.write(piece.id(), piece.sizeBytes(), piece.gpu(), source, isWanted).orElse(null);
+      if (file != null) {
+        if (write.readsBack) {
+          readBack(file, isWanted);
+        }
+        finish(write, file);
+      }
     } catch (IOException | RuntimeException failure) {
       fail(
           write,
           DataFolder.meansFull(failure) ? ErrorCode.STORE_FULL : ErrorCode.PUT_ABORTED,
           DataFolder.describe(failure));
+    }
+  }
+
+  private void readBack(PieceFile file, BooleanSupplier isWanted) throws IOException {
+    try {
+      file.verify(isWanted);
+    } catch (IOException failure) {
+      discard(file);
+      throw failure;
     }
   }
 
@@ -260,7 +322,9 @@ final class Filing implements Backing {
         return;
       }
       end(write);
+      removeFile(file.id());
       index(file);
+      scrubber.addWritten(file);
       counts.writtenBytes += file.sizeBytes();
       ledger.shelf.markUsed(write.piece);
       if (!write.awaited) {

@@ -3,12 +3,15 @@ package io.torchstore.volume.ledger;
 import com.google.common.base.Ticker;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.shm.RecallPage;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Session.Lease;
 import io.torchstore.volume.ledger.Session.Purpose;
+import io.torchstore.volume.ledger.Session.Recalled;
 import io.torchstore.wire.ErrorCode;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -38,8 +41,8 @@ public final class Ledger {
   }
 
   /** Begins the session of a client that has connected to the Unix socket. */
-  public synchronized Session beginLocal(String clientId) {
-    var session = new Session(clientId, true);
+  public synchronized Session beginLocal(String clientId, Optional<RecallPage> recalls) {
+    var session = new Session(clientId, true, recalls);
     if (sessions.putIfAbsent(clientId, session) != null) {
       throw StoreException.invalid("a client of that id is already connected");
     }
@@ -48,9 +51,14 @@ public final class Ledger {
 
   public synchronized void end(Session session) {
     sessions.remove(session.clientId, session);
-    session.leases.values().forEach(this::letGo);
+    session.allLeases().forEach(this::letGo);
     abandonedLeases += session.leases.size();
     session.leases.clear();
+    session.recalled.clear();
+  }
+
+  Collection<Session> sessions() {
+    return sessions.values();
   }
 
   /** Ends the sessions of silent remote clients, and returns those that were writing. */
@@ -73,7 +81,8 @@ public final class Ledger {
     if (local && (known == null || !known.local)) {
       throw new StoreException(ErrorCode.UNAVAILABLE, "the volume's socket has closed");
     }
-    Session session = sessions.computeIfAbsent(clientId, id -> new Session(id, false));
+    Session session =
+        sessions.computeIfAbsent(clientId, id -> new Session(id, false, Optional.empty()));
     session.seenNanos = clock.read();
     return session;
   }
@@ -135,7 +144,7 @@ public final class Ledger {
 
   long leaseCount(Purpose purpose) {
     return sessions.values().stream()
-        .flatMap(session -> session.leases.values().stream())
+        .flatMap(Session::allLeases)
         .filter(lease -> lease.purpose() == purpose)
         .count();
   }
@@ -170,16 +179,14 @@ public final class Ledger {
   /** Makes a reserved piece immutable and ends its lease. Returns whether the volume holds it. */
   public synchronized boolean seal(LeaseId id, long pieceId) {
     Lease lease = leasesOf(id).get(id.number());
-    if (lease != null) {
-      if (!lease.pieces().isEmpty()) {
-        Piece piece = leased(id, pieceId, true);
-        piece.sealed = true;
-        if (!piece.condemned) {
-          shelf.backing.add(piece);
-        }
+    if (lease != null && !lease.pieces().isEmpty()) {
+      Piece piece = leased(id, pieceId, true);
+      piece.sealed = true;
+      if (!piece.condemned) {
+        shelf.backing.add(piece);
       }
-      release(id);
     }
+    release(id);
     return isSealed(pieceId);
   }
 
@@ -215,16 +222,22 @@ public final class Ledger {
   public synchronized boolean confirm(LeaseId id) {
     Lease lease = leasesOf(id).get(id.number());
     if (lease == null) {
-      throw new StoreException(
-          ErrorCode.VERSION_EVICTED, "the client's lease on the volume has lapsed");
+      throw lapsed(ErrorCode.VERSION_EVICTED);
     }
     return lease.purpose() == Purpose.WRITE;
   }
 
   public synchronized void release(LeaseId id) {
-    Lease lease = leasesOf(id).remove(id.number());
+    Session session = touch(id.clientId(), id.local());
+    Lease lease = session.leases.remove(id.number());
     if (lease != null) {
       letGo(lease);
+    }
+    for (Recalled each : List.copyOf(session.recalled)) {
+      if (each.number() == id.number()) {
+        session.recalled.remove(each);
+        letGo(each.lease());
+      }
     }
   }
 
@@ -247,17 +260,20 @@ public final class Ledger {
 
   private Piece leased(LeaseId id, long pieceId, boolean write) {
     Lease lease = leasesOf(id).get(id.number());
-    Piece piece = shelf.get(pieceId);
-    if (lease == null
-        || piece == null
-        || !lease.pieces().contains(piece)
-        || lease.purpose() == Purpose.FETCH
-        || (lease.purpose() == Purpose.WRITE) != write) {
-      throw new StoreException(
-          write ? ErrorCode.PUT_ABORTED : ErrorCode.VERSION_EVICTED,
-          "the client's lease on the volume has lapsed");
+    if (lease != null
+        && lease.purpose() != Purpose.FETCH
+        && (lease.purpose() == Purpose.WRITE) == write) {
+      for (Piece piece : lease.pieces()) {
+        if (piece.id() == pieceId) {
+          return piece;
+        }
+      }
     }
-    return piece;
+    throw lapsed(write ? ErrorCode.PUT_ABORTED : ErrorCode.VERSION_EVICTED);
+  }
+
+  private static StoreException lapsed(ErrorCode code) {
+    return new StoreException(code, "the client's lease on the volume has lapsed, or was ended");
   }
 
   /** Carries out the controller's orders, of which {@code through} is the last. */
@@ -288,7 +304,11 @@ public final class Ledger {
 
   /** Replaces an earlier lease of that id. */
   void grant(LeaseId id, Lease lease) {
-    Lease earlier = leasesOf(id).put(id.number(), lease);
+    Session session = touch(id.clientId(), id.local());
+    if (!session.isHolding()) {
+      session.holdingSinceNanos = session.seenNanos;
+    }
+    Lease earlier = session.leases.put(id.number(), lease);
     for (Piece piece : lease.pieces()) {
       piece.count(lease.purpose(), 1);
       shelf.markUsed(piece);
@@ -298,7 +318,7 @@ public final class Ledger {
     }
   }
 
-  private void letGo(Lease lease) {
+  void letGo(Lease lease) {
     for (Piece piece : lease.pieces()) {
       piece.count(lease.purpose(), -1);
       shelf.freeIfUnwanted(piece);

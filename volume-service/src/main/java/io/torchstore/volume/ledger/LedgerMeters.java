@@ -74,6 +74,8 @@ public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implemen
         .register(meters);
     counter("torchstore.disk.loaded.bytes", "Read back and verified", () -> disk.loadedBytes)
         .register(meters);
+    counter("torchstore.disk.scrubbed.bytes", "Read only to be verified", () -> disk.scrubbedBytes)
+        .register(meters);
     counter("torchstore.disk.damaged.files", "Removed as damaged", () -> disk.damagedFiles)
         .register(meters);
     counter(

@@ -8,13 +8,12 @@ import com.google.common.cache.CacheBuilder;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.arena.Arenas;
-import io.torchstore.volume.disk.DamagedFile;
-import io.torchstore.volume.disk.DataFolder;
 import io.torchstore.volume.disk.PieceFile;
 import io.torchstore.volume.ledger.Session.Lease;
 import io.torchstore.volume.ledger.Session.Purpose;
 import io.torchstore.wire.ErrorCode;
 import java.io.IOException;
+import java.nio.file.attribute.FileTime;
 import java.time.Duration;
 import java.util.HashSet;
 import java.util.List;
@@ -22,10 +21,6 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.Executor;
-import java.util.function.LongConsumer;
-import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
 /**
  * Brings pieces back from disk for readers. Guarded by the ledger. A reader gets pages for all its
@@ -35,7 +30,6 @@ final class Loads {
   /** Readers of several volumes may each hold the memory that the other waits for. */
   static final Duration BLOCKED_TOO_LONG = Duration.ofSeconds(20);
 
-  private static final Logger LOG = LoggerFactory.getLogger(Loads.class);
   private static final int REMEMBERED = 4096;
 
   private final String volume;
@@ -44,41 +38,35 @@ final class Loads {
   private final Arenas arenas;
   private final Filing filing;
   private final Executor threads;
-  private final LongConsumer reportLost;
   private final Set<Long> loading = new HashSet<>();
-  private final Map<Long, StoreException> damaged = recent();
   private final Map<Long, StoreException> unreadable = recent();
   private final Map<LeaseId, Long> blockedSinceNanos = recent();
 
-  Loads(
-      String volume,
-      Ledger ledger,
-      Arenas arenas,
-      Filing filing,
-      Executor threads,
-      LongConsumer reportLost) {
+  Loads(String volume, Ledger ledger, Arenas arenas, Filing filing, Executor threads) {
     this.volume = volume;
     this.ledger = ledger;
     this.shelf = ledger.shelf;
     this.arenas = arenas;
     this.filing = filing;
     this.threads = threads;
-    this.reportLost = reportLost;
   }
 
-  private static <K, V> Map<K, V> recent() {
+  static <K, V> Map<K, V> recent() {
     Cache<K, V> cache = CacheBuilder.newBuilder().maximumSize(REMEMBERED).build();
     return cache.asMap();
   }
 
-  /** Returns when all are in memory. Until then the lease holds them, and may read nothing. */
-  void bringIn(LeaseId id, List<Long> pieceIds, Duration wait) {
+  /**
+   * Returns true when all are in memory, and false if that has no room for them. Until then the
+   * lease holds them, and may read nothing.
+   */
+  boolean bringIn(LeaseId id, List<Long> pieceIds, Duration wait) {
     if (areAllHere(pieceIds)) {
-      return;
+      return true;
     }
-    ledger.await(() -> tryToStart(pieceIds), wait.dividedBy(2));
+    ledger.await(() -> tryToStart(pieceIds) || !canFit(pieceIds), wait.dividedBy(2));
     if (!absent(pieceIds).isEmpty()) {
-      throw noRoom(id);
+      return false;
     }
     blockedSinceNanos.remove(id);
     ledger.grant(id, new Lease(Purpose.FETCH, inMemory(pieceIds)));
@@ -86,6 +74,7 @@ final class Loads {
     if (!areAllHere(pieceIds)) {
       throw DiskTier.notYet("volume %s is still reading it from its disk", volume);
     }
+    return true;
   }
 
   /** Throws if one never will be, or if its last load has failed. */
@@ -94,9 +83,7 @@ final class Loads {
     for (long id : pieceIds) {
       if (shelf.get(id) == null) {
         StoreException failure =
-            filing.fileOf(id) == null
-                ? damaged.getOrDefault(id, Ledger.evicted())
-                : unreadable.remove(id);
+            filing.fileOf(id) == null ? filing.repairs.whyGone(id) : unreadable.remove(id);
         if (failure != null) {
           throw failure;
         }
@@ -122,10 +109,12 @@ final class Loads {
   /** A piece goes back to its GPU if that has free memory, and otherwise to the host. */
   private boolean tryToStart(List<Long> pieceIds) {
     absent(pieceIds).forEach(this::tryOnItsGpu);
+    if (!canFit(pieceIds)) {
+      return false;
+    }
     List<PieceFile> absent = absent(pieceIds);
-    List<Piece> here = inMemory(pieceIds).stream().filter(each -> each.gpu().equals(HOST)).toList();
-    long needBytes = absent.stream().mapToLong(file -> Limits.footprint(file.sizeBytes())).sum();
-    checkFits(needBytes + here.stream().mapToLong(Piece::footprint).sum());
+    List<Piece> here = onHost(pieceIds);
+    long needBytes = footprintOf(absent);
     here.forEach(piece -> piece.holds++);
     long missing = new Copies(ledger).evictIdle(shelf.missingBytes(HOST, needBytes));
     here.forEach(piece -> piece.holds--);
@@ -148,18 +137,35 @@ final class Loads {
     }
   }
 
-  private void checkFits(long sizeBytes) {
-    long capacityBytes = arenas.pool(HOST).capacityBytes();
-    if (sizeBytes > capacityBytes) {
-      throw new StoreException(
-          ErrorCode.STORE_FULL,
-          ("the read needs %s of volume %s in memory at once, and that has %s. Read a part at a"
-                  + " time, or give the volume more memory.")
-              .formatted(format(sizeBytes), volume, format(capacityBytes)));
-    }
+  private List<Piece> onHost(List<Long> pieceIds) {
+    return inMemory(pieceIds).stream().filter(each -> each.gpu().equals(HOST)).toList();
   }
 
-  private StoreException noRoom(LeaseId id) {
+  private static long footprintOf(List<PieceFile> files) {
+    return files.stream().mapToLong(file -> Limits.footprint(file.sizeBytes())).sum();
+  }
+
+  private long hostBytesFor(List<Long> pieceIds) {
+    return footprintOf(absent(pieceIds))
+        + onHost(pieceIds).stream().mapToLong(Piece::footprint).sum();
+  }
+
+  private boolean canFit(List<Long> pieceIds) {
+    return hostBytesFor(pieceIds) <= arenas.pool(HOST).capacityBytes();
+  }
+
+  /** For a caller that cannot read the pieces from their files. */
+  StoreException noRoom(LeaseId id, List<Long> pieceIds) {
+    if (!canFit(pieceIds)) {
+      return new StoreException(
+          ErrorCode.STORE_FULL,
+          ("it needs %s of volume %s in memory at once, and that has %s. Copy it with a get or a"
+                  + " stream, or give the volume more memory.")
+              .formatted(
+                  format(hostBytesFor(pieceIds)),
+                  volume,
+                  format(arenas.pool(HOST).capacityBytes())));
+    }
     long nowNanos = ledger.clock.read();
     if (!loading.isEmpty() || filing.isFreeingRoom(HOST)) {
       blockedSinceNanos.remove(id);
@@ -171,7 +177,7 @@ final class Loads {
     return new StoreException(
         ErrorCode.UNAVAILABLE,
         ("it is on the disk of volume %s, whose memory is held by readers, writers or pieces that"
-                + " it cannot write. Close views and streams, or give the volume more memory.")
+                + " it cannot write. `torchstore status` shows who holds it.")
             .formatted(volume),
         StoreException.BRIEFLY);
   }
@@ -186,61 +192,31 @@ final class Loads {
   private void load(PieceFile file, Piece piece) {
     try {
       arenas.warm(piece.extents());
-      file.read(arenas.spans(piece.extents()));
-      end(piece, null);
-    } catch (DamagedFile damage) {
-      // The controller hears first, so that a reader who then asks it learns of the loss.
-      if (dropDamaged(file, damage)) {
-        reportLost.accept(file.id());
-      }
-      end(piece, damage);
-    } catch (IOException | RuntimeException failure) {
-      LOG.warn("Could not read {}: {}", file.path(), DataFolder.describe(failure));
-      end(piece, failure);
-    }
-  }
-
-  /** Returns false if the piece was freed meanwhile, which explains a missing file. */
-  private boolean dropDamaged(PieceFile file, DamagedFile damage) {
-    synchronized (ledger) {
-      if (!file.equals(filing.fileOf(file.id()))) {
-        return false;
-      }
-      LOG.error("Removing a damaged file: {}", damage.getMessage());
-      filing.remove(file.id());
-      shelf.disk.damagedFiles++;
-      // On this code, clients try the other holders and then ask the controller again.
-      damaged.put(
-          file.id(),
-          new StoreException(
-              ErrorCode.VERSION_EVICTED,
-              "volume %s had it in a damaged file: %s".formatted(volume, damage.getMessage())));
-      return true;
-    }
-  }
-
-  private void end(Piece piece, @Nullable Exception failure) {
-    synchronized (ledger) {
-      loading.remove(piece.id());
-      piece.holds--;
-      if (failure == null) {
+      FileTime verified = file.read(arenas.spans(piece.extents()));
+      synchronized (ledger) {
+        end(piece);
         piece.sealed = true;
+        filing.scrubber.notePassed(file, verified);
         shelf.disk.loadedBytes += piece.sizeBytes();
         shelf.markUsed(piece);
         shelf.freeIfUnwanted(piece);
-      } else {
+      }
+    } catch (IOException | RuntimeException failure) {
+      StoreException refusal = filing.repairs.mend(file, failure);
+      synchronized (ledger) {
+        end(piece);
         // The leases that wait for it have not been told where it lies.
         shelf.free(piece);
         if (filing.fileOf(piece.id()) != null) {
-          unreadable.put(
-              piece.id(),
-              new StoreException(
-                  ErrorCode.UNAVAILABLE,
-                  "volume %s cannot read its disk: %s"
-                      .formatted(volume, DataFolder.describe(failure))));
+          unreadable.put(piece.id(), refusal);
         }
       }
-      ledger.notifyAll();
     }
+  }
+
+  private void end(Piece piece) {
+    loading.remove(piece.id());
+    piece.holds--;
+    ledger.notifyAll();
   }
 }

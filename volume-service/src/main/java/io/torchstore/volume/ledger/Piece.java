@@ -1,12 +1,14 @@
 package io.torchstore.volume.ledger;
 
 import io.torchstore.protocol.Limits;
+import io.torchstore.transport.memory.Spans;
+import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.arena.Extent;
 import io.torchstore.volume.ledger.Session.Purpose;
 import java.util.List;
 
 /** One writer's bytes on this volume. What changes in it is guarded by the ledger. */
-public sealed class Piece permits Copy {
+public sealed class Piece permits Copy, FiledPiece {
   private final long id;
   private final String gpu;
   private final long sizeBytes;
@@ -43,6 +45,15 @@ public sealed class Piece permits Copy {
 
   public List<Extent> extents() {
     return extents;
+  }
+
+  /** Whether it is read from its file, and so has no extents. */
+  public boolean staysOnDisk() {
+    return false;
+  }
+
+  public Spans bytesIn(Arenas arenas) {
+    return arenas.spans(extents);
   }
 
   long footprint() {

@@ -39,7 +39,7 @@ final class Shelf {
   private final Map<Long, Piece> pieces = new HashMap<>();
   private final LinkedHashSet<Copy> copiesByUse = new LinkedHashSet<>();
 
-  /** The sealed pieces that are on disk too. */
+  /** The sealed pieces that are on disk too, or are being written again. */
   private final LinkedHashSet<Piece> filedByUse = new LinkedHashSet<>();
 
   private long lastSpareId;
@@ -101,7 +101,7 @@ final class Shelf {
   void markUsed(Piece piece) {
     if (piece instanceof Copy copy && copy.yields() && !copy.isEvicted()) {
       copiesByUse.addLast(copy);
-    } else if (piece.sealed && backing.filed().contains(piece.id())) {
+    } else if (piece.sealed && !piece.staysOnDisk() && backing.filed().contains(piece.id())) {
       filedByUse.addLast(piece);
     }
   }
@@ -134,12 +134,12 @@ final class Shelf {
         .sum();
   }
 
-  /** Frees the pages of idle pieces that are on disk. Returns what is still missing. */
+  /** Frees the pages of idle pieces whose files are verified. Returns what is still missing. */
   long spill(String gpu, long missingBytes) {
     long missing = missingBytes;
     for (Iterator<Piece> byUse = filedByUse.iterator(); missing > 0 && byUse.hasNext(); ) {
       Piece piece = byUse.next();
-      if (piece.isIdle() && piece.gpu().equals(gpu)) {
+      if (piece.isIdle() && piece.gpu().equals(gpu) && backing.vouchesFor(piece.id())) {
         byUse.remove();
         free(piece);
         missing -= piece.footprint();
@@ -150,6 +150,10 @@ final class Shelf {
   }
 
   void freeIfUnwanted(Piece piece) {
+    if (piece instanceof FiledPiece filed) {
+      filed.closeIfIdle();
+      return;
+    }
     if (!piece.isUnwanted()) {
       if (piece.isIdle() && filedByUse.contains(piece)) {
         // Whoever waits for room may now evict it.
@@ -191,8 +195,8 @@ final class Shelf {
     return new StoreException(
         ErrorCode.STORE_FULL,
         ("it needs %s and volume %s has %s free of %s (readers hold older versions: %s in views,"
-                + " streams and prefetches, and %s in copies under way). Close them or give the"
-                + " volume more memory.")
+                + " streams and prefetches, and %s in copies under way). `torchstore status`"
+                + " shows whose they are. Close or end them, or give the volume more memory.")
             .formatted(
                 format(sizeBytes),
                 volume,

@@ -5,6 +5,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Role;
 import io.torchstore.protocol.access.Tokens;
 import io.torchstore.transport.linux.PacketSocket;
+import io.torchstore.transport.shm.RecallPage;
 import io.torchstore.transport.shm.ShmTransport;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Session;
@@ -99,7 +100,9 @@ public final class LocalSocket implements AutoCloseable {
           relayCalls(client);
         } else {
           tokens.bearerOf(hello.getToken()).require(Role.READ);
-          attend(client, hello.getClientId());
+          try (RecallPage recalls = hello.getHeedsRecalls() ? new RecallPage() : null) {
+            attend(client, hello.getClientId(), Optional.ofNullable(recalls));
+          }
         }
       }
     } catch (UncheckedIOException hungUp) {
@@ -118,10 +121,11 @@ public final class LocalSocket implements AutoCloseable {
     }
   }
 
-  private void attend(PacketSocket client, String clientId) throws InvalidProtocolBufferException {
-    Session session = ledger.beginLocal(clientId);
+  private void attend(PacketSocket client, String clientId, Optional<RecallPage> recalls)
+      throws InvalidProtocolBufferException {
+    Session session = ledger.beginLocal(clientId, recalls);
     try {
-      client.send(self.toByteArray());
+      client.send(self.toByteArray(), recalls.stream().mapToInt(RecallPage::descriptor).toArray());
       for (var handle = client.receive(); handle.isPresent(); handle = client.receive()) {
         shm.redeem(handle.get(), client);
       }

@@ -211,6 +211,13 @@ public final class ControllerLink implements AutoCloseable {
       return method.apply(controller.withDeadlineAfter(timeout));
     } catch (StatusRuntimeException failure) {
       StoreException cause = Rpc.fromStatus(failure);
+      if (refusesToken(cause)) {
+        // The client that waits for this would take the refusal for one of its own token.
+        throw new StoreException(
+            ErrorCode.UNAVAILABLE,
+            "the controller refuses the token of volume " + self.getId(),
+            StoreException.BRIEFLY);
+      }
       if (cause.code() != ErrorCode.UNAVAILABLE || Rpc.failureOf(failure).isPresent()) {
         throw cause;
       }
@@ -221,6 +228,10 @@ public final class ControllerLink implements AutoCloseable {
     } finally {
       lifetime.detach(caller);
     }
+  }
+
+  static boolean refusesToken(StoreException refusal) {
+    return refusal.code() == ErrorCode.ACCESS_DENIED || refusal.code() == ErrorCode.TOKEN_TOO_WEAK;
   }
 
   @Override

@@ -43,7 +43,9 @@ final class Following {
   private String address = "";
   private long attempts;
   private long lastOrder;
+  private boolean hasJoined;
   private boolean saidWaiting;
+  private boolean saidShutOut;
   private boolean beingRefused;
   private long refusedNanos;
 
@@ -104,12 +106,14 @@ final class Following {
       boolean missedSome = orders.getThrough() > lastOrder;
       lastOrder = Math.max(lastOrder, orders.getThrough());
       if (!orders.getStoreId().isEmpty()) {
-        if (saidWaiting && !request.getStoreId().isEmpty()) {
+        if ((saidWaiting || saidShutOut) && !request.getStoreId().isEmpty()) {
           LOG.info("Reached the controller again.");
         }
         request.setStoreId(orders.getStoreId());
         listing.noteAnswer();
+        hasJoined = true;
         saidWaiting = false;
+        saidShutOut = false;
         beingRefused = false;
         attempts = 0;
         registered.accept(orders.getStoreId());
@@ -133,7 +137,19 @@ final class Following {
 
   private void endure(StatusRuntimeException lost) {
     StoreException cause = Rpc.fromStatus(lost);
-    if (lost.getStatus().getCode() == Status.Code.UNIMPLEMENTED) {
+    boolean isNoController = lost.getStatus().getCode() == Status.Code.UNIMPLEMENTED;
+    // Tokens and addresses change under a running volume, whose memory may hold the only copy.
+    if (hasJoined && (isNoController || ControllerLink.refusesToken(cause))) {
+      if (!saidShutOut) {
+        saidShutOut = true;
+        LOG.warn(
+            "Keeping its pieces and trying again, since the service at {} {}.",
+            address,
+            isNoController ? "is not a controller" : "refuses this volume's token");
+      }
+      return;
+    }
+    if (isNoController) {
       throw StoreException.invalid("the service at %s is not a controller".formatted(address));
     }
     if (cause.code() == ErrorCode.STORE_REPLACED) {

@@ -9,7 +9,6 @@ import io.torchstore.volume.ledger.Copies;
 import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
-import io.torchstore.wire.Caller;
 import io.torchstore.wire.FetchRequest;
 import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.LeaseReply;
@@ -29,9 +28,7 @@ record Leases(
 
   LeaseReply lease(LeaseRequest request) {
     LeaseRef lease = request.getLease();
-    List<Long> ids = request.getPiecesList();
-    List<Piece> pieces =
-        withPieces(lease, ids, () -> ledger.lease(id(lease), ids, request.getOpenEnded()));
+    List<Piece> pieces = take(request);
     if (!request.getInline()) {
       Wire.releaseIfAbandoned(ledger, lease);
       return granted(pieces);
@@ -50,13 +47,21 @@ record Leases(
     }
   }
 
-  private <T> T withPieces(LeaseRef lease, List<Long> ids, Supplier<T> take) {
+  private List<Piece> take(LeaseRequest request) {
+    LeaseRef lease = request.getLease();
+    List<Long> ids = request.getPiecesList();
     try {
-      return disk.isPresent() ? disk.get().withPieces(id(lease), ids, take) : take.get();
+      return disk.isPresent() && request.getMayStayOnDisk()
+          ? disk.get().leaseAnywhere(id(lease), ids, request.getOpenEnded())
+          : withPieces(lease, ids, () -> ledger.lease(id(lease), ids, request.getOpenEnded()));
     } catch (StoreException refusal) {
       Wire.releaseIfAbandoned(ledger, lease);
       throw refusal;
     }
+  }
+
+  private <T> T withPieces(LeaseRef lease, List<Long> ids, Supplier<T> take) {
+    return disk.isPresent() ? disk.get().withPieces(id(lease), ids, take) : take.get();
   }
 
   LeaseReply fetch(FetchRequest request) {
@@ -94,9 +99,5 @@ record Leases(
 
   void release(LeaseRef lease) {
     ledger.release(id(lease));
-  }
-
-  void renew(Caller caller) {
-    ledger.touch(caller.getClientId(), caller.getLocal());
   }
 }

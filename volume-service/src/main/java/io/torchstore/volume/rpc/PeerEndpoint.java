@@ -17,6 +17,7 @@ public final class PeerEndpoint extends PeerGrpc.PeerImplBase {
 
   @Override
   public void awaitBytes(AwaitBytesRequest request, StreamObserver<ReadyBytes> reply) {
-    answer(reply, () -> volumes.volumeOf(request.getLease()).leases.awaitBytes(request));
+    answer(
+        reply, () -> volumes.calledBy(request.getLease().getCaller()).leases.awaitBytes(request));
   }
 }

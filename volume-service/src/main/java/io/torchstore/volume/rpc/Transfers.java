@@ -30,19 +30,22 @@ import java.util.function.BiConsumer;
 /** Answers the calls by which transports reach leased pieces, and counts what they move. */
 record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traffic traffic) {
   Handle attach(AttachRequest request) {
-    Memory arena = arenas.arena(request.getArena());
     Transport transport = transport(request.getTransport());
+    return Handle.newBuilder()
+        .setTransport(transport.name())
+        .setData(
+            transport
+                .exportAll()
+                .orElseGet(() -> export(transport, arenas.arena(request.getArena()))))
+        .build();
+  }
+
+  private static ByteString export(Transport transport, Memory arena) {
     if (!transport.reaches(arena)) {
       throw new StoreException(
           ErrorCode.TRANSPORT_UNAVAILABLE, "that transport does not reach this arena");
     }
-    return Handle.newBuilder()
-        .setTransport(transport.name())
-        .setData(
-            Bearer.CURRENT.get().trusted()
-                ? transport.export(arena)
-                : transport.exportToRead(arena))
-        .build();
+    return Bearer.CURRENT.get().trusted() ? transport.export(arena) : transport.exportToRead(arena);
   }
 
   private Transport transport(String name) {
@@ -78,7 +81,7 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
             chunk.getPiece(),
             write,
             piece -> {
-              Spans spans = arenas.spans(piece.extents());
+              Spans spans = piece.bytesIn(arenas);
               var runs = new Runs(chunk.getRegionsList(), spans.sizeBytes(), Limits.TRANSFER_BYTES);
               copy.accept(spans, runs);
               return runs.sizeBytes();
@@ -98,7 +101,7 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
             id(lease),
             pieceId,
             false,
-            piece -> GrpcTransport.gather(arenas.spans(piece.extents()), regions));
+            piece -> GrpcTransport.gather(piece.bytesIn(arenas), regions));
     traffic.count(GrpcTransport.NAME, false, data.size());
     return data;
   }

@@ -4,6 +4,8 @@ import com.google.common.base.Ticker;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Role;
+import io.torchstore.protocol.access.Tokens;
 import io.torchstore.protocol.routing.Controllers;
 import io.torchstore.transport.Transport;
 import io.torchstore.transport.cudaipc.CudaIpcTransport;
@@ -18,6 +20,7 @@ import io.torchstore.volume.fanout.FanOut;
 import io.torchstore.volume.fanout.Peers;
 import io.torchstore.volume.ledger.Copies;
 import io.torchstore.volume.ledger.DiskTier;
+import io.torchstore.volume.ledger.Holds;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.LedgerMeters;
 import io.torchstore.volume.local.LocalSocket;
@@ -33,7 +36,7 @@ import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Consumer;
-import java.util.function.LongUnaryOperator;
+import java.util.function.LongBinaryOperator;
 
 /** One volume: puts together its ledger, its transports and what answers its calls. */
 public final class Volume implements AutoCloseable {
@@ -51,6 +54,7 @@ public final class Volume implements AutoCloseable {
   final Writes writes;
   final Leases leases;
   final Transfers transfers;
+  final Holds holds;
 
   private final VolumeRef self;
   private final Path socketPath;
@@ -62,12 +66,13 @@ public final class Volume implements AutoCloseable {
   private final FanOut fanOut;
   private final UcxTransport ucx;
   private final LocalSocket socket;
+  private final Tokens tokens;
 
   public Volume(
       String id,
       Arenas arenas,
       Optional<DataFolder> folder,
-      LongUnaryOperator diskLimit,
+      LongBinaryOperator diskLimit,
       Path socketPath,
       Shared shared) {
     this.self =
@@ -81,6 +86,8 @@ public final class Volume implements AutoCloseable {
     new LedgerMeters(id, ledger, arenas).bindTo(shared.meters);
     copies = new Copies(ledger);
     controller = new ControllerLink(shared.controllers, self, ledger);
+    holds = new Holds(ledger, controller::reportGone);
+    tokens = shared.guard.tokens();
     disk =
         folder.map(its ->
             new DiskTier(
@@ -101,13 +108,7 @@ public final class Volume implements AutoCloseable {
     leases = new Leases(ledger, copies, disk, fanOut, transfers);
     socket =
         new LocalSocket(
-            socketPath,
-            self,
-            ledger,
-            shm,
-            shared.guard.tokens(),
-            shared.relay,
-            controller::reportGone);
+            socketPath, self, ledger, shm, tokens, shared.relay, controller::reportGone);
   }
 
   public VolumeRef ref() {
@@ -155,12 +156,22 @@ public final class Volume implements AutoCloseable {
     return new StoreException(
         ErrorCode.STORE_REPLACED,
         ("%s holds the data of store %s, and the controller runs another. Check --controller and the"
-                + " controller's --data-dir. To join with no data, remove that folder.")
+                + " controller's --data-dir. To join this one empty, give the volume another --data-dir.")
             .formatted(folder.path(), folder.storeId()));
   }
 
-  public void endLapsedSessions() {
+  public void endOverdueLeases() {
     ledger.endLapsed().forEach(controller::reportGone);
+    holds.endRevoked(this::isRevoked);
+    holds.takeDue();
+  }
+
+  private boolean isRevoked(String token, Role needed) {
+    try {
+      return !tokens.bearerOf(token).role().includes(needed);
+    } catch (StoreException refusal) {
+      return refusal.code() == ErrorCode.ACCESS_DENIED;
+    }
   }
 
   @Override

@@ -8,6 +8,7 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.metrics.ClientReports;
 import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Bearer;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.tcp.TcpTransport;
@@ -18,6 +19,7 @@ import io.torchstore.wire.ChunkRequest;
 import io.torchstore.wire.ClientReport;
 import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.Done;
+import io.torchstore.wire.EndLeasesRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.FetchRequest;
 import io.torchstore.wire.Grant;
@@ -25,12 +27,15 @@ import io.torchstore.wire.Handle;
 import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.LeaseReply;
 import io.torchstore.wire.LeaseRequest;
+import io.torchstore.wire.Leaseholder;
+import io.torchstore.wire.Leaseholders;
 import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
 import io.torchstore.wire.TransferRequest;
 import io.torchstore.wire.VolumeGrpc;
 import io.torchstore.wire.VolumeRef;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BiConsumer;
@@ -51,12 +56,19 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements T
     volumes.put(volume.ref(), volume);
   }
 
-  Volume volumeOf(LeaseRef lease) {
-    return volumeOf(lease.getCaller());
+  /** For a gRPC call that takes or keeps leases. */
+  Volume calledBy(Caller caller) {
+    Volume volume = volumeOf(caller.getVolume());
+    volume.holds.noteCall(caller, Bearer.CURRENT.get());
+    return volume;
   }
 
-  private Volume volumeOf(Caller caller) {
-    Volume volume = volumes.get(caller.getVolume());
+  private Volume volumeOf(LeaseRef lease) {
+    return volumeOf(lease.getCaller().getVolume());
+  }
+
+  private Volume volumeOf(VolumeRef ref) {
+    Volume volume = volumes.get(ref);
     if (volume == null) {
       throw new StoreException(ErrorCode.UNAVAILABLE, "the volume has restarted or gone");
     }
@@ -70,32 +82,33 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements T
 
   @Override
   public void reserve(ReserveRequest request, StreamObserver<Grant> reply) {
-    answer(reply, () -> volumeOf(request.getLease()).writes.reserve(request));
+    answer(reply, () -> calledBy(request.getLease().getCaller()).writes.reserve(request));
   }
 
   @Override
   public void seal(SealRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getLease()).writes.seal(request));
+    acknowledge(reply, () -> calledBy(request.getLease().getCaller()).writes.seal(request));
   }
 
   @Override
   public void store(StoreRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getReserve().getLease()).writes.store(request));
+    acknowledge(
+        reply, () -> calledBy(request.getReserve().getLease().getCaller()).writes.store(request));
   }
 
   @Override
   public void lease(LeaseRequest request, StreamObserver<LeaseReply> reply) {
-    answer(reply, () -> volumeOf(request.getLease()).leases.lease(request));
+    answer(reply, () -> calledBy(request.getLease().getCaller()).leases.lease(request));
   }
 
   @Override
   public void fetch(FetchRequest request, StreamObserver<LeaseReply> reply) {
-    answer(reply, () -> volumeOf(request.getLease()).leases.fetch(request));
+    answer(reply, () -> calledBy(request.getLease().getCaller()).leases.fetch(request));
   }
 
   @Override
   public void confirm(ConfirmRequest request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request.getLease()).transfers.confirm(request));
+    acknowledge(reply, () -> calledBy(request.getLease().getCaller()).transfers.confirm(request));
   }
 
   @Override
@@ -110,12 +123,26 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements T
 
   @Override
   public void renew(Caller request, StreamObserver<Done> reply) {
-    acknowledge(reply, () -> volumeOf(request).leases.renew(request));
+    acknowledge(reply, () -> calledBy(request));
+  }
+
+  @Override
+  public void listLeaseholders(VolumeRef request, StreamObserver<Leaseholders> reply) {
+    answer(reply, () -> listed(volumeOf(request).holds.list()));
+  }
+
+  @Override
+  public void endLeases(EndLeasesRequest request, StreamObserver<Leaseholders> reply) {
+    answer(reply, () -> listed(volumeOf(request.getVolume()).holds.end(request.getHolder())));
+  }
+
+  private static Leaseholders listed(List<Leaseholder> holders) {
+    return Leaseholders.newBuilder().addAllHolders(holders).build();
   }
 
   @Override
   public void attach(AttachRequest request, StreamObserver<Handle> reply) {
-    answer(reply, () -> volumeOf(request.getCaller()).transfers.attach(request));
+    answer(reply, () -> volumeOf(request.getCaller().getVolume()).transfers.attach(request));
   }
 
   @Override

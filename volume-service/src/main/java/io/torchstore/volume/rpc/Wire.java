@@ -19,7 +19,8 @@ final class Wire {
   }
 
   static Grant grant(Piece piece) {
-    var grant = Grant.newBuilder().setPiece(piece.id()).setGpu(piece.gpu());
+    var grant =
+        Grant.newBuilder().setPiece(piece.id()).setGpu(piece.gpu()).setOnDisk(piece.staysOnDisk());
     piece
         .extents()
         .forEach(each ->

@@ -10,11 +10,14 @@ import com.google.common.io.MoreFiles;
 import io.torchstore.transport.memory.HostMemory;
 import io.torchstore.transport.memory.Spans;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.attribute.FileTime;
 import java.util.Arrays;
 import java.util.List;
+import java.util.SplittableRandom;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
@@ -104,6 +107,28 @@ class DataFolderTest {
   }
 
   @Test
+  void openFileGivesAnyRangeEvenOnceItHasBeenRemoved() throws IOException {
+    int size = MIB + 3;
+    try (DataFolder folder = joined()) {
+      PieceFile piece = write(folder, 1, size, "");
+      try (var file = new OpenFile(piece, UncheckedIOException::new)) {
+        Files.delete(piece.path());
+        file.verify();
+        var random = new SplittableRandom(1);
+        for (int i = 0; i < 50; i++) {
+          int start = random.nextInt(size);
+          int end = i % 2 == 0 ? size : random.nextInt(start, Math.min(size, start + 70_000));
+          var bytes = ByteBuffer.allocate(end - start);
+          file.read(start, bytes);
+          assertThat(
+                  Arrays.mismatch(bytes.array(), Arrays.copyOfRange(contents(1, size), start, end)))
+              .isEqualTo(-1);
+        }
+      }
+    }
+  }
+
+  @Test
   void everyFlippedBitAndEveryCutIsNoticed() throws IOException {
     try (DataFolder folder = joined()) {
       PieceFile piece = write(folder, 1, 10, "");
@@ -137,8 +162,8 @@ class DataFolderTest {
   @Test
   void scanRemovesWhatIsHalfWrittenRepeatedOrCutAndNothingElse() throws IOException {
     try (DataFolder folder = joined()) {
-      write(folder, 1, 10, "");
-      write(folder, 1, 10, "");
+      Path later = write(folder, 1, 10, "").path();
+      Files.setLastModifiedTime(write(folder, 1, 10, "").path(), FileTime.fromMillis(0));
       Files.write(write(folder, 2, 10, "").path(), new byte[70]);
       Files.writeString(path.resolve("pieces/3-0.partial"), "half");
       Path note = Files.writeString(path.resolve("pieces/note.txt"), "not ours");
@@ -148,7 +173,7 @@ class DataFolderTest {
       assertThat(found.damaged()).isEqualTo(1);
       assertThat(found.pieces()).extracting(PieceFile::id).containsExactly(1L);
       assertThat(MoreFiles.listFiles(path.resolve("pieces")))
-          .containsExactlyInAnyOrder(note, found.pieces().getFirst().path());
+          .containsExactlyInAnyOrder(note, later);
     }
   }
 

@@ -3,16 +3,11 @@ package io.torchstore.volume.ledger;
 import static io.torchstore.volume.arena.Arenas.HOST;
 import static io.torchstore.volume.ledger.SmallVolume.PAGE;
 import static io.torchstore.volume.ledger.SmallVolume.assertRefused;
-import static io.torchstore.volume.ledger.SmallVolume.remote;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import com.google.common.io.MoreFiles;
-import io.torchstore.protocol.StoreException;
-import io.torchstore.volume.disk.DataFolder;
 import io.torchstore.wire.ErrorCode;
 import java.io.IOException;
-import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -20,135 +15,12 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.concurrent.Callable;
-import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
-import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.Supplier;
-import org.junit.jupiter.api.AfterEach;
-import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.Timeout;
-import org.junit.jupiter.api.io.TempDir;
 
-/** Four pages of memory over a real folder. A piece's id decides what it holds. */
-@Timeout(60)
 @SuppressWarnings("SynchronizeOnNonFinalField") // Only a restart replaces the ledger.
-class DiskTierTest {
-  private static final Duration WAIT = Duration.ofSeconds(20);
-
-  private final List<Long> lost = new CopyOnWriteArrayList<>();
-  private final List<Long> written = new CopyOnWriteArrayList<>();
-  private final AtomicLong leases = new AtomicLong();
-  @TempDir private Path path;
-  private SmallVolume volume;
-  private Ledger ledger;
-  private DiskTier disk;
-
-  @BeforeEach
-  void start() {
-    start(1000 * PAGE);
-  }
-
-  private void start(long limitBytes) {
-    volume = new SmallVolume();
-    ledger = volume.ledger;
-    DataFolder folder = DataFolder.open(path, "v");
-    disk =
-        new DiskTier("v", ledger, volume.arenas, folder, _ -> limitBytes, written::add, lost::add);
-    folder.join("store");
-  }
-
-  @AfterEach
-  void stop() {
-    disk.close();
-  }
-
-  private void restart(long limitBytes) {
-    stop();
-    start(limitBytes);
-  }
-
-  private LeaseId newLease() {
-    return remote("client", leases.incrementAndGet());
-  }
-
-  private static ByteBuffer contents(Piece piece) {
-    byte[] bytes = new byte[(int) piece.sizeBytes()];
-    new SplittableRandom(piece.id()).nextBytes(bytes);
-    return ByteBuffer.wrap(bytes);
-  }
-
-  private void put(long id, long pages) {
-    LeaseId lease = newLease();
-    Piece piece = ledger.reserve(lease, id, pages * PAGE, HOST, WAIT).orElseThrow();
-    volume.arenas.spans(piece.extents()).write(0, contents(piece));
-    assertThat(ledger.seal(lease, id)).isTrue();
-  }
-
-  private static <T> T patiently(Supplier<T> call) {
-    while (true) {
-      try {
-        return call.get();
-      } catch (StoreException refusal) {
-        if (!refusal.patience().equals(StoreException.UNTIL_DEADLINE)) {
-          throw refusal;
-        }
-      }
-    }
-  }
-
-  private void makeDurable(long id) {
-    LeaseId lease = newLease();
-    patiently(() -> {
-      disk.makeDurable(lease, id);
-      return ledger.seal(lease, id);
-    });
-  }
-
-  private void putDurably(long id, long pages) {
-    put(id, pages);
-    makeDurable(id);
-  }
-
-  private List<Piece> tryLease(LeaseId lease, Long... ids) {
-    return disk.withPieces(lease, List.of(ids), () -> ledger.lease(lease, List.of(ids), false));
-  }
-
-  private LeaseId hold(Long... ids) {
-    LeaseId lease = newLease();
-    for (Piece piece : patiently(() -> tryLease(lease, ids))) {
-      var bytes = ByteBuffer.allocate((int) piece.sizeBytes());
-      volume.arenas.spans(piece.extents()).read(0, bytes);
-      assertThat(bytes).isEqualTo(contents(piece));
-    }
-    return lease;
-  }
-
-  private void assertReads(Long... ids) {
-    ledger.release(hold(ids));
-  }
-
-  private List<Long> inMemory() {
-    synchronized (ledger) {
-      return ledger.shelf.all().stream().map(Piece::id).sorted().toList();
-    }
-  }
-
-  private Path fileOf(long id) throws IOException {
-    return MoreFiles.listFiles(path.resolve("pieces")).stream()
-        .filter(file -> file.getFileName().toString().startsWith(id + "-"))
-        .findAny()
-        .orElseThrow();
-  }
-
-  private void awaitOnDisk(long id) {
-    synchronized (ledger) {
-      ledger.await(() -> ledger.isOnDisk(id), WAIT);
-    }
-    assertThat(ledger.isOnDisk(id)).isTrue();
-  }
-
+class DiskTierTest extends DiskFixture {
   @Test
   void pieceIsWrittenBehindUnlessItIsFreedFirst() {
     synchronized (ledger) {
@@ -169,6 +41,7 @@ class DiskTierTest {
   void copiesMakeWayFirstAndThenTheLeastRecentlyUsedPieceThatNobodyHolds() {
     var copies = new Copies(ledger);
     List.of(1L, 2L, 3L).forEach(id -> putDurably(id, 1));
+    List.of(1L, 2L, 3L).forEach(this::awaitVerified);
     hold(1L);
     assertReads(3L);
     assertReads(2L);
@@ -208,6 +81,28 @@ class DiskTierTest {
     assertThat(ledger.isSealed(1)).isTrue();
     assertRefused(ErrorCode.PUT_ABORTED, () -> volume.reserve(newLease(), 1, PAGE));
     assertReads(1L, 3L, 4L);
+  }
+
+  @Test
+  void restartKeepsTheCapAtWhatIsStored() {
+    putDurably(1, 3);
+    putDurably(2, 3);
+
+    restart(PAGE);
+
+    assertThat(disk.hostBytes()).isEqualTo(6 * PAGE);
+    volume.orderFreed(1);
+    putDurably(3, 3);
+    assertReads(2L);
+  }
+
+  @Test
+  void piecesAreWrittenBehindOldestFirst() {
+    List.of(3L, 1L, 4L, 2L).forEach(id -> put(id, 1));
+
+    awaitOnDisk(2);
+
+    assertThat(written).containsExactly(3L, 1L, 4L, 2L);
   }
 
   @Test
@@ -329,7 +224,7 @@ class DiskTierTest {
   }
 
   @Test
-  void readOfMoreThanMemoryHoldsIsRefused() {
+  void readThatNeedsMoreMemoryThanThereIsIsRefused() {
     put(1, 3);
     put(2, 3);
 

@@ -9,6 +9,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.torchstore.wire.ErrorCode;
 import java.time.Duration;
 import java.util.List;
+import java.util.Optional;
 import org.junit.jupiter.api.Test;
 
 class SessionTest {
@@ -17,7 +18,7 @@ class SessionTest {
 
   @Test
   void endOfASessionFreesItsReservationsButNotWhatItSealed() {
-    Session session = ledger.beginLocal("a");
+    Session session = ledger.beginLocal("a", Optional.empty());
     volume.reserve(local("a", 1), 1, PAGE);
     ledger.seal(local("a", 1), 1);
     volume.reserve(local("a", 2), 2, 2 * PAGE);
@@ -31,7 +32,7 @@ class SessionTest {
 
   @Test
   void endOfASessionLetsGoOfWhatItWasReading() {
-    Session session = ledger.beginLocal("a");
+    Session session = ledger.beginLocal("a", Optional.empty());
     volume.store(1, PAGE);
     ledger.lease(local("a", 1), List.of(1L), true);
     volume.orderFreed(1);
@@ -43,7 +44,7 @@ class SessionTest {
 
   @Test
   void localCallAfterTheSocketClosedIsRefused() {
-    ledger.end(ledger.beginLocal("a"));
+    ledger.end(ledger.beginLocal("a", Optional.empty()));
 
     assertRefused(ErrorCode.UNAVAILABLE, () -> volume.reserve(local("a", 1), 1, PAGE));
     assertThat(volume.usedBytes()).isZero();
@@ -58,14 +59,14 @@ class SessionTest {
 
   @Test
   void twoSocketsCannotShareAClientId() {
-    ledger.beginLocal("a");
+    ledger.beginLocal("a", Optional.empty());
 
-    assertRefused(ErrorCode.INVALID_INPUT, () -> ledger.beginLocal("a"));
+    assertRefused(ErrorCode.INVALID_INPUT, () -> ledger.beginLocal("a", Optional.empty()));
   }
 
   @Test
   void localSessionNeverLapses() {
-    ledger.beginLocal("a");
+    ledger.beginLocal("a", Optional.empty());
     volume.reserve(local("a", 1), 1, PAGE);
 
     volume.pass(Duration.ofDays(365));

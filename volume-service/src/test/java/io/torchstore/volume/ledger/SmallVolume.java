@@ -11,6 +11,7 @@ import io.torchstore.volume.arena.Arenas;
 import io.torchstore.wire.ErrorCode;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicLong;
 import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 
 /** A ledger over four pages of host memory, with a clock that moves only when told. */
@@ -19,7 +20,7 @@ final class SmallVolume {
   static final long CAPACITY = 4 * PAGE;
 
   final Arenas arenas = new Arenas(CAPACITY, List.of(), 0);
-  private long nowNanos;
+  private final AtomicLong nowNanos = new AtomicLong();
 
   final Ledger ledger =
       new Ledger(
@@ -27,7 +28,7 @@ final class SmallVolume {
           new Ticker() {
             @Override
             public long read() {
-              return nowNanos;
+              return nowNanos.get();
             }
           });
 
@@ -46,7 +47,7 @@ final class SmallVolume {
   }
 
   void pass(Duration time) {
-    nowNanos += time.toNanos();
+    nowNanos.addAndGet(time.toNanos());
   }
 
   long usedBytes() {

@@ -76,7 +76,7 @@ class WrittenReportsTest extends MembershipGrpc.MembershipImplBase {
     link = new ControllerLink(controllers, VolumeRef.getDefaultInstance(), ledger);
     DataFolder folder = DataFolder.open(path, "v");
     folder.join("store");
-    disk = new DiskTier("v", ledger, arenas, folder, room -> room, link::reportWritten, _ -> {});
+    disk = new DiskTier("v", ledger, arenas, folder, Long::sum, link::reportWritten, _ -> {});
   }
 
   @AfterEach
