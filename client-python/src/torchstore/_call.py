@@ -110,7 +110,9 @@ class Call:
 
     def on_its_device(self, task: Callable[[], T]) -> T:
         """Runs the caller's own code with the caller's GPU current."""
-        with torch.cuda.device(self.device if torch.cuda.is_initialized() else -1):
+        if not torch.cuda.is_initialized():
+            return task()
+        with torch.cuda.device(self.device):
             return task()
 
     def run_all(

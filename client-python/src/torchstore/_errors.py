@@ -1,6 +1,6 @@
 """The errors of the store."""
 
-import json
+from json.encoder import encode_basestring
 
 
 class TorchStoreError(RuntimeError):
@@ -93,5 +93,5 @@ class Unsupported(TorchStoreError, NotImplementedError):
 
 def quoted(text: object) -> str:
     """A user's text for a message: on one line, and cut if it is long."""
-    shown = json.dumps(text, ensure_ascii=False) if isinstance(text, str) else repr(text)
+    shown = encode_basestring(text) if isinstance(text, str) else repr(text)
     return shown if len(shown) <= 200 else shown[:200] + "..."

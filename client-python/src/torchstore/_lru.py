@@ -23,6 +23,7 @@ class Lru(Generic[V]):
         self._capacity = capacity
         self._size_of = size_of
         self._most_bytes = most_bytes
+        self._largest_bytes = 0
         self._entries: OrderedDict[Hashable, V] = OrderedDict()
 
     def get(self, key: Hashable) -> V | None:
@@ -35,6 +36,8 @@ class Lru(Generic[V]):
     def put(self, key: Hashable, value: V) -> V:
         is_new = self._entries.get(key) is not value
         self._entries[key] = value
+        if is_new and self._size_of:
+            self._largest_bytes = max(self._largest_bytes, self._size_of(value))
         with suppress(KeyError):
             while is_new and self._is_overfull():
                 self._entries.popitem(last=False)
@@ -44,6 +47,8 @@ class Lru(Generic[V]):
         count = len(self._entries)
         if self._size_of is None or not _FEWEST_KEPT < count <= self._capacity:
             return count > self._capacity
+        if count * self._largest_bytes <= self._most_bytes:
+            return False
         return sum(map(self._size_of, list(dict.values(self._entries)))) > self._most_bytes
 
     def make(self, key: Hashable, maker: Callable[[], V]) -> V:

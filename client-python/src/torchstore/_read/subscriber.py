@@ -2,7 +2,6 @@
 
 import functools
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -86,18 +85,19 @@ class Subscribing:
         connection = directory.connection(self._store_name)
         least = version or (self.info.version if self.info else 0) + 1
 
-        def begin(look: Callable[[], Seen], snapshot: Snapshot) -> Load:
+        seen: list[Seen] = []
+
+        def begin(snapshot: Snapshot) -> Load:
             with call.holding(self._lock):
-                return self._load(snapshot, look(), call)
+                # A look may be a collective, so ranks that must locate again do not look again.
+                seen[:] = seen or [self._look(call)]
+                return self._load(snapshot, seen[0], call)
 
         while True:
-            # A look may be a collective, so ranks that must locate again do not look again.
-            look = functools.cache(functools.partial(self._look, call))
+            seen.clear()
             with self._readers.sharing_failure(connection, call):
                 find = functools.partial(self._find, connection, least, version is not None, call)
-                snapshot, load = reading(
-                    connection, find, functools.partial(begin, look), call, open_ended
-                )
+                snapshot, load = reading(connection, find, begin, call, open_ended)
             try:
                 numbers = self._readers.meet(
                     connection, "chose", snapshot.located.version.number, call

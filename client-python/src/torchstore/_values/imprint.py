@@ -100,6 +100,9 @@ class Imprint:
 
     def matches(self, also: Callable[[], bool] = lambda: True) -> bool:
         """`also` is a check in Python, which runs while other threads compare without its lock."""
+        if len(self._shares) <= 1:
+            same = all(share.match() for share in self._shares) and also()
+            return same and (not self._deep or self._look_deep() == self._deep_seen)
         checks = [*(share.match for share in self._shares), also]
         held: list[bool] = []
 
@@ -107,7 +110,7 @@ class Imprint:
             held.append(check())
 
         tasks = [functools.partial(run, check) for check in checks]
-        run_all(tasks, host.threads() if len(self._shares) > 1 else 1)
+        run_all(tasks, host.threads())
         return all(held) and self._look_deep() == self._deep_seen
 
 

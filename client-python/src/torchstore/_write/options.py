@@ -1,6 +1,7 @@
 """The arguments of a put, checked."""
 
 import fnmatch
+import functools
 import json
 import math
 import re
@@ -17,11 +18,14 @@ from torchstore._values.tree import Tree
 
 
 def patterns(what: str, given: object) -> tuple[str, ...]:
+    if given is None:
+        return ()
     if isinstance(given, str) or not isinstance(given, Iterable):
-        given = () if given is None else (given,)
+        given = (given,)
     return tuple(_limits.text(what, each) for each in given)
 
 
+@functools.lru_cache(maxsize=64)
 def matching(some: tuple[str, ...]) -> Callable[[str], object]:
     """Tells whether a name is one of them, or fits one as a pattern of the shell's kind."""
     either = [*map(fnmatch.translate, some), *(re.escape(each) + r"\Z" for each in some)]

@@ -92,12 +92,13 @@ class Outgoing:
         return known[1]
 
 
+@functools.lru_cache(maxsize=4096)
+def _cut_of(geometry: Geometry, dtype: torch.dtype) -> _Cut:
+    return _Cut(Form.of(dtype, geometry.shape), tuple(part.box for part in geometry.parts))
+
+
 def _describe(tree: Tree, holdings: Holdings, casting: Casting) -> Layout:
     stored_dtype = casting.rule(tree, holdings.by_name)
-
-    @functools.cache
-    def cut_of(geometry: Geometry, dtype: torch.dtype) -> _Cut:
-        return _Cut(Form.of(dtype, geometry.shape), tuple(part.box for part in geometry.parts))
 
     forms: dict[_Cut, int] = {}
     first_with: dict[tuple[int, Held], int] = {}
@@ -113,7 +114,7 @@ def _describe(tree: Tree, holdings: Holdings, casting: Casting) -> Layout:
             node.container = kind
             continue
         held = holdings.by_name.get(name := next(names))
-        cut = _OBJECTS if held is None else cut_of(held[0], stored_dtype(name))
+        cut = _OBJECTS if held is None else _cut_of(held[0], stored_dtype(name))
         node.form = form = forms.setdefault(cut, len(forms))
         if held and held[1] and (first := first_with.setdefault((form, held), index)) != index:
             node.same_as = first
