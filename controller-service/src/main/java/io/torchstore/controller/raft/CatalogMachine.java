@@ -219,7 +219,13 @@ final class CatalogMachine extends BaseStateMachine {
 
   @Override
   public void reinitialize() throws IOException {
-    restore();
+    try {
+      restore();
+    } catch (IOException | RuntimeException failure) {
+      // Ratis would close the member and tell nobody.
+      broken.complete(failure);
+      throw failure;
+    }
     paused = false;
   }
 

@@ -3,6 +3,7 @@ package io.torchstore.controller.raft;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import com.google.common.io.MoreFiles;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
@@ -12,7 +13,9 @@ import io.torchstore.wire.ErrorCode;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardOpenOption;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -78,6 +81,17 @@ class GroupTest {
     FileSystemUtils.deleteRecursively(folder.resolve("m" + place));
   }
 
+  private Path ratisFolder(int place) {
+    return RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + place), true));
+  }
+
+  /** From then on it can give a member with an empty folder only a snapshot. */
+  private void awaitPurge(int place) {
+    eventually(() ->
+        Stream.of(ratisFolder(place).resolve("current").toFile().list())
+            .noneMatch(name -> name.matches("log_(inprogress_)?0(-.*)?")));
+  }
+
   private static boolean leads(Member member) {
     try {
       return member.parts.log.reign().isOwn();
@@ -132,12 +146,7 @@ class GroupTest {
     stop(other);
     wipe(other);
     BlobId blob = add("large", 30);
-    Path segments =
-        RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + leader), true))
-            .resolve("current");
-    eventually(() ->
-        Stream.of(segments.toFile().list())
-            .noneMatch(name -> name.matches("log_(inprogress_)?0(-.*)?")));
+    awaitPurge(leader);
 
     start(other).parts.log.joined().get();
     assertThat(members.get(other).mebibytesOf(blob)).isEqualTo(30);
@@ -150,8 +159,25 @@ class GroupTest {
     eventually(() -> members.get(other).mebibytesOf(later) == 1);
     stopAll();
     assertThat(start(other).mebibytesOf(later)).isEqualTo(1);
-    Path own = RatisMember.folderOf(LogSettings.lone(folder.resolve("m" + other), true));
-    assertThat(own.resolve("sm").toFile().list()).hasSize(1);
+    assertThat(ratisFolder(other).resolve("sm").toFile().list()).hasSize(1);
+  }
+
+  @Test
+  void memberThatIsSentASnapshotItCannotReadFailsAndSaysWhy() throws Exception {
+    stop(2);
+    wipe(2);
+    add("large", 4);
+    awaitPurge(0);
+    awaitPurge(1);
+    stopAll();
+    for (int place : List.of(0, 1)) {
+      start(place);
+      for (Path snapshot : MoreFiles.listFiles(ratisFolder(place).resolve("sm"))) {
+        Files.write(snapshot, new byte[1], StandardOpenOption.WRITE);
+      }
+    }
+
+    assertThat(start(2).parts.log.failure().get()).hasMessageContaining("is damaged");
   }
 
   @Test
