@@ -32,7 +32,7 @@ class StoreFull(TorchStoreError):
 
 
 class Unavailable(TorchStoreError):
-    """The store or every holder refuses connections for 3 s, or is silent for 30 s.
+    """The store or every holder refuses connections for 3 s, or is silent for 20 s.
 
     Or too few volumes are up, or the controllers have no leader.
     """

@@ -8,8 +8,8 @@ import socket
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -60,7 +60,10 @@ class Link:
         self._lock = threading.Lock()
         self._attached: dict[Hashable, Any] = {}
         self._is_watching = False
-        self._socket, self.recalls, self.why_not_local = _greet(info, client_id, credentials, call)
+        self.silence = controller.silence
+        with self._patiently(call) as seconds:
+            greeted = _greet(info, client_id, credentials, seconds)
+        self._socket, self.recalls, self.why_not_local = greeted
         process = f"pid {os.getpid()} on {socket.gethostname()}".encode(errors="replace").decode()
         self.caller = wire.Caller(
             volume=info.ref, client_id=client_id, local=self.is_local, process=process
@@ -120,21 +123,30 @@ class Link:
             try:
                 return peer.ask(method, request, reply, spell, background=background)
             except DeadlineExceeded:
-                raise self.silent(patience) from None
+                raise self.silence.of(self.name, patience) from None
             except Unavailable:
                 # Any other cause ends the call well before its time does.
-                if not waits or spell.remaining() > 1:
+                if not waits or spell.remaining() > 1 or self.silence.is_too_long:
                     raise
         return peer.ask(method, request, reply, call, background=background)
 
     def _volume(self) -> Peer:
         # A client of hundreds of volumes talks to few.
-        peer = self._peer = self._peer or Peer("Volume", [self.info.address], self.credentials)
+        peer = self._peer = self._peer or Peer(
+            "Volume", [self.info.address], self.credentials, self.silence
+        )
         peer.relay = self.relay
         return peer
 
-    def silent(self, seconds: float) -> Unavailable:
-        return Unavailable(f"{self.name} has been silent for {seconds:g} s")
+    @contextmanager
+    def _patiently(self, call: Call) -> Iterator[float]:
+        """Gives the timeout for a step on the volume's socket."""
+        patience = self.silence.patience()
+        try:
+            yield min(call.attempt_seconds(), patience)
+        except TimeoutError:
+            error = self.silence.of(self.name, patience) if call.remaining() else call.expired()
+            raise error from None
 
     def attached(
         self,
@@ -169,22 +181,23 @@ class Link:
         Only for the `make` of `attached`, which lets one thread in at a time.
         """
         assert self._socket is not None
-        try:
-            self._socket.settimeout(call.attempt_seconds())
-            self._socket.send(packet)
-            while True:
-                echo, files, _, _ = socket.recv_fds(self._socket, local.PACKET_BYTES, 1)
-                if not echo:
-                    raise self._gone()
-                if not files:
-                    raise TransportUnavailable("this process may open no more files")
-                if echo == packet:
-                    return files[0]
-                socket.close(files[0])  # The answer to a call that timed out.
-        except TimeoutError:
-            raise call.expired() from None
-        except OSError:
-            raise self._gone() from None
+        with self._patiently(call) as seconds:
+            try:
+                self._socket.settimeout(seconds)
+                self._socket.send(packet)
+                while True:
+                    echo, files, _, _ = socket.recv_fds(self._socket, local.PACKET_BYTES, 1)
+                    if not echo:
+                        raise self._gone()
+                    if not files:
+                        raise TransportUnavailable("this process may open no more files")
+                    if echo == packet:
+                        return files[0]
+                    socket.close(files[0])  # The answer to a call that timed out.
+            except TimeoutError:
+                raise
+            except OSError:
+                raise self._gone() from None
 
     def _gone(self) -> Unavailable:
         return Unavailable(f"{self.name} has stopped")
@@ -213,7 +226,7 @@ class Link:
 
 
 def _greet(
-    info: common.VolumeInfo, client_id: str, credentials: Credentials, call: Call
+    info: common.VolumeInfo, client_id: str, credentials: Credentials, seconds: float
 ) -> tuple[socket.socket | None, Recalls, str]:
     """The socket, or why there is none."""
     if info.offer:
@@ -223,10 +236,10 @@ def _greet(
         if not credentials.are_for(info.socket_path):
             raise ConnectionError(f"it is not that of the service at {info.address}")
         # Whatever else may listen at that path here must not be told the token.
-        local.greet(info, wire.Hello(for_calls=True), call.attempt_seconds())[0].close()
-        return *local.greet(info, hello, call.attempt_seconds()), ""
+        local.greet(info, wire.Hello(for_calls=True), seconds)[0].close()
+        return *local.greet(info, hello, seconds), ""
     except TimeoutError:
-        raise call.expired() from None
+        raise
     except OSError as error:
         where = f"the socket of volume {info.ref.id}, {info.socket_path},"
         return None, Recalls(), f"{where} is out of reach ({error})"

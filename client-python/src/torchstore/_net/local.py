@@ -3,9 +3,11 @@
 import functools
 import socket
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import grpc
 from google.protobuf.message import DecodeError
 
 from torchstore._net import forks
@@ -16,6 +18,13 @@ from torchstore.v1 import volume_pb2 as wire
 
 PACKET_BYTES = 64 << 10
 _MOST_SOCKETS = 16
+# A call that takes longer is pinged after, and the ping has as long.
+_QUIET_SECONDS = 3.0
+_NO_ANSWER = (grpc.StatusCode.DEADLINE_EXCEEDED.value[0], grpc.StatusCode.UNAVAILABLE.value[0])
+
+
+class Unanswered(Exception):
+    """The volume, or the service behind it, has been silent for so many seconds."""
 
 
 def greet(
@@ -48,6 +57,16 @@ def hang_up(sock: socket.socket) -> None:
         socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
 
+def _received(sock: socket.socket) -> bytes | None:
+    try:
+        packet = sock.recv(PACKET_BYTES)
+    except TimeoutError:
+        return None
+    if not packet:
+        raise ConnectionResetError
+    return packet
+
+
 class Relay:
     """A shortcut at a fifth of gRPC's cost. Each of its few sockets carries one call at a time."""
 
@@ -61,7 +80,7 @@ class Relay:
     def ask(
         self, call: wire.LocalCall, timeout: float, interrupts: set[Callable[[], object]]
     ) -> wire.LocalReply | None:
-        """None if the call must be made over gRPC after all. Raises TimeoutError.
+        """None if the call must be made over gRPC after all. Raises TimeoutError or Unanswered.
 
         While it waits, `interrupts` has a way to end the wait.
         """
@@ -72,7 +91,7 @@ class Relay:
         ):
             return None
         try:
-            packet = self._exchange(call.SerializeToString(), timeout, interrupts)
+            packet = self._exchange(call, timeout, interrupts)
         except TimeoutError:
             raise
         except OSError:
@@ -83,18 +102,20 @@ class Relay:
         return None if reply.too_large else reply
 
     def _exchange(
-        self, packet: bytes, timeout: float, interrupts: set[Callable[[], object]]
+        self, call: wire.LocalCall, timeout: float, interrupts: set[Callable[[], object]]
     ) -> bytes:
-        try:
-            sock = self._idle.pop()
-        except IndexError:
-            sock, _ = greet(self._volume, wire.Hello(for_calls=True), timeout)
+        ends = time.monotonic() + timeout
+        sock = self._socket(timeout)
         interrupts.add(interrupt := functools.partial(hang_up, sock))
         try:
-            sock.settimeout(timeout)
-            sock.send(packet)
-            if not (answer := sock.recv(PACKET_BYTES)):
-                raise ConnectionResetError
+            sock.settimeout(min(timeout, _QUIET_SECONDS))
+            sock.send(call.SerializeToString())
+            while (answer := _received(sock)) is None:
+                if (left := ends - time.monotonic()) > _QUIET_SECONDS:
+                    self._ping(call, interrupts)
+                elif left <= 0:
+                    raise TimeoutError
+                sock.settimeout(min(max(ends - time.monotonic(), 0.001), _QUIET_SECONDS))
         except BaseException:
             sock.close()
             raise
@@ -104,6 +125,29 @@ class Relay:
         if self._closed:
             self.close()
         return answer
+
+    def _socket(self, timeout: float) -> socket.socket:
+        with suppress(IndexError):
+            return self._idle.pop()
+        try:
+            return greet(self._volume, wire.Hello(for_calls=True), min(timeout, _QUIET_SECONDS))[0]
+        except TimeoutError:
+            if timeout > _QUIET_SECONDS:
+                raise Unanswered(_QUIET_SECONDS) from None
+            raise
+
+    def _ping(self, call: wire.LocalCall, interrupts: set[Callable[[], object]]) -> None:
+        """Takes the way of a call that is being waited for."""
+        ping = wire.LocalCall(
+            method=call.method.rpartition("/")[0] + "/Ping",
+            timeout_millis=int(_QUIET_SECONDS * 1000),
+            token=call.token,
+        )
+        with suppress(TimeoutError):
+            reply = wire.LocalReply.FromString(self._exchange(ping, _QUIET_SECONDS, interrupts))
+            if reply.status not in _NO_ANSWER or reply.HasField("failure"):
+                return
+        raise Unanswered(2 * _QUIET_SECONDS)
 
     def close(self) -> None:
         self._closed = True

@@ -12,7 +12,8 @@ from torchstore import _errors
 from torchstore._call import Call, Cancelled
 from torchstore._net import forks
 from torchstore._net.credentials import Credentials
-from torchstore._net.local import Relay
+from torchstore._net.local import Relay, Unanswered
+from torchstore._net.silence import Silence
 from torchstore._process import when_collected
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1.volume_pb2 import LocalCall
@@ -26,6 +27,9 @@ _RETRY_PAUSE_SECONDS = 0.05
 _SLICE_SECONDS = 1.0
 # Longer than an election, during which the others would send a caller round to a silent one again.
 _SHUN_SECONDS = 5.0
+_KEEPALIVE_SECONDS = 15.0
+_PING_SECONDS = 2.0
+_LAST_PING_SECONDS = 0.5
 
 _OPTIONS = {
     "grpc.max_receive_message_length": 256 << 20,
@@ -35,13 +39,17 @@ _OPTIONS = {
     "grpc.enable_http_proxy": 0,
     "grpc.enable_retries": 0,
     "grpc.use_local_subchannel_pool": 1,
+    # A call may take any time, as long as its connection shows life.
+    "grpc.keepalive_time_ms": 5000,
+    "grpc.keepalive_timeout_ms": 10_000,
+    "grpc.http2.ping_timeout_ms": 10_000,
+    "grpc.http2.max_pings_without_data": 0,
 }
 # Where there is another address to turn to, a silent one is given up within 3 s.
 _IMPATIENT = {
     "grpc.keepalive_time_ms": 1000,
     "grpc.keepalive_timeout_ms": 2000,
     "grpc.http2.ping_timeout_ms": 2000,
-    "grpc.http2.max_pings_without_data": 0,
     "grpc.min_reconnect_backoff_ms": 2000,
 }
 
@@ -99,10 +107,18 @@ def wait_millis(call: Call) -> int:
 class Peer:
     """One service, at any of some addresses. Every request to it must be safe to repeat."""
 
-    def __init__(self, service: str, addresses: Sequence[str], credentials: Credentials) -> None:
+    def __init__(
+        self,
+        service: str,
+        addresses: Sequence[str],
+        credentials: Credentials,
+        silence: Silence | None = None,
+    ) -> None:
+        self.silence = silence or Silence()
         self._service = service
         self._what = "store" if service == "Controller" else "volume"
         self._addresses = addresses
+        self._name = f"the {self._what} at {', '.join(addresses)}"
         self._credentials = [credentials.at(each) for each in addresses]
         options = _OPTIONS | (_IMPATIENT if len(addresses) > 1 else {})
         with forks.calling(brief=True):
@@ -134,7 +150,7 @@ class Peer:
                 return reply.FromString(relayed)
             with forks.calling(brief=True):
                 send, metadata = self._method(method, reply)
-                answer: R = send(request, timeout, metadata)
+                answer: R = send(request, call.attempt_seconds(), metadata)
             return answer
 
         return self._persist(attempt, call, background)
@@ -163,7 +179,13 @@ class Peer:
                     future.cancel()
             return answer
 
-        return self._persist(attempt, call, background=False)
+        try:
+            return self._persist(attempt, call, background=False)
+        except _errors.DeadlineExceeded:
+            # A caller that polls must learn of it too if the store, and not a writer, is silent.
+            if not self.silence.seconds and self._is_silent(_LAST_PING_SECONDS):
+                raise self._expired(call) from None
+            raise
 
     def collect(self, method: str, request: Message, reply: type[R], call: Call) -> list[R]:
         def attempt(timeout: float) -> list[R]:
@@ -189,6 +211,10 @@ class Peer:
             answer = self.relay.ask(relayed, timeout, call.interrupts)
         except TimeoutError:
             raise _Status(_TIMED_OUT, "", None) from None
+        except Unanswered as unanswered:
+            self.silence.note(*unanswered.args)
+            self._await_life(call)
+            return None
         finally:
             self._relaying.discard(call)
         if answer and answer.status == _TIMED_OUT.value[0]:
@@ -215,12 +241,47 @@ class Peer:
         after = [(used + step) % count for step in range(1, count + 1)]
         self._current = min(after, key=lambda each: max(now, self._shunned_until[each]))
 
+    def _is_silent(self, seconds: float) -> bool:
+        """Any answer will do, also that a volume has no Ping, or that nobody listens."""
+        used = self._current
+        try:
+            with forks.calling(brief=True):
+                send, metadata = self._method("Ping", common.Done)
+                send(common.Done(), seconds, metadata)
+        except grpc.RpcError as error:
+            if error.code() == _TIMED_OUT:
+                self.silence.note(seconds)
+                self._turn_from(used)
+                return True
+            if error.code() in _LOST:
+                return False
+        except ValueError:
+            if not self._closed:
+                raise
+        self.silence.end()
+        return False
+
+    def _await_life(self, call: Call) -> None:
+        """After a silence, a request is made only of a peer that shows life in the time left."""
+        gives_up = time.monotonic() + self.silence.patience()
+        while self._is_silent(min(_PING_SECONDS, call.attempt_seconds())):
+            call.check_cancelled()
+            if time.monotonic() >= gives_up or (self.silence.is_too_long and not call.remaining()):
+                raise self.silence.of(self._name, 0)
+            if not call.remaining():
+                raise self._expired(call)
+
+    def _expired(self, call: Call) -> _errors.DeadlineExceeded:
+        return _errors.DeadlineExceeded(f"{call.expired()}, and {self._name} is silent")
+
     def _persist(self, attempt: Callable[[float], T], call: Call, background: bool) -> T:
         refused: tuple[common.Failure, str] | None = None
         first_refused = first_lost = math.inf
         reconnect = _RECONNECT_SECONDS * len(self._channels)
         while True:
             call.check_cancelled()
+            if self.silence.seconds:
+                self._await_life(call)
             used, began = self._current, time.monotonic()
             try:
                 return attempt(call.attempt_seconds())
@@ -267,6 +328,8 @@ class Peer:
                     )
                 if now - began > _SLICE_SECONDS:
                     self._shunned_until[used] = now + _SHUN_SECONDS
+                    if len(self._channels) == 1:
+                        self.silence.note(min(now - began, _KEEPALIVE_SECONDS))
                 self._turn_from(used)
                 call.cancelled.wait(min(_RETRY_PAUSE_SECONDS, call.remaining()))
             elif code == grpc.StatusCode.RESOURCE_EXHAUSTED:

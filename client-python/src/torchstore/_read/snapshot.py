@@ -165,6 +165,8 @@ def await_newer(
     try:
         located = connection.controller.wait_for("Wait", request, controller.Located, call)
     except DeadlineExceeded:
+        if connection.controller.silence.seconds:
+            raise
         newer = f"version after {after}" if after else "version"
         raise DeadlineExceeded(f"no {newer} came within {call.timeout:g} s") from None
     return connection.found(key, located)

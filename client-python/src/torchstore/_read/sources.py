@@ -13,7 +13,7 @@ from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
 from torchstore._net.link import Link
 from torchstore._net.rpc import wait_millis
-from torchstore._transports.base import PATIENCE_SECONDS
+from torchstore._net.silence import PATIENCE_SECONDS
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
 

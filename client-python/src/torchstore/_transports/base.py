@@ -12,12 +12,11 @@ from torchstore._copy.plan import Copies, Plan
 from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable
 from torchstore._net.lease import Lease
+from torchstore._net.silence import PATIENCE_SECONDS
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.common_pb2 import Done
 
 R = TypeVar("R", bound=Message)
-
-PATIENCE_SECONDS = 30.0
 
 Copy = Callable[[Call], None]
 """Moves the bytes, and returns when they have landed. It keeps the arenas that it uses mapped."""

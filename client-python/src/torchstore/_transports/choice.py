@@ -9,7 +9,13 @@ from torchstore import _stats
 from torchstore._call import Call
 from torchstore._copy import cuda
 from torchstore._copy.programs import Programs
-from torchstore._errors import InvalidInput, TorchStoreError, TransportUnavailable, quoted
+from torchstore._errors import (
+    InvalidInput,
+    TorchStoreError,
+    TransportUnavailable,
+    Unavailable,
+    quoted,
+)
 from torchstore._limits import INLINE_BYTES
 from torchstore._net import reports
 from torchstore._net.rpc import Peer
@@ -68,6 +74,14 @@ def _check_leases(accesses: Sequence[Access], reading: bool) -> None:
         access.lease.check()
 
 
+def _failed(
+    transport: Transport, access: Access, reading: bool, error: TorchStoreError, began: float
+) -> None:
+    reports.failed(*_reported(transport, access, reading))
+    if isinstance(error, Unavailable) and time.monotonic() - began >= access.patience:
+        access.lease.link.silence.note(access.patience)
+
+
 def _run(ready: _Ready, reading: bool, call: Call) -> None:
     """Copies, and notes for the store's metrics what no volume can see."""
     transport, cause, move, nbytes, accesses = ready
@@ -77,8 +91,8 @@ def _run(ready: _Ready, reading: bool, call: Call) -> None:
         _check_leases(accesses, reading)
         move(call)
         _check_leases(accesses, reading)
-    except TorchStoreError:
-        reports.failed(*way)
+    except TorchStoreError as error:
+        _failed(transport, accesses[0], reading, error, began)
         raise
     if not nbytes:
         return
@@ -179,15 +193,15 @@ class Choice(NamedTuple):
     def _prepare(
         self, route: _Route, accesses: list[Access], reading: bool, programs: Programs, call: Call
     ) -> list[_Ready]:
-        cause = route.cause
+        cause, began = route.cause, time.monotonic()
         for transport in route.transports:
             try:
                 copy = transport.prepare(accesses, reading, programs, call)
             except TransportUnavailable as error:
                 cause = cause or str(error)
                 continue
-            except TorchStoreError:
-                reports.failed(*_reported(transport, accesses[0], reading))
+            except TorchStoreError as error:
+                _failed(transport, accesses[0], reading, error, began)
                 raise
             rest = [each for access in accesses for each in transport.beyond(access, call)]
             total, left = (sum(each.plan.nbytes for each in some) for some in (accesses, rest))

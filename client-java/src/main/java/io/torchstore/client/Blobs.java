@@ -30,18 +30,29 @@ import java.util.Map;
 final class Blobs {
   private static final int INLINE_BYTES = 64 << 10;
   private static final int UPLOADS = 3;
+  private static final int CACHED_BYTES = 32 << 20;
+  private static final int PARSED_BYTES = 500;
 
   private final Controller controller;
-  private final Cache<ByteString, Boolean> sent = cacheOf(1024);
-  private final Cache<ByteString, Schema> schemas = cacheOf(256);
-  private final Cache<List<ByteString>, Contents> contents = cacheOf(256);
+  private final Cache<ByteString, Boolean> sent =
+      CacheBuilder.newBuilder().maximumSize(1024).build();
+  private final Cache<ByteString, Schema> schemas = CacheBuilder.newBuilder().weakValues().build();
+  private final Cache<List<ByteString>, Contents> contents =
+      CacheBuilder.newBuilder()
+          .concurrencyLevel(1)
+          .maximumWeight(CACHED_BYTES)
+          .weigher(Blobs::sizeBytes)
+          .build();
 
   Blobs(Controller controller) {
     this.controller = controller;
   }
 
-  private static <K, V> Cache<K, V> cacheOf(int entries) {
-    return CacheBuilder.newBuilder().maximumSize(entries).build();
+  /** An estimate. Two keys that are read in turn stay however large they are. */
+  private static int sizeBytes(List<ByteString> layouts, Contents contents) {
+    long names = contents.forms().keySet().stream().mapToLong(String::length).sum();
+    long parsed = PARSED_BYTES * (contents.forms().size() + (long) layouts.size());
+    return Math.clamp(3 * names + parsed, CACHED_BYTES / 256, CACHED_BYTES / 2);
   }
 
   /** Opens a put, and sends what the controller lacks of its schema and layout. */

@@ -13,7 +13,7 @@ import java.util.function.Function;
 /** One call of the API, on all the threads that work for it: its deadline and its retries. */
 final class Call {
   /** How long a holder may be silent when there is no other. */
-  static final Duration PATIENCE = Duration.ofSeconds(30);
+  static final Duration PATIENCE = Duration.ofSeconds(20);
 
   /** How long a holder may be silent when there is another. */
   static final Duration BRIEF_PATIENCE = Duration.ofSeconds(5);
@@ -24,6 +24,7 @@ final class Call {
   static final Duration LONGEST = Duration.ofDays(365);
 
   private static final Duration LEAST_ATTEMPT = Duration.ofMillis(250);
+  private static final Duration LEAST_PATIENCE = Duration.ofSeconds(2);
   private static final Duration PAUSE = Duration.ofMillis(50);
   private static final Duration LONGEST_HOLD = Duration.ofSeconds(1);
 
@@ -32,6 +33,9 @@ final class Call {
   private final Duration timeout;
   private final BooleanSupplier closed;
   private volatile boolean interrupted;
+
+  /** How long peers that were given up have been silent, since the last answer from any. */
+  private volatile Duration silence = Duration.ZERO;
 
   /** Whether bytes may have reached the destination. */
   volatile boolean touched;
@@ -57,6 +61,19 @@ final class Call {
   /** The time for one attempt. */
   Duration atMost(Duration patience) {
     return min(patience, max(remaining(), LEAST_ATTEMPT));
+  }
+
+  /**
+   * A store's services may freeze together, so the next one gets only the patience that is left.
+   */
+  void noteSilence(Duration duration) {
+    silence = max(silence, min(duration, PATIENCE));
+  }
+
+  /** As {@link #atMost}, for a peer that has yet to show life after another's silence. */
+  Duration atMostLeftOf(Duration patience) {
+    Duration left = max(PATIENCE.minus(silence), LEAST_PATIENCE);
+    return atMost(silence.isZero() ? patience : min(patience, left));
   }
 
   /** How long a service may hold a request that it cannot grant yet, before saying why. */
@@ -99,11 +116,14 @@ final class Call {
     StoreException refusal = null;
     Duration firstRefused = LONGEST;
     Duration firstLost = LONGEST;
+    Duration heard = elapsed();
     while (!isCancelled()) {
       Duration began = elapsed();
-      Duration limit = atMost(patience);
+      Duration limit = atMostLeftOf(patience);
       try {
-        return attempt.apply(limit);
+        R reply = attempt.apply(limit);
+        silence = Duration.ZERO;
+        return reply;
       } catch (StoreException failure) {
         Duration now = elapsed();
         Duration took = now.minus(began);
@@ -113,6 +133,8 @@ final class Call {
           }
           refusal = failure;
           firstLost = LONGEST;
+          heard = now;
+          silence = Duration.ZERO;
           if (now.minus(firstRefused).compareTo(failure.patience()) >= 0 || isAboutOver()) {
             throw failure;
           }
@@ -120,10 +142,12 @@ final class Call {
           if (isAboutOver()) {
             throw refusal == null ? expired() : refusal;
           }
+          noteSilence(silence.plus(limit));
           throw unavailable("%s has been silent for %s".formatted(peer, seconds(limit)));
         } else {
           firstLost = took.compareTo(reconnect) > 0 ? now : min(firstLost, now);
           if (now.minus(firstLost).compareTo(reconnect) >= 0 || isAboutOver()) {
+            noteSilence(now.minus(heard));
             throw unavailable("%s does not answer (%s)".formatted(peer, failure.getMessage()));
           }
         }

@@ -1,6 +1,8 @@
 package io.torchstore.client;
 
+import io.torchstore.client.Holdings.Held;
 import io.torchstore.protocol.plan.Element;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /** Which entries are stored in another dtype. */
@@ -15,7 +17,20 @@ record Casting(@Nullable Element transfer, NamePatterns keep) {
     return new Casting(dtype.element(), NamePatterns.of(keep));
   }
 
-  Element stored(String name, Element held) {
-    return transfer == null || !held.isCastable() || keep.matches(name) ? held : transfer;
+  /** Scalars, and the scales of quantized entries, keep their dtype. */
+  Element stored(String name, Held held, Map<String, Held> all) {
+    return transfer == null
+            || !held.element().isCastable()
+            || held.shape().isEmpty()
+            || keep.matches(name)
+            || isScale(name, all)
+        ? held.element()
+        : transfer;
+  }
+
+  private static boolean isScale(String name, Map<String, Held> all) {
+    int end = name.lastIndexOf("_scale");
+    Held scaled = end < 0 ? null : all.get(name.substring(0, end));
+    return scaled != null && !scaled.element().isCastable();
   }
 }

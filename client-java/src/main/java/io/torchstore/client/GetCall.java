@@ -19,15 +19,11 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.function.BiFunction;
 import java.util.function.Function;
-import java.util.stream.Collectors;
 
 /** One get: locates a version, checks the destination against it, and reads. */
 final class GetCall {
-  private static final int NAMES_SHOWN = 5;
-
   private final Connection connection;
   private final String key;
   private final GetOptions options;
@@ -138,7 +134,13 @@ final class GetCall {
   private void read(Located located, Contents contents, Holdings holdings) {
     // Of names on one tensor the last is loaded, which is where loading each in turn would end.
     var lastNames = new LinkedHashMap<List<Part>, String>();
-    holdings.byName().forEach((name, held) -> lastNames.put(held.parts(), name));
+    holdings
+        .byName()
+        .forEach((name, held) -> {
+          if (contents.forms().containsKey(name)) {
+            lastNames.put(held.parts(), name);
+          }
+        });
     var parts = new LinkedHashMap<String, List<Part>>();
     lastNames.forEach((held, name) -> parts.put(name, held));
     try (var reading = new Reading(connection, key, located, call)) {
@@ -160,31 +162,13 @@ final class GetCall {
   }
 
   private void checkNames(Map<String, Form> stored, Map<String, Held> wanted) {
-    List<String> unknown = wanted.keySet().stream().filter(n -> !stored.containsKey(n)).toList();
-    List<String> unwanted =
-        stored.entrySet().stream()
-            .filter(each -> !options.subset && !each.getValue().isObject())
-            .map(Map.Entry::getKey)
-            .filter(name -> !wanted.containsKey(name))
-            .toList();
-    if (!unknown.isEmpty() || !unwanted.isEmpty()) {
-      throw invalid(
-          "the names differ:"
-              + listed("the version lacks", unknown)
-              + listed("the destination lacks", unwanted)
-              + (unwanted.isEmpty() ? "" : " withSubset() loads only the destination's names."));
-    }
-    wanted.forEach(
-        (name, held) -> checkEntry(name, Objects.requireNonNull(stored.get(name)), held));
-  }
-
-  private static String listed(String who, List<String> names) {
-    String shown =
-        names.stream().limit(NAMES_SHOWN).map(Checks::quoted).collect(Collectors.joining(", "));
-    int more = names.size() - NAMES_SHOWN;
-    return names.isEmpty()
-        ? ""
-        : " %s %s%s.".formatted(who, shown, more > 0 ? " and %d more".formatted(more) : "");
+    Naming.check(stored, wanted, options.subset);
+    wanted.forEach((name, held) -> {
+      Form form = stored.get(name);
+      if (form != null) {
+        checkEntry(name, form, held);
+      }
+    });
   }
 
   private static void checkEntry(String name, Form form, Held held) {

@@ -95,7 +95,13 @@ final class Link {
 
   /** Names a new lease, which must be closed. {@code patience} is for this holder's silence. */
   Lease lease(Duration patience, Call call) {
-    boolean local = !isOffer() && socket.whyNotLocal(call.atMost(patience)).isEmpty();
+    boolean local;
+    try {
+      local = !isOffer() && socket.whyNotLocal(call.atMostLeftOf(patience)).isEmpty();
+    } catch (StoreException silent) {
+      call.noteSilence(patience);
+      throw silent;
+    }
     if (!leases.enter()) {
       throw new StoreException(ErrorCode.UNAVAILABLE, "volume %s has stopped".formatted(id()));
     }

@@ -44,7 +44,7 @@ final class Outgoing {
     }
     holdings
         .byName()
-        .forEach((name, held) -> add(name, held, casting.stored(name, held.element())));
+        .forEach((name, held) -> add(name, held, casting.stored(name, held, holdings.byName())));
     LayoutProto.Schema wire = schema.build();
     ByteString schemaBlob = wire.toByteString();
     var parsed = new Schema(BlobId.of(schemaBlob), wire);

@@ -11,6 +11,7 @@ import io.torchstore.transport.copy.Route;
 import io.torchstore.wire.CopiesMade;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
+import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
@@ -120,9 +121,13 @@ final class Transfer {
 
   private void queue(Map<Optional<Link>, Line> lines) {
     List<Route.Step> steps;
+    long began = System.nanoTime();
     try {
       steps = routes.getFirst().prepare(lease.of(grant), List.copyOf(left), reading);
     } catch (StoreException refusal) {
+      if (refusal.code() == ErrorCode.UNAVAILABLE) {
+        call.noteSilence(Duration.ofNanos(System.nanoTime() - began));
+      }
       note(refusal);
       return;
     }
@@ -148,8 +153,9 @@ final class Transfer {
       return;
     }
     boolean touches = reading;
+    long began = System.nanoTime();
     try {
-      startNanos.accumulate(System.nanoTime());
+      startNanos.accumulate(began);
       step.move().accept(call.atMost(lease.patience));
       endNanos.accumulate(System.nanoTime());
       long sizeBytes = Copies.sizeBytes(step.copies());
@@ -161,6 +167,7 @@ final class Transfer {
       note(refusal);
       if (refusal.code() == ErrorCode.UNAVAILABLE) {
         line.silence.set(refusal);
+        call.noteSilence(Duration.ofNanos(System.nanoTime() - began));
       }
     } catch (IllegalStateException closed) {
       if (step.copies().stream().allMatch(copy -> copy.block().bytes().scope().isAlive())) {

@@ -104,7 +104,7 @@ class BadInputTest {
   })
   void keepPatternsMatchAsInPython(String pattern, String name, boolean kept) {
     Casting casting = Casting.to(DType.BFLOAT16, new String[] {pattern});
-    assertThat(casting.stored(name, FLOAT32.element()).equals(FLOAT32.element())).isEqualTo(kept);
+    assertThat(casting.keep().matches(name)).isEqualTo(kept);
   }
 
   @Test
@@ -135,9 +135,13 @@ class BadInputTest {
     refused("has shape [4, 4]", () -> store.getStateDict("k", destinations));
     destinations.put("b", tensors.zeros(INT32, 4, 4));
     refused("its destination is int32", () -> store.getStateDict("k", destinations));
-    destinations.put("c", first);
+    destinations.put("c", tensors.zeros(FLOAT32, 4, 4));
     GetOptions subset = GetOptions.DEFAULT.withSubset();
     refused("the version lacks \"c\"", () -> store.getStateDict("k", destinations, subset));
+    refused(
+        "the prefix \"_orig_mod.\"", () -> store.getStateDict("k", Map.of("_orig_mod.a", first)));
+    Tensor small = tensors.zeros(DType.FLOAT8_E4M3FN, 4, 4);
+    refused("its destination is float8", () -> store.getStateDict("k", Map.of("a", small), subset));
     refused("call getStateDict()", () -> store.get("k", first));
     refused("call get()", () -> store.getStateDict("plain", tensors.arena));
     assertThat(onlyByte(first)).isZero();

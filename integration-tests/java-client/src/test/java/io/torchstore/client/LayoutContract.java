@@ -14,6 +14,7 @@ import static io.torchstore.client.Tensors.shard;
 import static io.torchstore.client.Tensors.transposed;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import com.google.common.collect.ImmutableMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -133,7 +134,9 @@ interface LayoutContract extends Fixture {
         Map.of(
             "layer.0.router.bias", tensors().floats(34.50f, 34.51f),
             "steps", tensors().random(INT64, 3),
-            "scales", tensors().random(DType.FLOAT8_E4M3FN, 5));
+            "adam.step", tensors().floats(1001f).view(0, at(), at()),
+            "q_scale_inv", tensors().floats(1f / 448),
+            "q", tensors().random(DType.FLOAT8_E4M3FN, 5));
     var entries = new LinkedHashMap<>(kept);
     // The last two lie halfway between bfloat16 values, and go to the even one.
     entries.put("w", tensors().floats(34.50f, 34.51f, 0x1.01p0f, 0x1.03p0f));
@@ -164,6 +167,15 @@ interface LayoutContract extends Fixture {
     assertSame(head, weight);
     Map<String, Tensor> fresh = store().getStateDict("k", tensors().arena);
     assertThat(fresh.get("head")).isSameAs(fresh.get("embed"));
+  }
+
+  @Test
+  default void aTiedDestinationNeedsOnlyOneOfItsNames() {
+    Tensor weight = tensors().random(BFLOAT16, 256, 64);
+    Tensor tied = tensors().zeros(BFLOAT16, 256, 64);
+    store().putStateDict("k", Map.of("embed", weight));
+    store().getStateDict("k", ImmutableMap.of("embed", tied, "head", tied));
+    assertSame(tied, weight);
   }
 
   @Test

@@ -8,26 +8,18 @@ import io.grpc.Channel;
 import io.grpc.ClientCall;
 import io.grpc.ClientInterceptors;
 import io.grpc.Context;
-import io.grpc.ForwardingClientCall.SimpleForwardingClientCall;
-import io.grpc.ForwardingClientCallListener.SimpleForwardingClientCallListener;
 import io.grpc.ManagedChannel;
 import io.grpc.ManagedChannelBuilder;
 import io.grpc.Metadata;
 import io.grpc.MethodDescriptor;
-import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
 import io.grpc.stub.MetadataUtils;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.wire.ControllerGrpc;
-import io.torchstore.wire.Done;
 import java.time.Duration;
-import java.util.HashSet;
 import java.util.List;
-import java.util.Set;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
 
 /**
@@ -48,11 +40,6 @@ public final class Controllers extends Channel implements AutoCloseable {
 
   private static final long KEEPALIVE_ANSWER_SECONDS = 5;
 
-  /** Where there is another member to turn to, these notice it within 3 s. */
-  private static final Duration PING = Duration.ofSeconds(1);
-
-  private static final Duration PING_ANSWER = Duration.ofSeconds(2);
-
   /** Longer than an election, during which the others would send a caller round to it again. */
   private static final Duration SHUN = Duration.ofSeconds(5);
 
@@ -60,16 +47,23 @@ public final class Controllers extends Channel implements AutoCloseable {
   private final AtomicInteger current = new AtomicInteger();
 
   public Controllers(List<ManagedChannel> channels) {
+    this(channels, 0);
+  }
+
+  /** Where there is another member to turn to, a silent one is given up within 3 s. */
+  private Controllers(List<ManagedChannel> channels, int missesIfAlone) {
+    int mostMisses = channels.size() > 1 ? 1 : missesIfAlone;
     links =
         IntStream.range(0, channels.size())
-            .mapToObj(place -> new Link(place, channels.get(place)))
+            .mapToObj(place -> new Link(place, channels.get(place), mostMisses))
             .toList();
   }
 
   /** For a client, which may leave its calls open while it is paused. */
   public static Controllers at(List<String> addresses, Credentials credentials) {
     return new Controllers(
-        addresses.stream().map(each -> credentials.channelTo(each).build()).toList());
+        addresses.stream().map(each -> credentials.channelTo(each).build()).toList(),
+        Watched.PATIENT_MISSES);
   }
 
   /** For a service. */
@@ -133,54 +127,18 @@ public final class Controllers extends Channel implements AutoCloseable {
     links.forEach(link -> link.channel.shutdownNow());
   }
 
-  /** One member, and the calls that are waiting for it. */
-  private final class Link {
-    final ManagedChannel channel;
+  /** One member. */
+  private final class Link extends Watched {
     volatile long shunnedUntilNanos = System.nanoTime();
     private final int place;
-    private final Set<Context.CancellableContext> waiting = new HashSet<>();
-    private boolean watched;
 
-    Link(int place, ManagedChannel channel) {
+    Link(int place, ManagedChannel channel, int mostMisses) {
+      super(channel, mostMisses);
       this.place = place;
-      this.channel = channel;
     }
 
-    <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
-      Context.CancellableContext scope = Rpc.scope();
-      Context outer = scope.attach();
-      ClientCall<Q, R> call = channel.newCall(method, options);
-      scope.detach(outer);
-      return new SimpleForwardingClientCall<>(call) {
-        @Override
-        public void start(Listener<R> listener, Metadata headers) {
-          begin(scope);
-          super.start(
-              new SimpleForwardingClientCallListener<>(listener) {
-                @Override
-                public void onClose(Status status, Metadata trailers) {
-                  end(scope, status.asRuntimeException(trailers));
-                  super.onClose(status, trailers);
-                }
-              },
-              headers);
-        }
-      };
-    }
-
-    private synchronized void begin(Context.CancellableContext call) {
-      waiting.add(call);
-      if (!watched && size() > 1) {
-        watched = true;
-        Thread.ofVirtual().name("controller-watch").start(this::watch);
-      }
-    }
-
-    private void end(Context.CancellableContext call, StatusRuntimeException outcome) {
-      synchronized (this) {
-        waiting.remove(call);
-      }
-      call.close();
+    @Override
+    void ended(StatusRuntimeException outcome) {
       if (Rpc.wasUnanswered(outcome)
           || requireNonNull(outcome.getTrailers()).containsKey(TRY_ANOTHER)) {
         // gRPC would otherwise wait up to two minutes before it next tries to connect.
@@ -189,38 +147,9 @@ public final class Controllers extends Channel implements AutoCloseable {
       }
     }
 
-    private void watch() {
-      while (true) {
-        LockSupport.parkNanos(PING.toNanos());
-        synchronized (this) {
-          watched = !waiting.isEmpty();
-          if (!watched) {
-            return;
-          }
-        }
-        if (isSilent()) {
-          shunnedUntilNanos = System.nanoTime() + SHUN.toNanos();
-          channel.enterIdle();
-          Status silent = Status.UNAVAILABLE.withDescription(channel.authority() + " is silent");
-          calls().forEach(call -> call.cancel(silent.asException()));
-        }
-      }
-    }
-
-    private synchronized List<Context.CancellableContext> calls() {
-      return List.copyOf(waiting);
-    }
-
-    private boolean isSilent() {
-      try {
-        var _ =
-            ControllerGrpc.newBlockingStub(channel)
-                .withDeadlineAfter(PING_ANSWER)
-                .ping(Done.getDefaultInstance());
-        return false;
-      } catch (StatusRuntimeException failure) {
-        return failure.getStatus().getCode() == Status.Code.DEADLINE_EXCEEDED;
-      }
+    @Override
+    void fellSilent() {
+      shunnedUntilNanos = System.nanoTime() + SHUN.toNanos();
     }
   }
 }

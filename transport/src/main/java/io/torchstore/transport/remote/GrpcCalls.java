@@ -9,16 +9,19 @@ import io.grpc.StatusRuntimeException;
 import io.grpc.stub.ClientCalls;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.access.Credentials;
+import io.torchstore.protocol.routing.Watched;
 import java.time.Duration;
 
 /** Calls over a gRPC channel of their own. */
 public final class GrpcCalls implements Calls {
   private final ManagedChannel channel;
+  private final Watched watched;
   private final Credentials credentials;
 
   public GrpcCalls(String address, Credentials credentials) {
     this.credentials = credentials.at(address);
     channel = this.credentials.channelTo(address).build();
+    watched = new Watched(channel, Watched.PATIENT_MISSES);
   }
 
   @Override
@@ -38,7 +41,7 @@ public final class GrpcCalls implements Calls {
     Context caller = Context.ROOT.attach();
     try {
       return ClientCalls.blockingUnaryCall(
-          channel, method, CallOptions.DEFAULT.withDeadlineAfter(timeout), request);
+          watched, method, CallOptions.DEFAULT.withDeadlineAfter(timeout), request);
     } catch (StatusRuntimeException failure) {
       // gRPC would otherwise wait up to two minutes before it next tries to connect.
       channel.resetConnectBackoff();
