@@ -46,7 +46,7 @@ def loss(policy: nn.Module, batch: dict[str, Any]) -> torch.Tensor:
 def generate(batches: int) -> None:
     torch.manual_seed(1)
     policy = nn.Linear(ACTIONS, ACTIONS)
-    subscriber = ts.sync.subscriber("policy", policy.state_dict())
+    subscriber = ts.sync.subscriber("policy", policy)
     for _ in range(batches):
         info = subscriber.update()  # skips the versions that it was too slow for
         ts.sync.put_state_dict(roll_out(policy, info.step), "rollouts", step=info.step)
@@ -56,7 +56,7 @@ def train(goes_on: Callable[[], bool]) -> None:
     torch.manual_seed(0)
     policy = nn.Linear(ACTIONS, ACTIONS)
     optimizer = torch.optim.SGD(policy.parameters(), lr=1.0)
-    publisher = ts.sync.publisher("policy", policy.state_dict())
+    publisher = ts.sync.publisher("policy", policy)
     # With a first batch of its own, it need not even wait for the generator's start.
     ts.sync.put_state_dict(roll_out(policy, 0), "rollouts", step=0)
     step, shown = 0, None

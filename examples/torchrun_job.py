@@ -30,8 +30,8 @@ def main() -> None:
     parallelize_module(engine, mesh, {"0": ColwiseParallel(), "2": RowwiseParallel()})
     optimizer = torch.optim.SGD(trainer.parameters(), lr=0.1)
 
-    publisher = ts.sync.publisher("policy", trainer.state_dict())
-    subscriber = ts.sync.subscriber("policy", engine.state_dict(), readers=mesh.get_group())
+    publisher = ts.sync.publisher("policy", trainer)
+    subscriber = ts.sync.subscriber("policy", engine, readers=mesh.get_group())
     for step in range(1, 4):
         optimizer.zero_grad()
         trainer(torch.randn(32, 64)).square().mean().backward()

@@ -27,7 +27,7 @@ def main() -> None:
     # A container's first process ignores a signal that it has no handler for.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     policy = make_policy()
-    subscriber = ts.sync.subscriber("policy", policy.state_dict())
+    subscriber = ts.sync.subscriber("policy", policy)
     server = None
     print("Waiting for weights.", flush=True)
     while True:

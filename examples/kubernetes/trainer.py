@@ -14,7 +14,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=20)
     policy = make_policy()
     optimizer = torch.optim.SGD(policy.parameters(), lr=0.1)
-    publisher = ts.sync.publisher("policy", policy.state_dict())
+    publisher = ts.sync.publisher("policy", policy)
     for step in range(1, parser.parse_args().steps + 1):
         optimizer.zero_grad()
         score(policy).backward()

@@ -210,7 +210,7 @@ def test_a_dict_that_its_model_has_left_behind_is_refused_until_it_is_renewed(mo
     MOVES[move](model)
     entry = {"new buffer": "1.running_var", "new layer": "2.weight"}.get(move, ".weight")
     for call in (publisher.publish, subscriber.update) * 2:
-        with pytest.raises(ts.InvalidInput, match=f'left entry "[02]?{entry}".*Pass the module'):
+        with pytest.raises(ts.InvalidInput, match=f'left entry "[02]?{entry}".*follows the module'):
             call()
     assert sync.versions("k")[-1].version == version
     state_dict.update(model.state_dict())
@@ -232,6 +232,17 @@ def test_parameters_are_followed_until_their_model_replaces_them():
     assigned(model)
     with pytest.raises(ts.InvalidInput, match="behind"):
         publisher.publish()
+
+
+def test_an_offer_is_not_made_again_of_tensors_that_their_model_has_left():
+    model = network()
+    for _ in range(2):
+        sync.put_state_dict(model.state_dict(), "k", direct_rdma=True)
+        sync.put_state_dict(None, "k", direct_rdma=True)
+        sync.retract("k")
+        new_data(model)
+        with pytest.raises(ts.InvalidInput, match=r'"2\.weight" behind'):
+            sync.put_state_dict(None, "k", direct_rdma=True)
 
 
 def test_a_slice_of_a_parameter_is_left_behind_too():

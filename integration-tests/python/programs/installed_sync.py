@@ -17,12 +17,12 @@ def layer(seed):
 
 if sys.argv[1:] == ["subscribe"]:
     engine = layer(seed=2)
-    step = ts.sync.subscriber("policy", engine.state_dict()).update().step
+    step = ts.sync.subscriber("policy", engine).update().step
     sys.exit(step != 7 or not torch.equal(engine.weight, layer(seed=1).weight))
 
 ts.sync.initialize()
 (store,) = psutil.Process().children()
-ts.sync.publisher("policy", layer(seed=1).state_dict()).publish(step=7)
+ts.sync.publisher("policy", layer(seed=1)).publish(step=7)
 subprocess.run([sys.executable, __file__, "subscribe"], check=True)
 print(json.dumps({"client": ts.__file__, "java": store.exe()}))
 ts.sync.shutdown()

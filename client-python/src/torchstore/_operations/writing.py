@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,8 @@ from torchstore._net.directory import DEFAULT_NAME
 from torchstore._offer import offers
 from torchstore._operations.arguments import Group, job, key_list
 from torchstore._values.followed import Model
+from torchstore._values.owners import Owners
+from torchstore._values.tree import Tree
 from torchstore._write.options import Casting, Labels, patterns
 from torchstore._write.publisher import Publishing
 from torchstore._write.put import put_all
@@ -118,8 +121,9 @@ def put_state_dict(
     def work(call: Call) -> int:
         version = put_(call)[key]
         if direct_rdma:
-            given = value._replace(keep_dtype=casting().keep)
-            offers.of(directory.connection(store_name)).remember(key, given)
+            known = offers.of(directory.connection(store_name))
+            owners = _owners_of(value.state_dict, known.remembered(key))
+            known.remember(key, (value._replace(keep_dtype=casting().keep), owners))
         return version
 
     return Job(what, call, work)
@@ -138,12 +142,25 @@ def _kept(names: object) -> object:
     return tuple(names) if isinstance(names, Iterator) else names
 
 
+def _owners_of(state_dict: Any, remembered: Any) -> Owners:
+    """A key's next dict is nearly always of the same model, which is then not looked for again."""
+    owners: Owners
+    last, owners = remembered or (None, Owners())
+    if not (last and len(last.state_dict) == len(state_dict) and owners.are_unchanged()):
+        with suppress(InvalidInput):  # The caller has named these tensors, whoever had them.
+            owners.check(Tree(state_dict, is_state_dict=True).entries)
+    return owners
+
+
 def _offered_again(store_name: str, key: str, given: _Value) -> _Value:
     """What is not given again is as it was."""
     known = directory.connection(store_name).offers
-    last = known.remembered(key) if known else None
-    if last is None:
+    remembered = known.remembered(key) if known else None
+    if remembered is None:
         raise InvalidInput("the state dict is None, and this process has not offered that key")
+    last, owners = remembered
+    if not owners.are_unchanged():
+        owners.check(Tree(last.state_dict, is_state_dict=True).entries)
     return _Value(*(old if new is None else new for new, old in zip(given, last, strict=True)))
 
 

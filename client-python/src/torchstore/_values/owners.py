@@ -133,7 +133,7 @@ class Owners:
             more = f" and {len(names) - 1} more" if len(names) > 1 else ""
             raise InvalidInput(
                 f"its model has left {label(names[0])}{more} behind, as .to(), `.data =` and "
-                "assign=True do. Pass the module in place of its state dict, and it is followed."
+                "assign=True do. A publisher or a subscriber follows the module if given that."
             )
         if not is_known:
             owners = [each for model in models if (each := _Owner(model, storages)).uses]
