@@ -103,22 +103,18 @@ def test_every_call_on_a_frozen_store_is_unavailable_within_30_seconds(monkeypat
         clients.assert_all_give_up_on(server)
 
 
-@contextlib.contextmanager
-def apart(monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", ["controller", "volume"])
+def test_one_frozen_service_is_noticed_while_the_other_runs(monkeypatch, frozen):
     with Service("controller", "--port=0").await_ready() as controller:
-        options = f"--controller={controller.address}", "--port=0", "--memory=128Mi"
-        with Service("volume", *options, "--gpu-memory=0").await_ready() as volume:
+        options = f"--controller={controller.address}", "--memory=256Mi", "--gpu-memory=0"
+        with Service("volume", "--port=0", *options).await_ready() as volume, Clients() as clients:
             monkeypatch.setenv("TORCHSTORE_ADDRESS", controller.address)
             sync.put_state_dict(weights(), "k")
-            yield controller, volume
-
-
-@pytest.mark.slow
-def test_a_frozen_controller_is_noticed_behind_a_volume_that_runs(monkeypatch):
-    with apart(monkeypatch) as (controller, _), Clients() as clients:
-        for name in ("get", "put", "update"):
-            clients.start(calling, name, True)
-        clients.assert_all_give_up_on(controller)
+            clients.start(copying, "put", "shm")
+            for name in ("get", "put", "update") if frozen == "controller" else ("get", "put"):
+                clients.start(calling, name, True)
+            clients.assert_all_give_up_on(controller if frozen == "controller" else volume)
 
 
 def waiting(ready, by_grpc):

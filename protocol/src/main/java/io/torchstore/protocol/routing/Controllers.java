@@ -69,7 +69,8 @@ public final class Controllers extends Channel implements AutoCloseable {
   /** For a service. */
   public static Controllers lastingAt(List<String> addresses, Credentials credentials) {
     return new Controllers(
-        addresses.stream().map(each -> lasting(credentials.channelTo(each)).build()).toList());
+        addresses.stream().map(each -> lasting(credentials.channelTo(each)).build()).toList(),
+        Watched.PATIENT_MISSES);
   }
 
   /** Makes the channel drop a connection that has gone dead. */
