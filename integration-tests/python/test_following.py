@@ -245,6 +245,14 @@ def test_an_offer_is_not_made_again_of_tensors_that_their_model_has_left():
             sync.put_state_dict(None, "k", direct_rdma=True)
 
 
+def test_the_search_for_a_dicts_model_keeps_nothing_alive():
+    bystander = torch.ones(4)
+    memory = StorageWeakRef(bystander.untyped_storage())
+    sync.publisher("k", network().state_dict())
+    del bystander
+    assert memory.expired()
+
+
 def test_a_slice_of_a_parameter_is_left_behind_too():
     model = network()
     shard = ts.LocalShard(model[2].weight.detach()[:2], (0, 0), (2, 64))

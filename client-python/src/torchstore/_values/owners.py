@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, compress, tee
+from itertools import chain, compress
 from typing import Any
 
 import torch
@@ -43,12 +43,16 @@ def _reachable() -> Iterator[object]:
 
 def _models() -> list[torch.nn.Module]:
     """The modules that are not within another."""
-    # No bytecode runs while the collector's list exists: another thread may be building a tuple.
-    listed = chain.from_iterable(map(gc.get_objects, [None]))
-    objects, again = tee(_reachable() if gc.get_freeze_count() > _MOST_FROZEN else listed)
-    found: list[Any] = list(
-        compress(objects, map(torch.nn.Module.__subclasscheck__, map(type, again)))
+    heap: list[Any] = []
+    is_frozen = gc.get_freeze_count() > _MOST_FROZEN
+    # The heap is listed, searched and let go in one call, in which no other thread runs. One that
+    # is building a tuple would fail if the tuple had another reference.
+    steps: Iterable[Any] = chain(
+        map(heap.extend, [_reachable()] if is_frozen else map(gc.get_objects, [None])),
+        compress(heap, map(torch.nn.Module.__subclasscheck__, map(type, heap))),
+        map(list.clear, [heap]),
     )
+    found = list(steps)[1:-1]
     modules = [each for each in found if "_modules" in vars(each)]
     within = {id(child) for each in modules for _, child in each._modules.items()}
     return [each for each in modules if id(each) not in within]
