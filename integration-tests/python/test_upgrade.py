@@ -24,6 +24,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600, func_only=True)]
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda release: release.commit[:7])
 def release(request):
+    if obstacle := request.param.obstacle:
+        pytest.skip(obstacle)
     return request.param.build()
 
 

@@ -40,7 +40,7 @@ class Call:
         self._deadline = time.monotonic() + self.timeout
         self.dirty = False
         self.chores: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        """What must be done before the call returns, and can be while it waits for a GPU."""
+        """What must be done before the call returns, and can be while it waits for others."""
         self.cancelled = threading.Event()
         self.interrupts: set[Callable[[], object]] = set()
         """Ways to end what it is waiting for."""
@@ -95,8 +95,8 @@ class Call:
             lock.release()
 
     def do_chores(self) -> None:
-        with suppress(Empty):
-            while True:
+        while not self.chores.empty():
+            with suppress(Empty):
                 self.chores.get_nowait()()
 
     def as_caller(self, task: Callable[[], T]) -> T:

@@ -29,6 +29,14 @@ class Release(NamedTuple):
     def client(self):
         return self.tree / "client-python/src"
 
+    @property
+    def obstacle(self):
+        """Why it cannot be built, or nothing."""
+        known = ["git", "cat-file", "-e", self.commit]
+        if self.tree.exists() or not subprocess.run(known, cwd=_CLONE).returncode:
+            return ""
+        return f"this clone lacks commit {self.commit[:7]}: run `git fetch --unshallow`"
+
     def build(self):
         """Takes a moment if it is built, and waits for another process that is building it."""
         _CACHE.mkdir(parents=True, exist_ok=True)
@@ -42,16 +50,11 @@ class Release(NamedTuple):
         return self
 
     def _unpack(self):
-        git = subprocess.run(["git", "archive", self.commit], cwd=_CLONE, capture_output=True)
-        if git.returncode:
-            raise RuntimeError(
-                f"the upgrade tests need commit {self.commit}, which a shallow clone gets with"
-                f" `git fetch --unshallow`: {git.stderr.decode().strip()}"
-            )
+        archive = subprocess.check_output(["git", "archive", self.commit], cwd=_CLONE)
         draft = _CACHE / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
-        subprocess.run(["tar", "-x"], input=git.stdout, cwd=draft, check=True)
+        subprocess.run(["tar", "-x"], input=archive, cwd=draft, check=True)
         draft.rename(self.tree)
 
 
@@ -59,4 +62,4 @@ RELEASES = [Release("9dce53b37c45fedce29716c49200cbf614fdeaa2", format=1)]
 
 if __name__ == "__main__":
     for release in RELEASES:
-        release.build()
+        print(release.obstacle or release.build().tree)

@@ -78,11 +78,15 @@ class Relay:
         self._closed = False
 
     def ask(
-        self, call: wire.LocalCall, timeout: float, interrupts: set[Callable[[], object]]
+        self,
+        call: wire.LocalCall,
+        timeout: float,
+        interrupts: set[Callable[[], object]],
+        meanwhile: Callable[[], object] = bool,
     ) -> wire.LocalReply | None:
         """None if the call must be made over gRPC after all. Raises TimeoutError or Unanswered.
 
-        While it waits, `interrupts` has a way to end the wait.
+        While it waits, `interrupts` has a way to end the wait, and it runs `meanwhile`.
         """
         if (
             self._closed
@@ -91,7 +95,7 @@ class Relay:
         ):
             return None
         try:
-            packet = self._exchange(call, timeout, interrupts)
+            packet = self._exchange(call, timeout, interrupts, meanwhile)
         except TimeoutError:
             raise
         except OSError:
@@ -102,7 +106,11 @@ class Relay:
         return None if reply.too_large else reply
 
     def _exchange(
-        self, call: wire.LocalCall, timeout: float, interrupts: set[Callable[[], object]]
+        self,
+        call: wire.LocalCall,
+        timeout: float,
+        interrupts: set[Callable[[], object]],
+        meanwhile: Callable[[], object] = bool,
     ) -> bytes:
         ends = time.monotonic() + timeout
         sock = self._socket(timeout)
@@ -110,6 +118,7 @@ class Relay:
         try:
             sock.settimeout(min(timeout, _QUIET_SECONDS))
             sock.send(call.SerializeToString())
+            meanwhile()
             while (answer := _received(sock)) is None:
                 if (left := ends - time.monotonic()) > _QUIET_SECONDS:
                     self._ping(call, interrupts)

@@ -208,7 +208,7 @@ class Peer:
         )
         self._relaying.add(call)
         try:
-            answer = self.relay.ask(relayed, timeout, call.interrupts)
+            answer = self.relay.ask(relayed, timeout, call.interrupts, call.do_chores)
         except TimeoutError:
             raise _Status(_TIMED_OUT, "", None) from None
         except Unanswered as unanswered:

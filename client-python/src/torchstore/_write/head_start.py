@@ -69,6 +69,7 @@ class HeadStart:
                 lease=lease.ref, size_bytes=last.piece.size_bytes, gpu=last.piece.holders[0].gpu
             )
             grant = lease.link.ask("Reserve", spare, Grant, call)
+            call.do_chores()
             if not grant.extents:
                 lease.ended_by_volume()
                 return None

@@ -100,9 +100,13 @@ class Put:
         self._may_differ = patterns("may_differ", self._labels.may_differ)
         if self._has_peers:
             _ = source.outgoing.checksums
-        holdings = source.holdings
+        if self._direct or not source.head_start:
+            self._begin_guard()
+
+    def _begin_guard(self) -> None:
+        _, holdings, outgoing, _ = self._source
         imprint = holdings.imprint if self._direct or holdings.has_imprint else None
-        self._guard = Guard(holdings, source.outgoing, imprint, self._began)
+        self._guard = Guard(holdings, outgoing, imprint, self._began)
 
     def send(self, connection: Connection, call: Call) -> int:
         writer = PieceWriter(connection, self._source.outgoing, self._objects, call)
@@ -118,11 +122,13 @@ class Put:
 
     def _store(self, writer: PieceWriter, call: Call) -> wire.OpenReply:
         start, request = self._source.head_start, self._request
-        opened = (
-            writer.open_and_copy(request, start, self._guard.look_now)
-            if start
-            else writer.open(request, call)
-        )
+        if start:
+            # The first request hides it, and no byte is copied before the chores are done.
+            call.chores.put(lambda: call.touching()(self._begin_guard)())
+            opened = writer.open_and_copy(request, start, lambda: self._guard.look_now())
+            call.do_chores()
+        else:
+            opened = writer.open(request, call)
         self._turn.pass_on()
         self._learn_from(opened, writer.connection)
 
