@@ -69,7 +69,9 @@ public final class ManyKeys {
   }
 
   private Outcome apply(LogRecord.Builder record) {
-    return catalog.apply(Records.command(record.setFormat(Records.FORMAT).build(), Records.FORMAT), 0).orThrow();
+    return catalog
+        .apply(Records.command(record.setFormat(Records.FORMAT).build(), Records.FORMAT), 0)
+        .orThrow();
   }
 
   /** Neighbours in name are not neighbours in time, nor therefore in memory. */
