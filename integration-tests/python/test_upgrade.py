@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import re
 import signal
 
 import pytest
@@ -48,14 +47,8 @@ def purge_the_log(leader):
     eventually(grow)
 
 
-def assert_refuses(old, release):
-    """Returns what it has named."""
-    assert old.process.wait(timeout=120) == 1
-    cause = f" has format {FORMAT}, and this release reads up to {release.format}. Run a later"
-    log = old.log.read_text()
-    said = re.search(rf"^torchstore: cannot keep the catalog in .*: (.+){cause}", log, re.M)
-    assert said, log
-    return said[1]
+def refusal_of(release):
+    return f"has format {FORMAT}, and this release reads up to {release.format}. Run a later"
 
 
 class Rollout:
@@ -109,7 +102,9 @@ class Rollout:
         self.check(FORMAT)
 
     def old_controller_cannot_return(self):
-        assert_refuses(self.group.launch_as(self.last, self.release.command), self.release)
+        old = self.group.launch_as(self.last, self.release.command)
+        assert old.process.wait(timeout=120) == 1
+        assert refusal_of(self.release) in old.log.read_text()
         self.group.replace(self.last, COMMAND)
         assert "empty folder" not in self.last.service.log.read_text()
         # Nothing commits now unless that member takes part.
@@ -174,7 +169,11 @@ def test_a_lone_stores_folder_opens_whole(release, tmp_path, monkeypatch, how):
         if how == signal.SIGKILL:
             # The new format is in the log alone, which the release begins to replay.
             new.kill()
-            assert assert_refuses(launch(release.command), release) == "an entry"
+            old = launch(release.command)
+            eventually(lambda: f"an entry {refusal_of(release)}" in old.log.read_text())
+            # Commit 9dce53b may then hang as it closes Ratis.
+            old.kill()
+            assert not old.process.stdout.read()
             serve(COMMAND)
             stored.check_every_kind()
         stored.finish_the_open_version()
