@@ -134,7 +134,14 @@ def test_a_rank_that_starts_late_joins_those_that_still_run(process, pair):
     assert values() == [1]
 
 
-def test_ranks_that_name_their_start_may_run_one_after_another():
+def test_ranks_that_end_in_good_order_may_run_one_after_another(pair):
+    for rank in pair:
+        run(time.sleep, 0.05)
+        run(put, 1, 1, rank)
+    assert values() == [1]
+
+
+def test_ranks_that_name_their_start_meet_only_those_of_that_start():
     name = uuid.uuid4().hex
     with pytest.raises(ts.InvalidInput, match="must not be empty"):
         ts.Ranks(name, 0, 2, start="")

@@ -40,7 +40,7 @@ class Ranks:
     """One of `size` processes that share no process group.
 
     The store tells two starts of a job apart by their processes. A `start` that all ranks give
-    does that in its place, so that they may run one after another, or be replaced one by one.
+    does that in its place, so that they may be replaced one by one.
     """
 
     name: str

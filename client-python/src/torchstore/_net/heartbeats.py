@@ -1,8 +1,9 @@
 """Tells the controller that this process still runs, while ranks of its run have yet to put.
 
-A rank whose process began only after all the others had gone is of another start of the job.
+A rank whose process began only after all the others had died is of another start of the job.
 """
 
+import sys
 import threading
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from torchstore._net.rpc import Peer
 from torchstore.v1.controller_pb2 import HeartbeatReply, Put
 
 _INTERVAL_SECONDS = 1.0
-_PATIENCE_SECONDS = 5.0
+_PATIENCE_SECONDS = 2.0
 
 
 class Heartbeats:
@@ -21,24 +22,27 @@ class Heartbeats:
     def __init__(self, controller: Peer) -> None:
         self._controller = controller
         self._lock = threading.Lock()
-        self._closed = threading.Event()
         self._latest: dict[str, Put] = {}
         """By run. Once all its ranks have put any key, the controller knows that they overlap."""
 
     def keep_up(self, put: Put) -> None:
         with self._lock:
             if not self._latest:
-                threading.Thread(
-                    target=self._beat, name="torchstore-heartbeat", daemon=True
-                ).start()
+                # No daemon, so that a program which ends waits for its last word.
+                name = "torchstore-heartbeat"
+                threading.Thread(target=self._beat, name=name, daemon=False).start()
             self._latest[put.writer.run] = put
 
     def _beat(self) -> None:
-        while not self._closed.wait(_INTERVAL_SECONDS):
+        main = threading.main_thread()
+        while True:
+            main.join(_INTERVAL_SECONDS)
+            if not main.is_alive():
+                self.close()
             settled = [put for put in list(self._latest.values()) if not self._is_awaited(put)]
             with self._lock:
                 for put in settled:
-                    if self._latest[put.writer.run] is put:
+                    if self._latest.get(put.writer.run) is put:
                         del self._latest[put.writer.run]
                 if not self._latest:
                     return
@@ -50,4 +54,11 @@ class Heartbeats:
         return True
 
     def close(self) -> None:
-        self._closed.set()
+        """Ranks that come later then join, unless the program is ending with an exception."""
+        with self._lock:
+            awaited, self._latest = list(self._latest.values()), {}
+        is_failing = hasattr(sys, "last_value") and not threading.main_thread().is_alive()
+        if awaited and not is_failing:
+            last = Put(finished=True)
+            last.MergeFrom(awaited[0])
+            self._is_awaited(last)

@@ -52,7 +52,11 @@ class Guard:
         imprint: Imprint | None,
         began: optimizers.Moment,
     ) -> None:
-        self._tensors, self._outer = holdings.tensors, holdings.dtensors + holdings.wrappers
+        self._tensors, self._outer = holdings.tensors, holdings.dtensors
+        if holdings.wrappers:  # A ShardedTensor has no counter but those of its shards.
+            self._outer = self._outer + list(
+                itertools.filterfalse(dtensor.is_sharded_tensor, holdings.wrappers)
+            )
         self._outgoing = outgoing
         self._imprint = imprint
         self._began = began

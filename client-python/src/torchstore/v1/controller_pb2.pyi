@@ -140,7 +140,7 @@ class Member(_message.Message):
     def __init__(self, run: _Optional[str] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Put(_message.Message):
-    __slots__ = ("id", "key", "writer", "step", "instance", "age_millis", "dead_start")
+    __slots__ = ("id", "key", "writer", "step", "instance", "age_millis", "dead_start", "finished")
     ID_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
@@ -148,6 +148,7 @@ class Put(_message.Message):
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     AGE_MILLIS_FIELD_NUMBER: _ClassVar[int]
     DEAD_START_FIELD_NUMBER: _ClassVar[int]
+    FINISHED_FIELD_NUMBER: _ClassVar[int]
     id: str
     key: _common_pb2.Key
     writer: Member
@@ -155,7 +156,8 @@ class Put(_message.Message):
     instance: str
     age_millis: int
     dead_start: str
-    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ..., instance: _Optional[str] = ..., age_millis: _Optional[int] = ..., dead_start: _Optional[str] = ...) -> None: ...
+    finished: bool
+    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ..., instance: _Optional[str] = ..., age_millis: _Optional[int] = ..., dead_start: _Optional[str] = ..., finished: _Optional[bool] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("ranks_awaited",)

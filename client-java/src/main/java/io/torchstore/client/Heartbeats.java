@@ -71,8 +71,16 @@ final class Heartbeats implements AutoCloseable {
     byRun.remove(put.getWriter().getRun(), put);
   }
 
+  /** Ranks that come later then join, as they would not after a crash. */
   @Override
-  public synchronized void close() {
-    byRun.clear();
+  public void close() {
+    List<Put> last;
+    synchronized (this) {
+      last = List.copyOf(byRun.values());
+      byRun.clear();
+    }
+    last.stream()
+        .findAny()
+        .ifPresent(put -> isStillAwaited(put.toBuilder().setFinished(true).build()));
   }
 }

@@ -148,7 +148,7 @@ public final class CatalogLog implements AutoCloseable {
 
   /** Turns this release's format on once every member runs a release that has it. */
   private boolean raiseFormat() throws InterruptedException {
-    for (int format; (format = read(Catalog::format)) < Records.FORMAT; ) {
+    for (int format; (format = machine.format) < Records.FORMAT; ) {
       int common = leadership.current().filter(Reign::isOwn).isPresent() ? commonFormat() : format;
       try {
         if (common > format) {
@@ -165,7 +165,7 @@ public final class CatalogLog implements AutoCloseable {
 
   /** A member that does not answer may have none later than the catalog's. */
   private int commonFormat() {
-    int inUse = read(Catalog::format);
+    int inUse = machine.format;
     if (inUse == Records.FORMAT) {
       return inUse;
     }
@@ -227,7 +227,7 @@ public final class CatalogLog implements AutoCloseable {
   /** Logs a command and waits until it is applied. A refusal is thrown. */
   public Outcome submit(LogRecord.Builder command) {
     ownReign();
-    return commit(command, read(Catalog::format));
+    return commit(command, machine.format);
   }
 
   private Reign ownReign() {

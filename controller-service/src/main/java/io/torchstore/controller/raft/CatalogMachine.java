@@ -70,6 +70,9 @@ final class CatalogMachine extends BaseStateMachine {
   /** Completes with the reason why this member can apply no more. */
   final CompletableFuture<Throwable> broken = new CompletableFuture<>();
 
+  /** The catalog's, for a change that must not wait for the lock before it is queued. */
+  volatile int format = 1;
+
   volatile LongConsumer onNextDeadline = _ -> {};
   volatile Runnable onSnapshotDue = () -> {};
 
@@ -135,6 +138,7 @@ final class CatalogMachine extends BaseStateMachine {
       if (isReplayed) {
         sinceSnapshot.add(data);
       }
+      format = catalog.format();
       held.tell(changes);
       noteStoreId();
       updateLastAppliedTermIndex(entry.getTerm(), entry.getIndex());
@@ -239,6 +243,7 @@ final class CatalogMachine extends BaseStateMachine {
     Formats.sync(saved);
     synchronized (lock) {
       catalog = load(latest);
+      format = catalog.format();
       sinceSnapshot.clear();
       noteStoreId();
       setLastAppliedTermIndex(latest.getTermIndex());

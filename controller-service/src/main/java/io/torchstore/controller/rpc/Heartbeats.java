@@ -16,7 +16,8 @@ import java.util.Optional;
 
 /**
  * Tells a late rank from one of a job that was started again before all its ranks had put. The late
- * one's process overlaps in time with some other rank's. Owns when each process was last heard.
+ * one's process overlaps in time with some other rank's, or follows one that ended in good order.
+ * Owns when each process was last heard.
  */
 final class Heartbeats {
   /** Ten heartbeats. */
@@ -38,7 +39,8 @@ final class Heartbeats {
   boolean hear(Put put) {
     KeyName key = Records.key(put.getKey());
     Writer writer = Records.member(put.getWriter());
-    heardMillis.put(Records.instance(put).id(), log.nowMillis());
+    heardMillis.put(
+        Records.instance(put).id(), put.getFinished() ? Long.MAX_VALUE : log.nowMillis());
     return log.read(catalog -> catalog.awaitsRanks(key, writer, put.getInstance()));
   }
 

@@ -26,7 +26,7 @@ class HeartbeatsTest {
     @Override
     public void heartbeat(Put put, StreamObserver<HeartbeatReply> reply) {
       String run = put.getWriter().getRun();
-      heard.add(put.getId());
+      heard.add(put.getFinished() ? "finished" : put.getId());
       switch (run) {
         case "released" -> super.heartbeat(put, reply);
         case "electing" -> reply.onError(Status.UNAVAILABLE.asException());
@@ -65,7 +65,8 @@ class HeartbeatsTest {
       server.shutdownNow();
     }
 
-    assertThat(heard.elementSet()).containsOnly("released", "electing", "complete", "latest");
+    assertThat(heard.elementSet())
+        .containsOnly("released", "electing", "complete", "latest", "finished");
     assertThat(heard.count("released")).isOne();
     assertThat(heard.count("complete")).isOne();
   }
