@@ -82,7 +82,8 @@ class Clients(contextlib.ExitStack):
             began.value = time.monotonic()
             frozen.set()
             outcomes = results_of(self._children)
-        assert all(kind == "Unavailable" and s < 30 for kind, s, _ in outcomes), outcomes
+        wrong = [each for each in outcomes if each[0] != "Unavailable" or each[1] >= 30]
+        assert not wrong, str(wrong)
 
 
 @pytest.mark.slow

@@ -29,6 +29,7 @@ _SLICE_SECONDS = 1.0
 _SHUN_SECONDS = 5.0
 _KEEPALIVE_SECONDS = 15.0
 _PING_SECONDS = 2.0
+_PING_RETRIES = 6
 _LAST_PING_SECONDS = 0.5
 
 _OPTIONS = {
@@ -179,13 +180,7 @@ class Peer:
                     future.cancel()
             return answer
 
-        try:
-            return self._persist(attempt, call, background=False)
-        except _errors.DeadlineExceeded:
-            # A caller that polls must learn of it too if the store, and not a writer, is silent.
-            if not self.silence.seconds and self._is_silent(_LAST_PING_SECONDS):
-                raise self._expired(call) from None
-            raise
+        return self._persist(attempt, call, background=False)
 
     def collect(self, method: str, request: Message, reply: type[R], call: Call) -> list[R]:
         def attempt(timeout: float) -> list[R]:
@@ -197,7 +192,7 @@ class Peer:
 
     def _relayed(self, method: str, request: Message, timeout: float, call: Call) -> bytes | None:
         """The reply by way of a local volume, or None if gRPC must carry the call."""
-        if self.relay is None or method not in _RELAYED or self._closed:
+        if self.relay is None or method not in _RELAYED or self._closed or self.silence.seconds:
             return None
         timeout = min(timeout, _RELAY_SECONDS)
         relayed = LocalCall(
@@ -241,7 +236,7 @@ class Peer:
         after = [(used + step) % count for step in range(1, count + 1)]
         self._current = min(after, key=lambda each: max(now, self._shunned_until[each]))
 
-    def _is_silent(self, seconds: float) -> bool:
+    def _is_silent(self, seconds: float, retries: int = _PING_RETRIES) -> bool:
         """Any answer will do, also that a volume has no Ping, or that nobody listens."""
         used = self._current
         try:
@@ -254,7 +249,9 @@ class Peer:
                 self._turn_from(used)
                 return True
             if error.code() in _LOST:
-                return False
+                # The keepalive may be closing the connection, and only a new one can tell.
+                time.sleep(_RETRY_PAUSE_SECONDS)
+                return retries > 0 and self._is_silent(seconds, retries - 1)
         except ValueError:
             if not self._closed:
                 raise
@@ -314,7 +311,10 @@ class Peer:
                 if failure.code == common.UNAVAILABLE:
                     call.cancelled.wait(min(began + _RETRY_PAUSE_SECONDS - now, call.remaining()))
             elif code == _TIMED_OUT:
-                raise refusal(*refused) if refused else call.expired()
+                if refused:
+                    raise refusal(*refused)
+                # A caller that polls must learn of it too if the store is silent.
+                raise self._expired(call) if self._is_silent(_LAST_PING_SECONDS) else call.expired()
             elif code in _LOST:
                 first_lost = now if now - began > reconnect else min(first_lost, now)
                 if now - first_lost > reconnect or not call.remaining() or background:
