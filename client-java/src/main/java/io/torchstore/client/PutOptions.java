@@ -69,7 +69,7 @@ public final class PutOptions {
 
   /**
    * Names this start of the job, alike on all its ranks and anew for each start. Without it a start
-   * is told by its processes, which must then overlap in time and be replaced all together.
+   * is told by its processes, which must then be replaced all together.
    */
   public PutOptions withStart(String start) {
     if (Checks.text("the start's name", start, Limits.KEY_BYTES).isEmpty()) {

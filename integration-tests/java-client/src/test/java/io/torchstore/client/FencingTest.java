@@ -16,6 +16,7 @@ import org.junit.jupiter.api.Test;
 
 /** Which runs and starts may put, as this process and as others. */
 class FencingTest {
+  private static final String DIES = "dies";
   private static final PutOptions LONE = PutOptions.DEFAULT;
 
   private final String space = UUID.randomUUID().toString();
@@ -23,17 +24,21 @@ class FencingTest {
   @AutoClose private final Tensors tensors = new Tensors(false);
   private final Tensor value = tensors.floats(1);
 
-  /** Takes the store's name, a step, and maybe a rank of two and its start. */
+  /** Takes the store's name, a step, and maybe a rank of two and its start or that it dies. */
   static final class Writer {
     void main(String[] arguments) {
       PutOptions options = arguments.length > 2 ? rank(Integer.parseInt(arguments[2])) : LONE;
-      options = arguments.length > 3 ? options.withStart(arguments[3]) : options;
+      boolean dies = arguments.length > 3 && arguments[3].equals(DIES);
+      options = arguments.length > 3 && !dies ? options.withStart(arguments[3]) : options;
       options = options.withStep(Long.parseLong(arguments[1]));
       try (var store = TorchStore.builder().storeName(arguments[0]).connect();
           var tensors = new Tensors(false)) {
         Tensor two = tensors.floats(2);
         store.put(
             "k", arguments.length > 2 ? half(two, Integer.parseInt(arguments[2])) : two, options);
+        if (dies) {
+          Runtime.getRuntime().halt(0);
+        }
       }
     }
   }
@@ -126,12 +131,11 @@ class FencingTest {
   @Test
   @Tag("slow")
   void aJobThatIsStartedAgainInMidStepNeverCompletesTheVersionBefore() throws Exception {
-    try (TorchStore dying = connect()) {
-      dying.put("k", half(value, 0), rank(0).withStep(1));
-    }
+    putInANewProcess("1", "0", DIES);
     putInANewProcess("1", "1");
     assertThat(store.exists("k")).isFalse();
-    fails(Kind.SUPERSEDED, () -> store.put("k", half(value, 0), rank(0).withStep(1)));
+    putInANewProcess("1", "0");
+    assertThat(store.exists("k")).isTrue();
   }
 
   @Test
