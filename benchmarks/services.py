@@ -18,20 +18,23 @@ class Service:
 
     def start(self) -> None:
         pipe = subprocess.PIPE
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            self._command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True
+            self._command, stdin=pipe, stdout=pipe, stderr=self._log, text=True
         )
 
     def await_ready(self) -> "Service":
         assert self.process.stdout
-        _, self.address, self.http = (
-            w.split("=")[-1] for w in self.process.stdout.readline().split()
-        )
+        if not (ready := self.process.stdout.readline()):
+            self._log.seek(0)
+            raise RuntimeError(f"the service did not start:\n{self._log.read()}")
+        _, self.address, self.http = (word.split("=")[-1] for word in ready.split())
         return self
 
     def close(self) -> None:
         self.process.terminate()
         self.process.communicate()
+        self._log.close()
 
 
 def _free_address() -> str:

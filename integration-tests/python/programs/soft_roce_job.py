@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -89,6 +90,8 @@ def check(server):
     passed("a dead holder gives an error")
 
 
+# The guest's /tmp is read-only, so the server has no place for a token of its own.
+os.environ["TORCHSTORE_TOKEN"] = secrets.token_hex()
 with Server("32Mi") as server:
     os.environ["TORCHSTORE_ADDRESS"] = server.address
     server.socket().unlink()  # As on another host.
