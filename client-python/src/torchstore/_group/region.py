@@ -38,7 +38,7 @@ class Region:
         self._bell = bell
         self._post = routines()[0]
         self._registrations: dict[Worker, Registration] = {}
-        self._side: torch.cuda.Stream | None = None
+        self._side = None if self.device == HOST else torch.cuda.Stream(self.device)
 
     @staticmethod
     def allocate(pad_bytes: int, nbytes: int, device: int, bell: Bell) -> "Region":
@@ -82,8 +82,7 @@ class Region:
         stage = self.shared.data.address + offset
         if kind == Kind.PUT and nbytes:
             stream.fill(view_of(self.address + offset if self.device == HOST else stage, nbytes))
-        if self.device != HOST and nbytes:
-            self._side = self._side or torch.cuda.Stream(self.device)
+        if self._side is not None and nbytes:
             with cuda.awaited(self.device, self._side.cuda_stream):
                 cuda.copy_async(self.address + offset, stage, nbytes, self._side.cuda_stream)
         elif kind == Kind.STAGED:
