@@ -156,7 +156,7 @@
         </plugins>
       </build>
     </profile>
-    <!-- For integration-tests/testbed/containers.sh. -->
+    <!-- For testbed/containers.sh. -->
     <profile>
       <id>containers</id>
       <modules>

@@ -58,7 +58,7 @@ def _measure(rounds: int) -> Iterator[Figure]:
 
 
 def report(rounds: int) -> None:
-    testbed = _ROOT / "integration-tests/testbed/cluster.sh"
+    testbed = _ROOT / "testbed/cluster.sh"
     subprocess.check_call([testbed, sys.executable, __file__, str(rounds)])
 
 

@@ -63,7 +63,7 @@ def _uncache(path: Path) -> None:
 def _store(nbytes: int) -> Iterator[Callable[..., None]]:
     """Gives a function that runs a command on it."""
     with closing(
-        Service("serve", "--keep-versions=1", "--port=0", f"--memory={3 * nbytes}")
+        Service("serve", "--keep-versions=1", "--port=0", f"--memory={3 * nbytes}B")
     ) as store:
         address = f"--address={store.await_ready().address}"
 

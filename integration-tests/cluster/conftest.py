@@ -34,7 +34,7 @@ def stand_in_for(kind):
 @pytest.fixture(scope="session", autouse=True)
 def system():
     """The operator's namespace, which also has the chart's first store."""
-    assert "CLUSTER_AUDIT" in os.environ, "run these under integration-tests/testbed/cluster.sh"
+    assert "CLUSTER_AUDIT" in os.environ, "run these under testbed/cluster.sh"
     namespace = Namespace("system", "restricted")
     stand_in_for("PodMonitor")
     stand_in_for("PrometheusRule")

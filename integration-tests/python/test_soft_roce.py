@@ -16,7 +16,7 @@ HERE = Path(__file__).parent
 def test_ucx_is_chosen_and_reads_by_verbs_while_the_holder_is_stopped():
     paths = [str(HERE), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     ended = subprocess.run(
-        [HERE.parent / "testbed/soft-roce.sh", sys.executable, HERE / "programs/soft_roce_job.py"],
+        [HERE.parents[1] / "testbed/soft-roce.sh", sys.executable, HERE / "programs/soft_roce_job.py"],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

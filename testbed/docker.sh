@@ -4,7 +4,7 @@
 # which containers can be reached. No image can be pulled. Needs root and Debian's docker.io.
 set -euo pipefail
 self=$(readlink -f "$0")
-# shellcheck source=integration-tests/testbed/namespaces.sh
+# shellcheck source=testbed/namespaces.sh
 source "$(dirname "$self")/namespaces.sh"
 
 fail() { echo "docker.sh: $1" >&2; exit 1; }

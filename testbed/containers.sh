@@ -2,12 +2,12 @@
 # Runs the tests in which each service is a container, and fails if they cannot run.
 set -euo pipefail
 self=$(readlink -f "$0")
-cd "$(dirname "$self")/../.."
+cd "$(dirname "$self")/.."
 source scripts/setup.sh
 
 if [[ ${1:-} != --beside-engine ]]; then
   images/build.sh --tag test
-  exec integration-tests/testbed/docker.sh "$self" --beside-engine
+  exec testbed/docker.sh "$self" --beside-engine
 fi
 
 rm -rf integration-tests/target/surefire-reports

@@ -6,8 +6,8 @@
 # a NetworkPolicy, and nothing provisions disks. Needs root, and the programs that .ci/run installs.
 set -euo pipefail
 self=$(readlink -f "$0")
-repository=$(dirname "$self")/../..
-# shellcheck source=integration-tests/testbed/namespaces.sh
+repository=$(dirname "$self")/..
+# shellcheck source=testbed/namespaces.sh
 source "$(dirname "$self")/namespaces.sh"
 NODE_IP=10.244.0.1
 
