@@ -1,7 +1,7 @@
 """The Python client of TorchStore, a distributed tensor store for PyTorch weights."""
 
 from torchstore import logging, spmd, sync, transport, utils
-from torchstore._async import (
+from torchstore._awaited import (
     Client,
     Publisher,
     Staged,
@@ -50,7 +50,7 @@ from torchstore._errors import (
     VersionLost,
 )
 from torchstore._group.awaited import Group, SymmetricBuffer, group
-from torchstore._group.operations import Recv, Send
+from torchstore._mesh.operations import Recv, Send
 from torchstore._net.groups import Ranks
 from torchstore._operations.lifecycle import reset_client
 from torchstore._read.info import VersionInfo

@@ -39,7 +39,7 @@ class Call:
         self.timeout = min(given, LONGEST_SECONDS)
         self._deadline = time.monotonic() + self.timeout
         self.dirty = False
-        self.chores: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self.deferred: SimpleQueue[Callable[[], object]] = SimpleQueue()
         """What must be done before the call returns, and can be while it waits for others."""
         self.cancelled = threading.Event()
         self.interrupts: set[Callable[[], object]] = set()
@@ -94,10 +94,10 @@ class Call:
         finally:
             lock.release()
 
-    def do_chores(self) -> None:
-        while not self.chores.empty():
+    def run_deferred(self) -> None:
+        while not self.deferred.empty():
             with suppress(Empty):
-                self.chores.get_nowait()()
+                self.deferred.get_nowait()()
 
     def as_caller(self, task: Callable[[], T]) -> T:
         """Runs a task with the caller's CUDA streams current."""
@@ -149,18 +149,18 @@ def explaining(what: str) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Job(Generic[T]):
+class Work(Generic[T]):
     """A call's blocking work, which runs on the caller's thread or beside its event loop."""
 
     what: str
     call: Call
-    work: Callable[[Call], T]
+    body: Callable[[Call], T]
     waits: bool = False
 
     def run(self) -> T:
         try:
             with explaining(self.what):
-                return self.work(self.call)
+                return self.body(self.call)
         except TorchStoreError as error:
             error.destination_dirty = self.call.dirty
             raise
@@ -190,7 +190,7 @@ class Job(Generic[T]):
             raise
 
 
-def blocking(operation: Callable[P, Job[T]]) -> Callable[P, T]:
+def blocking(operation: Callable[P, Work[T]]) -> Callable[P, T]:
     @functools.wraps(operation)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return operation(*args, **kwargs).run()
@@ -199,7 +199,7 @@ def blocking(operation: Callable[P, Job[T]]) -> Callable[P, T]:
     return call
 
 
-def awaitable(operation: Callable[P, Job[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+def awaitable(operation: Callable[P, Work[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
     @functools.wraps(operation)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
         return await operation(*args, **kwargs).run_async()
@@ -208,12 +208,12 @@ def awaitable(operation: Callable[P, Job[T]]) -> Callable[P, Coroutine[Any, Any,
     return call
 
 
-def wrapping(operation: Callable[P, Job[T]], wrapper: Callable[[T], U]) -> Callable[P, Job[U]]:
+def wrapping(operation: Callable[P, Work[T]], wrapper: Callable[[T], U]) -> Callable[P, Work[U]]:
     """The same operation, with its result passed through a wrapper."""
 
     @functools.wraps(operation)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Job[U]:
-        job = operation(*args, **kwargs)
-        return Job(job.what, job.call, lambda call: wrapper(job.work(call)), job.waits)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Work[U]:
+        work = operation(*args, **kwargs)
+        return Work(work.what, work.call, lambda call: wrapper(work.body(call)), work.waits)
 
     return wrapped

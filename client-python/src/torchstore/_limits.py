@@ -17,6 +17,7 @@ RANK_BOXES = 450_000
 CHUNK_BYTES = 2 << 20
 TRANSFER_BYTES = 64 << 20
 INLINE_BYTES = 16 << 10
+LEASE_SECONDS = 30.0
 INT64_MAX = (1 << 63) - 1
 
 Seconds = float | timedelta

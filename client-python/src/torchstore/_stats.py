@@ -3,11 +3,14 @@
 import logging
 import threading
 import weakref
+from collections import defaultdict
 from typing import Any
 
 from torchstore._process import PerProcess
 
-TRANSPORTS = ("cuda-ipc", "shm", "ucx", "tcp", "grpc", "staging", "nccl", "gloo")
+names: list[str] = []
+"""Of what is counted, as the transports' registry gives them."""
+
 _log = logging.getLogger("torchstore")
 
 
@@ -15,9 +18,9 @@ class _Counters:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.logged: set[tuple[str, str]] = set()
-        self.counts = {
-            name: {"bytes_read": 0, "bytes_written": 0, "fallbacks": 0} for name in TRANSPORTS
-        }
+        self.counts: defaultdict[str, dict[str, int]] = defaultdict(
+            lambda: {"bytes_read": 0, "bytes_written": 0, "fallbacks": 0}
+        )
 
 
 _counters = PerProcess(_Counters)
@@ -54,4 +57,4 @@ def stats() -> dict[str, dict[str, int]]:
         source.count()
     counters = _counters.value
     with counters.lock:
-        return {name: dict(counts) for name, counts in counters.counts.items()}
+        return {name: dict(counters.counts[name]) for name in names}

@@ -1,6 +1,6 @@
 """Starting a store under torchrun."""
 
-from torchstore._async import initialize_spmd as initialize
+from torchstore._awaited import initialize_spmd as initialize
 from torchstore._hosts.spmd_env import SPMDEnv
 
 __all__ = ["SPMDEnv", "initialize"]

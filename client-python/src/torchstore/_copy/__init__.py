@@ -1,1 +1,1 @@
-"""Plans of strided copies, and the engines that run them on the host and on a GPU."""
+"""Strided copies, and the engines that run them on the host and on a GPU."""

@@ -10,10 +10,10 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from torchstore._copy import cuda, host, raw
+from torchstore import _native
+from torchstore._copy import cuda, host
+from torchstore._copy.families import HOST, Addresses, CopyFamily
 from torchstore._copy.gpu import GpuProgram
-from torchstore._copy.plan import HOST, Addresses, Copies
-from torchstore._errors import Unsupported
 from torchstore._workers import run_all
 
 _ADDRESS, _BYTES, _WORDS_BEFORE, _BOX = range(4)
@@ -24,30 +24,11 @@ _THREADS, _THREADS_FOR_SHORT_RUNS = 256, 32
 _SHORT_RUN_BYTES = 4096
 
 
-def _portable(table: int, count: int, sums: int) -> None:
-    rows = raw.array_at(table, 32 * count).view(np.int64).reshape(count, 4)
-    by_run = raw.array_at(sums, 8 * count).view(np.uint64)
-    for row, (address, nbytes, before, _) in enumerate(rows.tolist()):
-        words = np.zeros(-(-nbytes // 8), "<u8")
-        words.view(np.uint8)[:nbytes] = raw.array_at(address, nbytes)
-        numbers = np.arange(before + 1, before + 1 + len(words), dtype=np.uint64)
-        words += numbers * np.uint64(0x9E3779B97F4A7C15)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-            words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
-        by_run[row] = words.sum()
+_checksum_runs = _native.function("ts_checksum_runs", 3)
 
 
-@functools.cache
-def _host_routine() -> Callable[[int, int, int], None]:
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_uint64, ctypes.c_void_p)
-    try:
-        return signature(host.machine_code("checksum_rows.bin"))
-    except Unsupported:
-        return _portable
-
-
-def _table(families: Iterable[Copies], box_starts: Addresses) -> Addresses:
-    """The kernels' entries, for dense families."""
+def _table(families: Iterable[CopyFamily], box_starts: Addresses) -> Addresses:
+    """Each row is a `struct run`. The families are dense."""
     cut = [each for family in families for each in family.cut_members(_RUN_BYTES)]
     starts = np.concatenate([each.stored.starts for each in cut])
     table = np.empty((len(starts), 4), np.int64)
@@ -67,13 +48,15 @@ class _HostRuns:
         self._tasks = [(table[a:].ctypes.data, b - a, 8 * a) for a, b in itertools.pairwise(ends)]
 
     def start(self, beside: bool) -> Callable[[], bytes]:
-        routine, sums = _host_routine(), self._sums_type()
+        sums = self._sums_type()
         at = ctypes.addressof(sums)
         if len(self._tasks) == 1:
             table, count, _ = self._tasks[0]
-            routine(table, count, at)
+            _checksum_runs(table, count, at)
         else:
-            tasks = [functools.partial(routine, table, n, at + to) for table, n, to in self._tasks]
+            tasks = [
+                functools.partial(_checksum_runs, table, n, at + to) for table, n, to in self._tasks
+            ]
             run_all(tasks, host.threads())
         return bytes(sums).__bytes__
 
@@ -105,7 +88,9 @@ class _GpuRuns:
         return finish
 
 
-def _runs(families: Iterable[Copies], box_starts: Addresses, device: int) -> _HostRuns | _GpuRuns:
+def _runs(
+    families: Iterable[CopyFamily], box_starts: Addresses, device: int
+) -> _HostRuns | _GpuRuns:
     table = _table(families, box_starts)
     return _HostRuns(table) if device == HOST else _GpuRuns(table, device)
 
@@ -137,9 +122,9 @@ class Sums:
         return sums
 
 
-def _staged(families: Iterable[Copies], most_bytes: int) -> Iterator[list[Copies]]:
+def _staged(families: Iterable[CopyFamily], most_bytes: int) -> Iterator[list[CopyFamily]]:
     """Batches in which every member begins on a word of its box. Only a flat one can be cut so."""
-    batch: list[Copies] = []
+    batch: list[CopyFamily] = []
     room = most_bytes
     for whole in families:
         for family in whole.cut_members(most_bytes) if len(whole.shape) == 1 else [whole]:
@@ -158,10 +143,10 @@ def _staged(families: Iterable[Copies], most_bytes: int) -> Iterator[list[Copies
 class Checksummer:
     """Holds addresses only. Box n is what the families store from `box_starts[n]` on."""
 
-    def __init__(self, families: Iterable[Copies], box_starts: Addresses) -> None:
+    def __init__(self, families: Iterable[CopyFamily], box_starts: Addresses) -> None:
         self._box_starts = box_starts
-        dense: dict[int, list[Copies]] = {}
-        self._others: dict[int, list[Copies]] = {}
+        dense: dict[int, list[CopyFamily]] = {}
+        self._others: dict[int, list[CopyFamily]] = {}
         for family in families:
             is_dense = len(family.shape) == 1 and family.has_dense_rows and not family.casts
             (dense if is_dense else self._others).setdefault(family.device, []).append(family)
@@ -178,7 +163,7 @@ class Checksummer:
             self._add_staged(families, device, sums)
         return sums
 
-    def _add_staged(self, families: list[Copies], device: int, sums: Sums) -> None:
+    def _add_staged(self, families: list[CopyFamily], device: int, sums: Sums) -> None:
         buffer = None
         for batch in _staged(
             families, _HOST_STAGING_BYTES if device == HOST else _GPU_STAGING_BYTES
@@ -192,7 +177,7 @@ class Checksummer:
             for stride, family in zip(strides, batch, strict=True):
                 packed = family.dense_at(address + np.arange(family.members) * stride)
                 filling.append(replace(family, stored=packed))
-                filled.append(Copies.make(family.shape, family.stored, packed, device))
+                filled.append(CopyFamily.make(family.shape, family.stored, packed, device))
                 address += stride * family.members
             if device == HOST:
                 host.HostProgram(filling, reading=False)()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchstore._copy import cuda
-from torchstore._copy.plan import Addresses, Copies, Move, Side
+from torchstore._copy.families import Addresses, CopyFamily, Move, Side
 from torchstore._copy.raw import torch_copies
 
 # As in the kernel.
@@ -54,7 +54,7 @@ def _alignment(side: Side, strides: tuple[int, ...]) -> int:
     return bits & -bits
 
 
-def _units(family: Copies, sides: tuple[Side, Side]) -> _Units:
+def _units(family: CopyFamily, sides: tuple[Side, Side]) -> _Units:
     sizes, strides = family.shape, [side.strides for side in sides]
     run = 1
     if family.has_dense_rows:
@@ -77,7 +77,7 @@ def _units(family: Copies, sides: tuple[Side, Side]) -> _Units:
     return _Units(width, sizes, tuple(strides))
 
 
-def table(families: Iterable[Copies], reading: bool) -> Table:
+def table(families: Iterable[CopyFamily], reading: bool) -> Table:
     """The words that the kernel takes."""
     # One dimension is kept for splitting an element that is wider than its alignment.
     cut = [
@@ -104,11 +104,11 @@ def table(families: Iterable[Copies], reading: bool) -> Table:
     return Table(np.concatenate(parts), len(cut), tiles)
 
 
-def _suits_kernel(family: Copies) -> bool:
+def _suits_kernel(family: CopyFamily) -> bool:
     return not family.casts or (family.stored.dtype in _KINDS and family.local.dtype in _KINDS)
 
 
-def _suits_dma(family: Copies) -> bool:
+def _suits_dma(family: CopyFamily) -> bool:
     flat = len(family.shape) == 1 and family.has_dense_rows and not family.casts
     return flat and family.member_bytes >= _DMA_BYTES
 
@@ -117,7 +117,7 @@ class GpuProgram:
     """Holds addresses only. The stored side is on a GPU, or in pinned host memory."""
 
     def __init__(
-        self, families: Iterable[Copies], reading: bool, device: int, stored_on_gpu: bool
+        self, families: Iterable[CopyFamily], reading: bool, device: int, stored_on_gpu: bool
     ) -> None:
         self._device = device
         self._reading = reading

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from torchstore._copy.plan import Addresses, Copies, Side
+from torchstore._copy.families import Addresses, CopyFamily, Side
 
 COLUMNS = 5
 OFFSET, SIZE, BLOCK, ADDRESS, KIND = range(COLUMNS)
@@ -25,7 +25,7 @@ class Parts:
         self.table = table[table[:, OFFSET].argsort()]
         self._offsets = np.ascontiguousarray(self.table[:, OFFSET])
 
-    def runs(self, family: Copies) -> Iterator[tuple[int, Copies, Addresses]]:
+    def runs(self, family: CopyFamily) -> Iterator[tuple[int, CopyFamily, Addresses]]:
         """Cuts a family, in order, where the kind changes. Gives each member's row too."""
         starts = family.stored.starts
         if not len(self.table):

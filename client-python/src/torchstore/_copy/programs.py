@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Hashable, Sequence
 
+from torchstore._copy.families import HOST, PieceCopies, Span, moving, placed
 from torchstore._copy.gpu import GpuProgram
 from torchstore._copy.host import HostProgram
-from torchstore._copy.plan import HOST, Plan, Span, moving, placed
 from torchstore._lru import Lru
 
 _KEPT = 16
 
 Program = HostProgram | GpuProgram
-Mapped = tuple[Plan, tuple[Span, ...]]
+Mapped = tuple[PieceCopies, tuple[Span, ...]]
 
 
 class Programs:
@@ -28,11 +28,11 @@ class Programs:
         return self._by_addresses.make(key, compile_)
 
     def mapped(self, pieces: Sequence[Mapped], device: int, reading: bool, on_gpu: bool) -> Program:
-        """One program for all that the pieces' plans copy to or from one device."""
+        """One program for all of the pieces' copies to or from one device."""
 
         def adapt() -> Program:
             here = [span for _, spans in pieces for span in spans]
-            sizes = tuple((plan, *(span.nbytes for span in spans)) for plan, spans in pieces)
+            sizes = tuple((copies, *(span.nbytes for span in spans)) for copies, spans in pieces)
             known = self._by_sizes.get(key := (sizes, device, on_gpu))
             if known and (moved := known[0].moved(moving(known[1], here))):
                 return moved
@@ -42,7 +42,7 @@ class Programs:
 
 
 def _compile(pieces: Sequence[Mapped], device: int, reading: bool, on_gpu: bool) -> Program:
-    families = [family for plan, spans in pieces for family in placed(plan.on(device), spans)]
+    families = [family for copies, spans in pieces for family in placed(copies.on(device), spans)]
     if device == HOST:
         return HostProgram(families, reading)
     return GpuProgram(families, reading, device, stored_on_gpu=on_gpu)

@@ -8,7 +8,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from torchstore._copy.plan import HOST, Addresses, Copies, Side
+from torchstore._copy.families import HOST, Addresses, CopyFamily, Side
 
 # Copying as integers keeps every bit, and works for dtypes that have no copy of their own.
 _BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
@@ -50,7 +50,9 @@ class Words:
         return words
 
 
-def torch_copies(family: Copies, reading: bool, stored_on_gpu: bool) -> list[Callable[[], object]]:
+def torch_copies(
+    family: CopyFamily, reading: bool, stored_on_gpu: bool
+) -> list[Callable[[], object]]:
     """One `copy_` for each member of a placed family."""
 
     def views(side: Side, on_gpu: bool) -> list[torch.Tensor]:

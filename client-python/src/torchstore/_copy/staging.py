@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from torchstore._copy.families import HOST, CopyFamily
 from torchstore._copy.gpu import GpuProgram
 from torchstore._copy.host import HostProgram
 from torchstore._copy.mapping import Mapping
-from torchstore._copy.plan import HOST, Copies
 from torchstore._limits import CHUNK_BYTES
 from torchstore._process import PerProcess
 
@@ -30,7 +30,7 @@ def buffer() -> Iterator[Mapping]:
 
 
 def programs(
-    families: Sequence[Copies], reading: bool, staged: Mapping
+    families: Sequence[CopyFamily], reading: bool, staged: Mapping
 ) -> Iterator[Callable[[], None]]:
     """One for each device, for copies whose stored side has been placed in a buffer."""
     for device in {family.device for family in families}:
@@ -42,6 +42,6 @@ def programs(
             yield GpuProgram(there, reading, device, stored_on_gpu=False)
 
 
-def run(families: Sequence[Copies], reading: bool, staged: Mapping) -> None:
+def run(families: Sequence[CopyFamily], reading: bool, staged: Mapping) -> None:
     for program in programs(families, reading, staged):
         program()

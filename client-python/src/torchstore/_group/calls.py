@@ -6,9 +6,9 @@ import threading
 from typing import NamedTuple
 
 from torchstore._errors import InvalidInput
-from torchstore._group.mailbox import CALL, Mailbox
-from torchstore._group.mesh import Disagreement, Steps
-from torchstore._group.signals import WORDS_PER_RANK
+from torchstore._mesh.mailbox import CALL, Mailbox
+from torchstore._mesh.mesh import Disagreement, Steps
+from torchstore._mesh.signals import WORDS_PER_RANK
 
 _DIGEST_BITS = 38
 _COUNTS = 1 << 24

@@ -1,5 +1,6 @@
 """Meets the other ranks at the controller, and connects to each."""
 
+import functools
 import hmac
 import os
 import secrets
@@ -11,16 +12,17 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from torchstore import _process
+from torchstore import _background, _process
 from torchstore._call import Call
 from torchstore._errors import DeadlineExceeded, InvalidInput, Unavailable
-from torchstore._group.link import Link
+from torchstore._mesh.link import Link
 from torchstore._net import addresses, forks
 from torchstore._net.connection import Connection
 from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort
 from torchstore._net.stream import Stream, accepted, for_at_most
-from torchstore._ucx.worker import has_rdma
+from torchstore._net.stubs import Controller
+from torchstore._transports.registry import has_rdma
 from torchstore.v1 import controller_pb2 as wire
 from torchstore.v1.data_port_pb2 import DataHello
 from torchstore.v1.handles_pb2 import TcpHandle
@@ -32,7 +34,7 @@ PATIENCE_SECONDS = 30.0
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 5, socket.TCP_KEEPINTVL: 2, socket.TCP_KEEPCNT: 5}
 
 
-class _Door:
+class _Listener:
     """Listens until every peer has come. Each shows this rank's secret, and then who it is."""
 
     def __init__(self, connection: Connection, folder: Path | None, closing: ExitStack) -> None:
@@ -44,7 +46,7 @@ class _Door:
         self._tls: ssl.SSLContext | None = None
         pem = b""
         if connection.target.credentials.ca is not None:
-            from torchstore._offer import certificate
+            from torchstore._net import certificate
 
             self._tls, pem = certificate.made_up()
             # Unread, they would turn a peer's close into a reset, which drops its last frames.
@@ -77,7 +79,7 @@ class _Door:
         listener.listen(2 * MOST_RANKS)
         closing.callback(listener.shutdown, socket.SHUT_RDWR)
 
-        def attend(sock: socket.socket) -> None:
+        def serve(sock: socket.socket) -> None:
             try:
                 greet(sock)
             except Exception:  # A stranger may send anything.
@@ -87,9 +89,9 @@ class _Door:
         def accept() -> None:
             with suppress(OSError):
                 while True:
-                    threading.Thread(target=attend, args=listener.accept()[:1], daemon=True).start()
+                    _background.start("group", functools.partial(serve, listener.accept()[0]))
 
-        threading.Thread(target=accept, name="torchstore-group", daemon=True).start()
+        _background.start("group", accept)
         return listener
 
     def _check(self, secret: bytes) -> None:
@@ -120,7 +122,7 @@ class _Door:
         return link.incoming is not None and (link.is_local or not came_locally)
 
 
-def _knock_locally(path: str, hello: bytes) -> socket.socket | None:
+def _connect_locally(path: str, hello: bytes) -> socket.socket | None:
     """Reaching it is what shows that the two can share memory."""
     sock = socket.socket(socket.AF_UNIX)
     forks.keep_from_children(sock)
@@ -138,7 +140,7 @@ def _connect(link: Link, rank: int, call: Call) -> None:
     handle = bytes.fromhex(link.about["port"])
     if rank > link.rank:
         hello = TcpHandle.FromString(handle).secret + bytes([rank])
-        link.local = _knock_locally(link.about["socket"], hello)
+        link.local = _connect_locally(link.about["socket"], hello)
     port = DataPort(handle, f"rank {link.rank}", Credentials())
     link.outgoing = port.connect(call, PATIENCE_SECONDS)
     try:
@@ -152,17 +154,17 @@ def join(
 ) -> list[Link]:
     """A link for each rank. This one's own has no connection."""
     with ExitStack() as closing, ExitStack() as on_failure:
-        door = _Door(connection, folder, closing)
+        listening = _Listener(connection, folder, closing)
         about = {
-            "port": door.handle.SerializeToString().hex(),
-            "socket": door.path,
-            "host": door.host,
+            "port": listening.handle.SerializeToString().hex(),
+            "socket": listening.path,
+            "host": listening.host,
             "process": _process.identity.value,
             "id": secrets.randbits(63),
             "rdma": has_rdma(),
         }
         request = wire.JoinRequest(group=connection.key(name), rank=rank, size=size)
-        words = connection.meet("Join", request, about, call)
+        words = connection.meet(Controller.Join, request, about, call)
         links = [Link(each, word) for each, word in enumerate(words)]
         links[rank].is_local = True
         peers = links[rank + 1 :] + links[:rank]
@@ -172,9 +174,9 @@ def join(
             on_failure.callback(link.close)
             _connect(link, rank, connecting)
         while True:
-            door.changed.clear()
-            if not (late := [link.rank for link in peers if not door.hand_over(link)]):
+            listening.changed.clear()
+            if not (late := [link.rank for link in peers if not listening.hand_over(link)]):
                 on_failure.pop_all()
                 return links
-            if not door.changed.wait(connecting.remaining()):
+            if not listening.changed.wait(connecting.remaining()):
                 raise DeadlineExceeded(f"ranks {late} met the others, and did not connect")

@@ -13,26 +13,26 @@ from typing import Any
 import torch.distributed as dist
 
 from torchstore import _limits, _stats
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._errors import GroupFailed, InvalidInput, TorchStoreError, quoted
-from torchstore._group import backends, carriers, driving, joining
+from torchstore._group import backends, joining, progress
 from torchstore._group.calls import Calls
-from torchstore._group.ipc import Ipc
-from torchstore._group.lanes import Lanes
-from torchstore._group.link import Link
-from torchstore._group.mailbox import Mailbox
+from torchstore._group.matching import Matcher
 from torchstore._group.reducing import Reducing
 from torchstore._group.sharing import Sharing
 from torchstore._limits import Seconds
+from torchstore._mesh.backend import GroupOptions
+from torchstore._mesh.link import Link
+from torchstore._mesh.mailbox import Mailbox
 from torchstore._net import directory, reports
 from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
+from torchstore._net.stubs import Controller
 from torchstore.v1 import controller_pb2 as wire
-from torchstore.v1.common_pb2 import Done
 from torchstore.v1.report_pb2 import DIRECTION_DIRECT
 
 # The controller lists a group for three times as long.
-_ATTEND_SECONDS = 5.0
+_HEARTBEAT_SECONDS = 5.0
 _ATTEMPT_SECONDS = 0.8
 # A rank that exits on an error may have a stream that waits for a peer that waits for it.
 _CLOSING_SECONDS = 10.0
@@ -55,30 +55,19 @@ class Member:
         self.mailbox = box = Mailbox(name, rank, links)
         self.mesh = mesh = box.mesh
         has_tls = connection.target.credentials.ca is not None
-        choice = backends.Backends(mesh, forced, process_group, has_tls)
+        choice = backends.Backends(box, forced, GroupOptions(has_tls, process_group))
         self.calls = Calls(box)
         self.sharing = Sharing(box, self.calls, choice)
         self.reducing = Reducing(mesh, self.calls, self.sharing)
-        counts = [0] * mesh.size, [0] * mesh.size
-        by_backend: dict[str, carriers.Carrier] = {
-            "cuda-ipc": Ipc(box),
-            "shm": carriers.Ring(box, False, counts),
-            "tcp": carriers.Ring(box, True, counts),
-            "ucx": carriers.Ucx(box, choice),
-            **{each: carriers.OfPyTorch(box, choice, each) for each in backends.OF_PYTORCH},
-        }
-        self.lanes = Lanes(box, choice, by_backend)
+        self.matcher = Matcher(box, choice)
         self._counted: tuple[Counter[str], Counter[str]] = Counter(), Counter()
         self._counting = threading.Lock()
-        self._attending = threading.Thread(
-            target=self._attend, name="torchstore-group", daemon=True
-        )
         _members.add(self)
         _stats.sources.add(self)
         connection.groups.add(self)
         # Unlike atexit, this also runs in a child of multiprocessing, and before the last report.
         self._at_exit = multiprocessing.util.Finalize(None, self.close, exitpriority=1)
-        self._attending.start()
+        self._heartbeats = mesh.spawn(self._beat)
 
     def count(self) -> None:
         """Passes on what the calls have only added up."""
@@ -89,12 +78,12 @@ class Member:
                         self._counted[reading][backend] = total
                         _stats.moved(backend, bool(reading), nbytes)
                         if not reading:
-                            controller = self._connection.controller
+                            controller = self._connection.reports_to
                             reports.moved_unseen(controller, backend, DIRECTION_DIRECT, nbytes)
 
-    def _attend(self) -> None:
+    def _beat(self) -> None:
         mesh = self.mesh
-        request = wire.Attendance(
+        request = wire.GroupHeartbeat(
             group=self._connection.key(mesh.name),
             id=mesh.links[0].about["id"],
             size=mesh.size,
@@ -106,8 +95,8 @@ class Member:
             request.rank.bytes_written = sum(dict(mesh.written).values())
             with suppress(TorchStoreError):
                 call = Call(_ATTEMPT_SECONDS)
-                self._connection.controller.ask("Attend", request, Done, call, background=True)
-            mesh.told.wait(_ATTEND_SECONDS)
+                self._connection.controller.ask(Controller.Attend, request, call, background=True)
+            mesh.told.wait(_HEARTBEAT_SECONDS)
         self._at_exit.cancel()
 
     def close(self) -> None:
@@ -118,7 +107,7 @@ class Member:
                 self.mailbox.watch.settle()
             self.mesh.leave()
             self.mesh.ended.wait()
-            self._attending.join()
+            self._heartbeats.join()
 
 
 def _in_child() -> None:
@@ -152,7 +141,7 @@ def group(
     socket_dir: str | os.PathLike[str] | None = None,
     store_name: str = DEFAULT_NAME,
     timeout: Seconds | None = None,
-) -> Job[Member]:
+) -> Work[Member]:
     """Returns once `size` processes have come with that name, each with a rank of its own."""
 
     def work(call: Call) -> Member:
@@ -165,7 +154,7 @@ def group(
         folder = None if socket_dir is None else Path(socket_dir).absolute()
         links = joining.join(connection, name, own, ranks, folder, call)
         member = Member(connection, name, own, links, forced, process_group)
-        driving.run(member.mesh, "join", member.mailbox.open(), joining.PATIENCE_SECONDS, call)
+        progress.run(member.mesh, "join", member.mailbox.open(), joining.PATIENCE_SECONDS, call)
         return member
 
-    return Job(f"join group {quoted(name)}", Call(timeout), work, waits=True)
+    return Work(f"join group {quoted(name)}", Call(timeout), work, waits=True)

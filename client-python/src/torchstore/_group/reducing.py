@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from torchstore._copy.plan import HOST
+from torchstore._copy.families import HOST
 from torchstore._errors import InvalidInput, quoted
 from torchstore._group.calls import Calls
-from torchstore._group.mesh import QUICK_BYTES, SLOW, Mesh, Steps
 from torchstore._group.sharing import Sharing
-from torchstore._group.signals import WORDS_PER_RANK
 from torchstore._group.symmetric import Symmetric
-from torchstore._group.tensors import dense, form_of, writable, write_back
+from torchstore._mesh.mesh import QUICK_BYTES, SLOW, Mesh, Steps
+from torchstore._mesh.signals import WORDS_PER_RANK
+from torchstore._mesh.tensors import dense, form_of, writable, write_back
 
 CHUNK_BYTES = 1 << 20
 _OPERATIONS: dict[str, Callable[..., object]] = {

@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 
-from torchstore import _limits, _process, _stats
-from torchstore._copy import cuda
-from torchstore._copy.plan import HOST
+from torchstore import _limits, _stats
+from torchstore._copy.families import HOST
 from torchstore._errors import InvalidInput, TorchStoreError, TransportUnavailable, quoted
-from torchstore._group import routes
 from torchstore._group.backends import Backends
 from torchstore._group.calls import Calls
-from torchstore._group.link import Link
-from torchstore._group.mailbox import Mailbox
-from torchstore._group.mesh import SLOW, Steps
-from torchstore._group.region import Region
-from torchstore._group.signals import Shared, pad_bytes
 from torchstore._group.symmetric import Symmetric
-from torchstore._group.tensors import checked, described, flat_bytes, is_dense
+from torchstore._mesh.backend import PeerPart
+from torchstore._mesh.link import Link
+from torchstore._mesh.mailbox import Mailbox
+from torchstore._mesh.mesh import SLOW, Steps
+from torchstore._mesh.region import Region
+from torchstore._mesh.routes import Route
+from torchstore._mesh.signals import Shared, pad_bytes
+from torchstore._mesh.tensors import checked, described, flat_bytes, is_dense
 
 Part = tuple[torch.Tensor, Region]
 
@@ -109,72 +109,46 @@ class Sharing:
 
     def _offer(self, tensor: torch.Tensor, region: Region) -> dict[str, Any]:
         backends, on_gpu = self._backends, tensor.is_cuda
-        offer: dict[str, Any] = {
-            "form": f"{described(tensor)} on {tensor.device.type}",
-            "backend": backends.forced,
-            "in_file": region.is_in_file,
-            "ucx": {},
-        }
         if on_gpu:
             # What is queued for the tensor must not overwrite a peer's first put.
             torch.cuda.current_stream(region.device).synchronize()
             region.shared.pad.pin(region.device)
-            offer["ipc"] = region.export()
+        ways: dict[str, Any] = {}
         for link in self._mesh.peers:
             backend = backends.choose(link, on_gpu, backends.forced)
-            if obstacle := backends.obstacle(backend, link, on_gpu):
-                raise TransportUnavailable(f"{backend} is forced, but {obstacle}")
-            if backend == "ucx":
-                try:
-                    offer["ucx"][str(link.rank)] = {"key": region.register(backends.worker(link))}
-                except TransportUnavailable as error:
-                    offer["ucx"][str(link.rank)] = {"obstacle": str(error)}
-        return offer
+            if obstacle := backend.obstacle(link, on_gpu):
+                raise TransportUnavailable(f"{backend.name} is forced, but {obstacle}")
+            try:
+                ways[str(link.rank)] = {"exposed": backend.expose(region, link)}
+            except TransportUnavailable as error:
+                ways[str(link.rank)] = {"obstacle": str(error)}
+        return {
+            "form": f"{described(tensor)} on {tensor.device.type}",
+            "backend": backends.forced,
+            "in_file": region.is_in_file,
+            "ways": ways,
+        }
 
     def _route(
         self, link: Link, id_: int, own: Region, offer: dict[str, Any], files: list[int]
-    ) -> routes.Route:
-        mesh, backends, on_gpu = self._mesh, self._backends, own.device != HOST
-        if link.rank == mesh.rank:
-            queue = self._mailbox.watch.queue(own.device) if on_gpu else None
-            if queue:
-                return routes.Streamed(queue, own.shared, own.address, None)
-            return routes.Mapped(own.shared, mesh.bell, own.address)
-        backend = backends.choose(link, on_gpu, backends.forced)
-        is_shared = backend in ("cuda-ipc", "shm")
-        shared = Shared.of_peer(files.pop(), self._pad_bytes, own.nbytes) if is_shared else None
+    ) -> Route:
+        def map_file() -> Shared:
+            return Shared.of_peer(files.pop(), self._pad_bytes, own.nbytes)
+
+        backends, rank = self._backends, self._mesh.rank
+        part = PeerPart(link, id_, own, link.rank == rank, offer["in_file"], map_file)
+        backend = backends.choose(link, own.device != HOST, backends.forced)
+        way = offer["ways"].get(str(rank), {})
         try:
-            if backend == "cuda-ipc" and shared:
-                return self._by_ipc(link, own.device, shared, offer["ipc"])
-            if backend == "ucx":
-                return self._by_ucx(link, id_, offer["ucx"][str(mesh.rank)])
+            if "obstacle" in way:
+                raise TransportUnavailable(way["obstacle"])
+            return backend.route(part, way.get("exposed"))
         except TransportUnavailable as error:
             if backends.forced:
-                raise TransportUnavailable(f"{backend} is forced, but {error}") from None
-            _stats.fell_back("shm" if shared else "tcp", str(error))
-        if not shared:
-            return routes.Sent(mesh, link, id_)
-        if offer["in_file"] and not on_gpu:
-            return routes.Mapped(shared, self._mailbox.local[link.rank][1], shared.data.address)
-        if not on_gpu:
-            _stats.fell_back("staging", "a peer cannot map a registered tensor in host memory")
-        return routes.Staged(mesh, link, id_, shared)
-
-    def _by_ipc(self, link: Link, device: int, shared: Shared, ipc: dict[str, Any]) -> routes.Route:
-        if "obstacle" in ipc:
-            raise TransportUnavailable(ipc["obstacle"])
-        queue = self._mailbox.watch.queue(device)
-        # A process cannot open a handle of its own.
-        if "handle" not in ipc or link.about["process"] == _process.identity.value:
-            return routes.Streamed(queue, shared, ipc["address"], None)
-        opened = cuda.Opened(bytes.fromhex(ipc["handle"]), device)
-        return routes.Streamed(queue, shared, opened.address + ipc["offset"], opened)
-
-    def _by_ucx(self, link: Link, id_: int, ucx: dict[str, str]) -> routes.Route:
-        if "obstacle" in ucx:
-            raise TransportUnavailable(ucx["obstacle"])
-        worker = self._backends.worker(link)
-        return routes.Written(self._mesh, link, id_, worker, bytes.fromhex(ucx["key"]))
+                raise TransportUnavailable(f"{backend.name} is forced, but {error}") from None
+            backend = backends.fallback(link)
+            _stats.fell_back(backend.name, str(error))
+            return backend.route(part, None)
 
 
 def _refusal(error: Exception) -> dict[str, Any]:

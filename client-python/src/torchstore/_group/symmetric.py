@@ -8,16 +8,16 @@ from typing import Any
 import torch
 
 from torchstore import _limits
-from torchstore._copy.plan import HOST
+from torchstore._copy.families import HOST
 from torchstore._errors import DeadlineExceeded, InvalidInput, TorchStoreError, quoted
-from torchstore._group import driving
-from torchstore._group.mailbox import Mailbox
-from torchstore._group.mesh import SLOW, Steps
-from torchstore._group.region import Region
-from torchstore._group.routes import Route
-from torchstore._group.signals import MOST_SIGNAL, WORDS_PER_RANK
-from torchstore._group.tensors import checked, dense
+from torchstore._group import progress
 from torchstore._limits import Seconds
+from torchstore._mesh.mailbox import Mailbox
+from torchstore._mesh.mesh import SLOW, Steps
+from torchstore._mesh.region import Region
+from torchstore._mesh.routes import Route
+from torchstore._mesh.signals import MOST_SIGNAL, WORDS_PER_RANK
+from torchstore._mesh.tensors import checked, dense
 
 
 class Symmetric:
@@ -85,11 +85,11 @@ class Symmetric:
                     value += self._sent[peer]
                 if value >= MOST_SIGNAL:
                     self._checked(peer, value)
-                route.put(address, nbytes, at, self._own_word, value, driving.seconds(timeout))
+                route.put(address, nbytes, at, self._own_word, value, progress.seconds(timeout))
                 self._sent[peer] = value
             mesh.written[route.transport] += nbytes
         except BaseException as error:
-            driving.give_up(mesh, f"put to rank {quoted(peer)}", error)
+            progress.give_up(mesh, f"put to rank {quoted(peer)}", error)
 
     def _fitted(self, source: object, offset: int, device: int, peer: int) -> torch.Tensor:
         fitted = dense(checked("the source", source), device)
@@ -115,19 +115,19 @@ class Symmetric:
                 mesh.check()
             region.check_in_place(self.tensor)
             if self._queue and self.comes_by_stream[peer]:
-                self.queue_wait(region, peer, value, driving.seconds(timeout))
+                self.queue_wait(region, peer, value, progress.seconds(timeout))
                 return
             if self._has_come(region, peer, value, timeout):
                 if self._queue:
                     mesh.check()
                 return
         except TorchStoreError as error:
-            driving.give_up(mesh, f"wait for rank {quoted(peer)}", error)
+            progress.give_up(mesh, f"wait for rank {quoted(peer)}", error)
         # No other rank counts on this call, so the group goes on.
         raise DeadlineExceeded(
             f"cannot wait for rank {peer} in group {quoted(mesh.name)}: its signal is "
             f"{region.shared.words[peer * WORDS_PER_RANK]} and not {value} after "
-            f"{driving.seconds(timeout):g} s"
+            f"{progress.seconds(timeout):g} s"
         )
 
     def queue_wait(self, region: Region, peer: int, value: int, timeout: float) -> None:
@@ -143,11 +143,11 @@ class Symmetric:
             if words[word] >= value:
                 return True
             now = time.monotonic()
-            deadline = deadline or now + driving.seconds(timeout)
+            deadline = deadline or now + progress.seconds(timeout)
             if now >= deadline:
                 mesh.check()
                 return False
-            driving.pause(mesh, (peer,), seen)
+            progress.pause(mesh, (peer,), seen)
 
     def release(self) -> Steps[None]:
         """When a peer says so, all its puts have landed, and it makes no more."""

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from torchstore import _limits
 from torchstore._call import Call
@@ -20,8 +20,9 @@ from torchstore._lru import Lru
 from torchstore._net import reports
 from torchstore._net.credentials import Credentials
 from torchstore._net.heartbeats import Heartbeats
-from torchstore._net.link import Link
-from torchstore._net.rpc import Peer
+from torchstore._net.rpc import RpcClient
+from torchstore._net.session import HolderSession
+from torchstore._net.stubs import Controller, Method
 from torchstore._strategy import TorchStoreStrategy
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import controller_pb2 as wire
@@ -32,6 +33,8 @@ _LOOK_AGAIN_SECONDS = 10.0
 _GRACE_SECONDS = 2.0
 # Of schemas. A plan takes a few times what its schema does.
 _PLANNED_BYTES = 32 << 20
+
+_Meeting = TypeVar("_Meeting", wire.JoinRequest, wire.MeetRequest)
 
 _log = logging.getLogger("torchstore")
 
@@ -48,14 +51,15 @@ class Target:
 
 
 class Connection:
-    """Owns the channel to the controller, the links to volumes, and the caches of plans."""
+    """Owns the channel to the controller, the sessions to volumes, and the caches of plans."""
 
     def __init__(self, name: str, target: Target, strategy: TorchStoreStrategy) -> None:
         self.name = name
         self.target = target
         self.strategy = strategy
         self.client_id = uuid.uuid4().hex
-        self.controller = Peer("Controller", target.addresses, target.credentials)
+        self.controller = RpcClient("store", target.addresses, target.credentials)
+        self.reports_to = reports.Collector(self.controller, Controller.Report)
         self.heartbeats = Heartbeats(self.controller)
         self.store_id = ""
         """That of the store which last answered."""
@@ -68,7 +72,7 @@ class Connection:
         self.contents: Lru[Any] = Lru(256, lambda contents: contents.memory_bytes)
         self.sent: Lru[bool] = Lru(1024)
         self.put_plans: Lru[Any] = Lru(
-            8, lambda plan: plan[0].layout.schema.memory_bytes, _PLANNED_BYTES
+            8, lambda put: put.plan.layout.schema.memory_bytes, _PLANNED_BYTES
         )
         self.get_plans: Lru[Any] = Lru(8, lambda plan: plan.contents.memory_bytes, _PLANNED_BYTES)
         self.offers: Any = None
@@ -76,9 +80,9 @@ class Connection:
         self.groups: weakref.WeakSet[Any] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._losses: Lru[bool] = Lru(4096)
-        self._links: dict[str, Link] = {}
-        self._writers: Lru[Link] = Lru(_limits.WRITERS // 16)
-        self._volumes: tuple[str, list[Link], float] | None = None
+        self._sessions: dict[str, HolderSession] = {}
+        self._writers: Lru[HolderSession] = Lru(_limits.WRITERS // 16)
+        self._volumes: tuple[str, list[HolderSession], float] | None = None
 
     @property
     def trusts_pickles(self) -> bool:
@@ -93,13 +97,13 @@ class Connection:
         return common.Key(space=self.name, name=_limits.text("the key", name))
 
     def describe(self, call: Call) -> wire.StoreInfo:
-        info = self.controller.ask("Describe", wire.DescribeRequest(), wire.StoreInfo, call)
+        info = self.controller.ask(Controller.Describe, wire.DescribeRequest(), call)
         self.store_id = info.store_id
         return info
 
     def locate(self, key: str, version: int | None, call: Call) -> wire.Located:
         request = wire.LocateRequest(key=self.key(key), version=version)
-        return self.found(key, self.controller.ask("Locate", request, wire.Located, call))
+        return self.found(key, self.controller.ask(Controller.Locate, request, call))
 
     def found(self, key: str, located: wire.Located) -> wire.Located:
         """Notes which store has answered, and reports each lost version once."""
@@ -115,48 +119,54 @@ class Connection:
         return located
 
     def meet(
-        self, method: str, request: wire.JoinRequest | wire.MeetRequest, word: object, call: Call
+        self, method: Method[_Meeting, wire.MeetReply], request: _Meeting, word: object, call: Call
     ) -> list[Any]:
         """What each rank has said, once all have come."""
         request.word = json.dumps(word).encode()
         request.wait_millis = int(call.attempt_seconds() * 1000)
-        reply = self.controller.wait_for(method, request, wire.MeetReply, call, _GRACE_SECONDS)
+        reply = self.controller.wait_for(method, request, call, _GRACE_SECONDS)
         return [json.loads(each) for each in reply.words]
 
-    def link(self, volume: common.VolumeInfo, call: Call) -> Link:
+    def session(self, volume: common.VolumeInfo, call: Call) -> HolderSession:
         if volume.offer:
-            return self._link_to_writer(volume, call)
+            return self._session_to_writer(volume, call)
         with call.holding(self._lock):
-            link = self._links.get(volume.ref.id)
-            if link is None or link.info.ref != volume.ref:
-                link = Link(volume, self.client_id, self.target.credentials, call, self.controller)
-                self._links[volume.ref.id] = link
-                self.controller.relay = link.relay or self.controller.relay
-            return link
+            session = self._sessions.get(volume.ref.id)
+            if session is None or session.info.ref != volume.ref:
+                session = HolderSession(
+                    volume, self.client_id, self.target.credentials, call, self.controller
+                )
+                self._sessions[volume.ref.id] = session
+                self.controller.relay = session.relay or self.controller.relay
+            return session
 
-    def _link_to_writer(self, writer: common.VolumeInfo, call: Call) -> Link:
+    def _session_to_writer(self, writer: common.VolumeInfo, call: Call) -> HolderSession:
         with call.holding(self._lock):
             return self._writers.make(
                 writer.ref.id,
-                lambda: Link(writer, self.client_id, Credentials(), call, self.controller),
+                lambda: HolderSession(writer, self.client_id, Credentials(), call, self.controller),
             )
 
-    def local_links(self, call: Call) -> list[Link]:
+    def local_sessions(self, call: Call) -> list[HolderSession]:
         known = self._volumes
         if (
             not known
             or known[0] != self.store_id
-            or any(link.is_gone for link in known[1])
+            or any(session.is_gone for session in known[1])
             or (not known[1] and time.monotonic() - known[2] > _LOOK_AGAIN_SECONDS)
         ):
             info = self.describe(call)
-            links = [self.link(volume, call) for volume in info.volumes if not volume.away]
-            known = info.store_id, [link for link in links if link.is_local], time.monotonic()
-            self._volumes = known if links else None
+            sessions = [self.session(volume, call) for volume in info.volumes if not volume.away]
+            known = (
+                info.store_id,
+                [session for session in sessions if session.is_local],
+                time.monotonic(),
+            )
+            self._volumes = known if sessions else None
         return known[1]
 
     def close(self) -> None:
-        """Ends the waits. Copies under way and open views keep their links until they end."""
+        """Ends the waits. Copies under way and open views keep their sessions until they end."""
         if self.offers:
             self.offers.close()
             self.offers = None
@@ -165,6 +175,6 @@ class Connection:
         self.heartbeats.close()
         reports.flush()
         self.controller.close()
-        self._links = {}
+        self._sessions = {}
         self._writers = Lru(0)
         self._volumes = None

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 
-from torchstore import _limits
+from torchstore import _background, _limits
 from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable, quoted
 from torchstore._net import private
@@ -79,6 +79,7 @@ def _is_live(target: Target) -> bool:
 
 
 def connection(name: str) -> Connection:
+    _background.raise_failure()
     owned = _owned.value
     with owned.lock:
         known = owned.connections.get(checked_name(name))

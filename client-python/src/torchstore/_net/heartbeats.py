@@ -7,10 +7,12 @@ import sys
 import threading
 from contextlib import suppress
 
+from torchstore import _background
 from torchstore._call import Call
 from torchstore._errors import TorchStoreError
-from torchstore._net.rpc import Peer
-from torchstore.v1.controller_pb2 import HeartbeatReply, Put
+from torchstore._net.rpc import RpcClient
+from torchstore._net.stubs import Controller
+from torchstore.v1.controller_pb2 import Put
 
 _INTERVAL_SECONDS = 1.0
 _PATIENCE_SECONDS = 2.0
@@ -19,7 +21,7 @@ _PATIENCE_SECONDS = 2.0
 class Heartbeats:
     """Owns a thread for as long as any rank is awaited."""
 
-    def __init__(self, controller: Peer) -> None:
+    def __init__(self, controller: RpcClient) -> None:
         self._controller = controller
         self._lock = threading.Lock()
         self._latest: dict[str, Put] = {}
@@ -29,8 +31,7 @@ class Heartbeats:
         with self._lock:
             if not self._latest:
                 # No daemon, so that a program which ends waits for its last word.
-                name = "torchstore-heartbeat"
-                threading.Thread(target=self._beat, name=name, daemon=False).start()
+                _background.start("heartbeat", self._beat, daemon=False)
             self._latest[put.writer.run] = put
 
     def _beat(self) -> None:
@@ -48,9 +49,9 @@ class Heartbeats:
                     return
 
     def _is_awaited(self, put: Put) -> bool:
-        with suppress(TorchStoreError):
+        with _background.reporting(), suppress(TorchStoreError):
             call = Call(_PATIENCE_SECONDS)
-            return self._controller.ask("Heartbeat", put, HeartbeatReply, call).ranks_awaited
+            return self._controller.ask(Controller.Heartbeat, put, call).ranks_awaited
         return True
 
     def close(self) -> None:

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
+from torchstore import _background
 from torchstore._call import Call
 from torchstore._errors import TorchStoreError, VersionEvicted
-from torchstore._net.link import Link
+from torchstore._net.session import HolderSession
+from torchstore._net.stubs import Volume
 from torchstore._process import PerProcess, when_collected
-from torchstore.v1.common_pb2 import Done
 
 _RELEASE_SECONDS = 60.0
 
@@ -23,12 +24,12 @@ class _Releaser:
 
     def start(self) -> None:
         if self._unstarted.acquire(blocking=False):
-            threading.Thread(target=self._work, name="torchstore-release", daemon=True).start()
+            _background.start("release", self._work)
 
     def _work(self) -> None:
         while True:
             # Without an answer, the lease ends with the client's session.
-            with suppress(TorchStoreError):
+            with _background.reporting(), suppress(TorchStoreError):
                 self.queue.get()()
 
 
@@ -38,21 +39,23 @@ _releaser = PerProcess(_Releaser)
 class Lease:
     """Ends at `release()`, or when it is collected."""
 
-    def __init__(self, link: Link, before_release: Callable[[], object] | None = None) -> None:
-        self.link = link
-        self.ref = ref = link.new_lease_ref()
+    def __init__(
+        self, session: HolderSession, before_release: Callable[[], object] | None = None
+    ) -> None:
+        self.session = session
+        self.ref = ref = session.new_lease_ref()
         self.id = ref.id
         self.rescued: set[int] = set()
         """The pieces whose views no longer need the volume's memory."""
         self._ended = ended = threading.Event()
-        link.keep_alive(self)
+        session.keep_alive(self)
         releaser = _releaser.value
         releaser.start()
 
         def send() -> None:
             if before_release:
                 before_release()
-            link.ask("Release", ref, Done, Call(_RELEASE_SECONDS), background=True)
+            session.ask(Volume.Release, ref, Call(_RELEASE_SECONDS), background=True)
 
         self._finalizer = when_collected(
             self, lambda: None if ended.is_set() else releaser.queue.put(send)
@@ -60,9 +63,9 @@ class Lease:
 
     def check(self) -> None:
         """Follows each read. A local volume takes no part in it, and so cannot refuse it."""
-        if self.link.recalls.is_taken(self.id):
+        if self.session.recalls.is_taken(self.id):
             raise VersionEvicted(
-                f"its lease on {self.link.name} was ended, by an admin or with its token"
+                f"its lease on {self.session.name} was ended, by an admin or with its token"
             )
 
     def check_view(self, piece: int) -> None:

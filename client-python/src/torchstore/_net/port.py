@@ -13,11 +13,13 @@ from torchstore._errors import Unavailable
 from torchstore._net.credentials import Credentials, trusting
 from torchstore._net.rpc import refusal
 from torchstore._net.stream import Stream, TlsStream, Vigil
+from torchstore._net.stubs import Method
 from torchstore._process import when_collected
 from torchstore.v1 import data_port_pb2 as wire
 from torchstore.v1.handles_pb2 import TcpHandle
 from torchstore.v1.volume_pb2 import LocalCall, LocalReply
 
+Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
 T = TypeVar("T")
 
@@ -93,10 +95,10 @@ class DataPort:
             stream.close()
         return result
 
-    def ask(self, method: str, request: Message, reply: type[R], call: Call, patience: float) -> R:
+    def ask(self, method: Method[Q, R], request: Q, call: Call, patience: float) -> R:
         """A call of Volume, to a writer that offers its tensors."""
         named = LocalCall(
-            method=f"torchstore.v1.Volume/{method}",
+            method=method.path,
             request=request.SerializeToString(),
             timeout_millis=int(min(call.attempt_seconds(), patience) * 1000),
         )
@@ -105,7 +107,7 @@ class DataPort:
             stream.send(wire.DataRequest(call=named))
             return answer(stream)
 
-        return reply.FromString(self.use(exchange, call, patience))
+        return method.reply.FromString(self.use(exchange, call, patience))
 
 
 def answer(stream: Stream) -> bytes:

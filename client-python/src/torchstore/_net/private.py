@@ -21,6 +21,7 @@ from typing import NamedTuple
 
 import cloudpickle
 
+from torchstore import _background
 from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable
 from torchstore._net import addresses, forks, user_folders
@@ -165,7 +166,7 @@ class PrivateStore:
         self._address = ""
         self._output: deque[str] = deque(maxlen=100)
         self._settled = threading.Event()
-        threading.Thread(target=self._relay, name="torchstore-log", daemon=True).start()
+        _background.start("log", self._relay)
         try:
             self._await_ready(call)
         except BaseException:

@@ -10,11 +10,14 @@ import threading
 import time
 from collections import defaultdict, deque
 from contextlib import suppress
+from typing import NamedTuple
 
+from torchstore import _background
 from torchstore._call import Call
 from torchstore._errors import DeadlineExceeded, TorchStoreError, Unavailable
 from torchstore._lru import Lru
-from torchstore._net.rpc import Peer
+from torchstore._net.rpc import RpcClient
+from torchstore._net.stubs import Method
 from torchstore._process import PerProcess
 from torchstore.v1.common_pb2 import Done
 from torchstore.v1.report_pb2 import DIRECTION_UNSPECIFIED, ClientReport, Direction
@@ -32,20 +35,27 @@ _Load = tuple[str, int, float]
 """A store, a version, and when its load ended."""
 
 
+class Collector(NamedTuple):
+    """A service that takes reports."""
+
+    client: RpcClient
+    method: Method[ClientReport, Done]
+
+
 class _Reporter:
     """Owns what is yet to be sent. Adding to it takes no lock."""
 
     def __init__(self) -> None:
-        self._events: deque[tuple[Peer, _Event | _Load]] = deque()
+        self._events: deque[tuple[Collector, _Event | _Load]] = deque()
         self._due = threading.Event()
         self._unstarted = threading.Lock()
         self._sending = threading.Lock()
-        self._unanswered: dict[Peer, list[tuple[float, ClientReport]]] = {}
+        self._unanswered: dict[Collector, list[tuple[float, ClientReport]]] = {}
         """Each with the time when it is given up."""
         self._loaded: Lru[bool] = Lru(4096)
 
-    def add(self, peer: Peer, event: _Event | _Load) -> None:
-        self._events.append((peer, event))
+    def add(self, collector: Collector, event: _Event | _Load) -> None:
+        self._events.append((collector, event))
         if multiprocessing.util.is_exiting():
             self.flush()
         elif not self._due.is_set():
@@ -54,36 +64,37 @@ class _Reporter:
                 # Unlike atexit, this also runs in a child of multiprocessing.
                 multiprocessing.util.Finalize(None, self.flush, exitpriority=0)
                 with suppress(RuntimeError):  # The interpreter is exiting.
-                    threading.Thread(
-                        target=self._work, name="torchstore-report", daemon=True
-                    ).start()
+                    _background.start("report", self._work)
 
     def _work(self) -> None:
         while self._due.wait():
             time.sleep(_DELAY_SECONDS)
             self._due.clear()
-            self.flush(_ATTEMPT_SECONDS)
+            with _background.reporting():
+                self.flush(_ATTEMPT_SECONDS)
 
     def flush(self, seconds: float = _PARTING_SECONDS) -> None:
         """What gets no answer goes with the next events, so that an idle client does nothing."""
         with self._sending:
-            fresh: dict[Peer, list[_Event | _Load]] = {peer: [] for peer in self._unanswered}
+            fresh: dict[Collector, list[_Event | _Load]] = {
+                collector: [] for collector in self._unanswered
+            }
             for _ in range(len(self._events)):
-                peer, event = self._events.popleft()
-                fresh.setdefault(peer, []).append(event)
+                collector, event = self._events.popleft()
+                fresh.setdefault(collector, []).append(event)
             call = Call(seconds)
-            for peer, events in fresh.items():
+            for collector, events in fresh.items():
                 now = time.monotonic()
-                owed = [each for each in self._unanswered.pop(peer, []) if each[0] > now]
+                owed = [each for each in self._unanswered.pop(collector, []) if each[0] > now]
                 for start in range(0, len(events), _MOST_EVENTS):
                     report = self._report(events[start : start + _MOST_EVENTS])
                     owed.append((now + _RETRY_SECONDS, report))
-                while owed and _is_settled(peer, owed[0][1], call):
+                while owed and _is_settled(collector, owed[0][1], call):
                     del owed[0]
                 for _, report in owed:
                     del report.loads[:]  # Their ages will be wrong by then.
                 if owed:
-                    self._unanswered[peer] = owed
+                    self._unanswered[collector] = owed
 
     def _report(self, events: list[_Event | _Load]) -> ClientReport:
         report = ClientReport(id=secrets.randbits(64))
@@ -106,11 +117,11 @@ class _Reporter:
         return report
 
 
-def _is_settled(peer: Peer, report: ClientReport, call: Call) -> bool:
+def _is_settled(collector: Collector, report: ClientReport, call: Call) -> bool:
     """Whether it was taken or never will be."""
     try:
         if report.copies or report.lookups or report.loads:
-            peer.ask("Report", report, Done, call, background=True)
+            collector.client.ask(collector.method, report, call, background=True)
     except TorchStoreError as error:
         return not isinstance(error, Unavailable | DeadlineExceeded)
     return True
@@ -123,28 +134,30 @@ def _micros(seconds: float) -> int:
 _reporter = PerProcess(_Reporter)
 
 
-def moved_unseen(peer: Peer, transport: str, direction: Direction, nbytes: int) -> None:
+def moved_unseen(collector: Collector, transport: str, direction: Direction, nbytes: int) -> None:
     """Counts bytes that no volume has."""
-    _reporter.value.add(peer, ("unseen_bytes", transport, direction, nbytes))
+    _reporter.value.add(collector, ("unseen_bytes", transport, direction, nbytes))
 
 
-def took(peer: Peer, transport: str, direction: Direction, seconds: float) -> None:
-    _reporter.value.add(peer, ("micros", transport, direction, _micros(seconds)))
+def took(collector: Collector, transport: str, direction: Direction, seconds: float) -> None:
+    _reporter.value.add(collector, ("micros", transport, direction, _micros(seconds)))
 
 
-def failed(peer: Peer, transport: str, direction: Direction) -> None:
-    _reporter.value.add(peer, ("errors", transport, direction, 1))
+def failed(collector: Collector, transport: str, direction: Direction) -> None:
+    _reporter.value.add(collector, ("errors", transport, direction, 1))
 
 
-def fell_back(peer: Peer, transport: str, direction: Direction) -> None:
-    _reporter.value.add(peer, ("fallbacks", transport, direction, 1))
+def fell_back(collector: Collector, transport: str, direction: Direction) -> None:
+    _reporter.value.add(collector, ("fallbacks", transport, direction, 1))
 
 
-def looked_up(peer: Peer, transport: str, found: bool) -> None:
-    _reporter.value.add(peer, ("hits" if found else "misses", transport, DIRECTION_UNSPECIFIED, 1))
+def looked_up(collector: Collector, transport: str, found: bool) -> None:
+    _reporter.value.add(
+        collector, ("hits" if found else "misses", transport, DIRECTION_UNSPECIFIED, 1)
+    )
 
 
-def loaded(controller: Peer, store_id: str, version: int) -> None:
+def loaded(controller: Collector, store_id: str, version: int) -> None:
     _reporter.value.add(controller, (store_id, version, time.monotonic()))
 
 

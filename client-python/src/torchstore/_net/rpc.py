@@ -14,10 +14,12 @@ from torchstore._net import forks
 from torchstore._net.credentials import Credentials
 from torchstore._net.local import Relay, Unanswered
 from torchstore._net.silence import Silence
+from torchstore._net.stubs import Controller, Method, Volume
 from torchstore._process import when_collected
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1.volume_pb2 import LocalCall
 
+Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
 T = TypeVar("T")
 
@@ -80,9 +82,11 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.BLOB_MISSING: BlobMissing,
 }
 # The calls of a steady-state sync, and the reports and renewals that follow it.
-_RELAYED = frozenset(
-    {"Open", "Locate", "Wait", "Reserve", "Seal", "Store", "Lease", "Fetch", "Release", "Report"}
-) | {"Renew"}
+_RELAYED = {
+    *(Controller.Open, Controller.Locate, Controller.Wait, Controller.Report),
+    *(Volume.Reserve, Volume.Seal, Volume.Store, Volume.Lease, Volume.Fetch),
+    *(Volume.Release, Volume.Renew, Volume.Report),
+}
 # A volume cannot tell that a relayed call's client has left, so a long one is made again and again.
 _RELAY_SECONDS = 60.0
 _HUNG_UP = "Socket closed"
@@ -105,19 +109,18 @@ def wait_millis(call: Call) -> int:
     return int(min(_SLICE_SECONDS, call.remaining() / 2) * 1000)
 
 
-class Peer:
+class RpcClient:
     """One service, at any of some addresses. Every request to it must be safe to repeat."""
 
     def __init__(
         self,
-        service: str,
+        what: str,
         addresses: Sequence[str],
         credentials: Credentials,
         silence: Silence | None = None,
     ) -> None:
         self.silence = silence or Silence()
-        self._service = service
-        self._what = "store" if service == "Controller" else "volume"
+        self._what = what
         self._addresses = addresses
         self._name = f"the {self._what} at {', '.join(addresses)}"
         self._credentials = [credentials.at(each) for each in addresses]
@@ -130,7 +133,7 @@ class Peer:
         self._channels = channels
         self._current = 0
         self._shunned_until = [0.0] * len(addresses)
-        self._methods: dict[tuple[int, str], Any] = {}
+        self._methods: dict[tuple[int, object], Any] = {}
         self._closed = False
         self.relay: Relay | None = None
         self._relaying: set[Call] = set()
@@ -142,32 +145,28 @@ class Peer:
             call.interrupt()
         self._close()
 
-    def ask(
-        self, method: str, request: Message, reply: type[R], call: Call, *, background: bool = False
-    ) -> R:
+    def ask(self, method: Method[Q, R], request: Q, call: Call, *, background: bool = False) -> R:
         def attempt(timeout: float) -> R:
             relayed = self._relayed(method, request, timeout, call)
             if relayed is not None:
-                return reply.FromString(relayed)
+                return method.reply.FromString(relayed)
             with forks.calling(brief=True):
-                send, metadata = self._method(method, reply)
+                send, metadata = self._method(method)
                 answer: R = send(request, call.attempt_seconds(), metadata)
             return answer
 
         return self._persist(attempt, call, background)
 
-    def wait_for(
-        self, method: str, request: Message, reply: type[R], call: Call, grace_seconds: float = 0
-    ) -> R:
+    def wait_for(self, method: Method[Q, R], request: Q, call: Call, grace_seconds: float = 0) -> R:
         """For a long call, which ends at once if its task is cancelled or the peer is closed."""
 
         def attempt(timeout: float) -> R:
             relayed = self._relayed(method, request, timeout, call)
             if relayed is not None:
-                return reply.FromString(relayed)
+                return method.reply.FromString(relayed)
             with forks.calling(brief=False):
                 timeout = call.attempt_seconds() + grace_seconds
-                send, metadata = self._method(method, reply)
+                send, metadata = self._method(method)
                 future = send.future(request, timeout, metadata)
                 call.interrupts.add(future.cancel)
                 try:
@@ -182,28 +181,30 @@ class Peer:
 
         return self._persist(attempt, call, background=False)
 
-    def collect(self, method: str, request: Message, reply: type[R], call: Call) -> list[R]:
+    def collect(self, method: Method[Q, R], request: Q, call: Call) -> list[R]:
         def attempt(timeout: float) -> list[R]:
             with forks.calling(brief=True):
-                stream, metadata = self._method(method, reply, "unary_stream")
+                stream, metadata = self._method(method, "unary_stream")
                 return list(stream(request, timeout, metadata))
 
         return self._persist(attempt, call, background=False)
 
-    def _relayed(self, method: str, request: Message, timeout: float, call: Call) -> bytes | None:
+    def _relayed(
+        self, method: Method[Q, R], request: Q, timeout: float, call: Call
+    ) -> bytes | None:
         """The reply by way of a local volume, or None if gRPC must carry the call."""
         if self.relay is None or method not in _RELAYED or self._closed or self.silence.seconds:
             return None
         timeout = min(timeout, _RELAY_SECONDS)
         relayed = LocalCall(
-            method=f"torchstore.v1.{self._service}/{method}",
+            method=method.path,
             request=request.SerializeToString(),
             timeout_millis=int(timeout * 1000),
             token=self.relay.credentials.token,
         )
         self._relaying.add(call)
         try:
-            answer = self.relay.ask(relayed, timeout, call.interrupts, call.do_chores)
+            answer = self.relay.ask(relayed, timeout, call.interrupts, call.run_deferred)
         except TimeoutError:
             raise _Status(_TIMED_OUT, "", None) from None
         except Unanswered as unanswered:
@@ -218,16 +219,14 @@ class Peer:
             raise _Status(grpc.StatusCode.UNKNOWN, answer.description, answer.failure)
         return answer.reply if answer and answer.HasField("reply") else None
 
-    def _method(
-        self, name: str, reply: type[Message], kind: str = "unary_unary"
-    ) -> tuple[Any, Any]:
+    def _method(self, method: Method[Q, R], kind: str = "unary_unary") -> tuple[Any, Any]:
         """With the metadata for that same address."""
-        key = self._current, name
+        key = self._current, method
         if key not in self._methods:
             self._methods[key] = getattr(self._channels[key[0]], kind)(
-                f"/torchstore.v1.{self._service}/{name}",
+                f"/{method.path}",
                 request_serializer=lambda request: request.SerializeToString(),
-                response_deserializer=reply.FromString,
+                response_deserializer=method.reply.FromString,
             )
         return self._methods[key], self._credentials[key[0]].metadata()
 
@@ -241,7 +240,7 @@ class Peer:
         used = self._current
         try:
             with forks.calling(brief=True):
-                send, metadata = self._method("Ping", common.Done)
+                send, metadata = self._method(Controller.Ping)
                 send(common.Done(), seconds, metadata)
         except grpc.RpcError as error:
             if error.code() == _TIMED_OUT:

@@ -2,7 +2,6 @@
 
 import ctypes
 import errno
-import os
 import select
 import socket
 import ssl
@@ -13,7 +12,8 @@ from collections.abc import Callable
 import numpy as np
 from google.protobuf.message import Message
 
-from torchstore._copy.plan import Addresses
+from torchstore import _native
+from torchstore._copy.families import Addresses
 from torchstore._net import forks
 
 FRAME_BYTES = 4 << 20
@@ -24,11 +24,7 @@ _SLICE_SECONDS = 0.2
 _SLICE = struct.pack("ll", 0, int(_SLICE_SECONDS * 1e6))
 
 # Python's own calls need a buffer object for each of a tensor's rows.
-_libc = ctypes.CDLL(None, use_errno=True)
-for _function in (_libc.sendmsg, _libc.recvmsg):
-    _function.argtypes = [ctypes.c_int, ctypes.c_char_p, ctypes.c_int]
-    _function.restype = ctypes.c_ssize_t
-_HEADER = struct.Struct("16xQQ24x")
+_move_ranges = _native.function("ts_move_ranges", 4)
 
 Vigil = Callable[[float], None]
 """Is told for how many seconds the peer has been silent, and raises to end the wait."""
@@ -81,8 +77,6 @@ class Stream:
 
     def move(self, ranges: Addresses, sending: bool) -> None:
         """Sends or fills ranges of host memory, each a row of an address and a size."""
-        function = _libc.sendmsg if sending else _libc.recvmsg
-        flags = socket.MSG_NOSIGNAL if sending else socket.MSG_WAITALL
         ends = ranges[:, 1].cumsum()
 
         def step(done: int) -> int:
@@ -90,12 +84,8 @@ class Stream:
             vectors = np.array(ranges[first : first + _MOST_VECTORS], order="C")
             moved = vectors[0, 1] - (ends[first] - done)
             vectors[0] += moved, -moved
-            header = ctypes.create_string_buffer(_HEADER.pack(vectors.ctypes.data, len(vectors)))
-            result: int = function(self.socket.fileno(), header, flags)
-            if result < 0:
-                code = ctypes.get_errno()
-                raise OSError(errno.EAGAIN if code == errno.EINTR else code, os.strerror(code))
-            return result
+            file = self.socket.fileno()
+            return _native.checked(_move_ranges(file, vectors.ctypes.data, len(vectors), sending))
 
         self._until(int(ends[-1]), step)
 

@@ -15,12 +15,12 @@ from torchstore._call import Call
 from torchstore._errors import TorchStoreError, Unavailable
 from torchstore._net import addresses
 from torchstore._net.connection import Connection
-from torchstore._offer.exposed import Exposed
+from torchstore._net.stubs import Controller
+from torchstore._offer.leases import Guarded, Leases, Offered
 from torchstore._offer.server import Server
-from torchstore._offer.shelf import Offered, Shelf
-from torchstore._transports import ucx
-from torchstore._write.guard import Guard
-from torchstore._write.outgoing import Outgoing
+from torchstore._plan.write import WritePlan
+from torchstore._transports.exposed import Exposed
+from torchstore._transports.registry import has_rdma
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import controller_pb2 as wire
 
@@ -41,21 +41,21 @@ class Offers:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._shelf = Shelf()
+        self._leases = Leases()
         self._slots: dict[str, _Slot] = {}
         host = addresses.own(facing=addresses.host_of(connection.target.addresses[0]))
         try:
-            self._server = Server(self._shelf, host, connection.target.credentials.ca is not None)
+            self._server = Server(self._leases, host, connection.target.credentials.ca is not None)
         except OSError as error:
             raise Unavailable(f"this process cannot listen on {host} ({error})") from None
         ref = common.VolumeRef(id=secrets.token_hex(8), incarnation=_process.identity.value)
-        self._info = common.VolumeInfo(ref=ref, offer=self._server.handle, has_rdma=ucx.has_rdma())
+        self._info = common.VolumeInfo(ref=ref, offer=self._server.handle, has_rdma=has_rdma())
 
     def offer(
         self,
         key: str,
-        guard: Guard,
-        outgoing: Outgoing,
+        guard: Guarded,
+        plan: WritePlan,
         objects: npt.NDArray[np.uint8] | None,
         open_: Callable[[common.VolumeInfo, bytes], wire.OpenReply],
         call: Call,
@@ -65,12 +65,14 @@ class Offers:
         with call.holding(slot.lock):
             last = slot.offered
             if last:
-                self._shelf.withdraw(last, call)
-            with self._shelf.arriving():
+                self._leases.withdraw(last, call)
+            with self._leases.arriving():
                 try:
                     opened = open_(self._info, self._server.guarded_handle)
-                    plan, offset = outgoing.plan(opened.piece.skipped)
-                    exposed = last.exposed if last and last.exposed.serves(plan) else Exposed(plan)
+                    copies, offset = plan.copies(opened.piece.skipped)
+                    exposed = (
+                        last.exposed if last and last.exposed.serves(copies) else Exposed(copies)
+                    )
                     with call.touching():
                         exposed.refresh()
                 except BaseException:
@@ -79,7 +81,7 @@ class Offers:
                     raise
                 objects = None if offset is None else objects
                 slot.offered = Offered(opened.piece, exposed, guard, objects, offset or 0)
-                self._shelf.add(slot.offered)
+                self._leases.add(slot.offered)
             if last and last.exposed is not exposed:
                 self._server.detach_readers()
             return opened
@@ -94,7 +96,7 @@ class Offers:
         request = wire.RetractRequest(
             request_id=uuid.uuid4().hex, key=self._connection.key(key), writer=self._info.ref
         )
-        self._connection.controller.ask("Retract", request, common.Done, call)
+        self._connection.controller.ask(Controller.Retract, request, call)
 
     def retract(self, key: str, call: Call, forget: bool = False) -> None:
         """The tensors are safe to change afterwards even if the store cannot be told."""
@@ -105,7 +107,7 @@ class Offers:
                 self._retract(key, call)
             finally:
                 if slot.offered:
-                    self._shelf.withdraw(slot.offered, call)
+                    self._leases.withdraw(slot.offered, call)
             if forget:
                 slot.offered = slot.arguments = None
                 self._server.detach_readers()

@@ -1,5 +1,6 @@
 """A writer's data port, where it answers readers as a volume would."""
 
+import functools
 import hmac
 import secrets
 import socket
@@ -9,17 +10,18 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from google.protobuf.message import DecodeError, Message
 
-from torchstore import _stats
-from torchstore._copy.plan import Copies
+from torchstore import _background, _stats
+from torchstore._copy.families import CopyFamily
 from torchstore._errors import TorchStoreError, TransportUnavailable
+from torchstore._limits import LEASE_SECONDS
 from torchstore._net import forks, local
 from torchstore._net.rpc import failure_of
 from torchstore._net.stream import Stream, accepted, for_at_most
-from torchstore._offer.ipc import IpcExport
-from torchstore._offer.shelf import LEASE_SECONDS, Offered, Shelf
-from torchstore._offer.ucx import Putter, UcxExport
-from torchstore._transports import ucx
-from torchstore._transports.tcp import pour
+from torchstore._net.stubs import Volume
+from torchstore._offer.leases import Leases, Offered
+from torchstore._transports.base import Exporter
+from torchstore._transports.registry import TCP, TRANSPORTS
+from torchstore._transports.tcp.client import pour
 from torchstore.v1 import data_port_pb2 as port
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.common_pb2 import Done
@@ -35,13 +37,13 @@ _HELLO_SECONDS = 10.0
 class Server:
     """Owns a listening socket, and a thread for each connection."""
 
-    def __init__(self, shelf: Shelf, host: str, tls: bool) -> None:
-        self._shelf = shelf
-        self._putter = Putter()
+    def __init__(self, leases: Leases, host: str, tls: bool) -> None:
+        self._leases = leases
+        self._exporters = {each.name: each.exporter(tls) for each in TRANSPORTS if each.exporter}
         self._secret, self._guarded_secret = secrets.token_bytes(32), secrets.token_bytes(32)
         self._tls, pem = None, b""
         if tls:
-            from torchstore._offer import certificate
+            from torchstore._net import certificate
 
             self._tls, pem = certificate.made_up()
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -57,9 +59,9 @@ class Server:
         self._closed = threading.Event()
         self._connections: set[socket.socket] = set()
         self._watchers: set[socket.socket] = set()
-        self._seats = threading.Semaphore(_MOST_CONNECTIONS)
+        self._room = threading.Semaphore(_MOST_CONNECTIONS)
         self._copies = threading.Semaphore(_MOST_COPIES)
-        threading.Thread(target=self._accept, name="torchstore-offer", daemon=True).start()
+        _background.start("offer", self._accept)
 
     def _accept(self) -> None:
         with self._listener:
@@ -69,16 +71,15 @@ class Server:
                 except OSError:  # Out of descriptors, or closed.
                     self._closed.wait(0.1)
                     continue
-                if not self._seats.acquire(blocking=False):
+                if not self._room.acquire(blocking=False):
                     sock.close()
                     continue
-                threading.Thread(
-                    target=self._attend, args=(sock,), name="torchstore-offer", daemon=True
-                ).start()
+                # What a reader's request makes go wrong is not for the writer's calls to raise.
+                _background.start("offer", functools.partial(self._serve, sock), failed=repr)
 
-    def _attend(self, sock: socket.socket) -> None:
+    def _serve(self, sock: socket.socket) -> None:
         with suppress(OSError, DecodeError), ExitStack() as undo:
-            undo.callback(self._seats.release)
+            undo.callback(self._room.release)
             undo.enter_context(sock)
             stream = accepted(sock, self._tls, for_at_most(_HELLO_SECONDS))
             undo.callback(stream.close)
@@ -106,10 +107,20 @@ class Server:
                     raise ConnectionError
         except TorchStoreError as error:
             stream.send(wire.LocalReply(failure=failure_of(error), description=str(error)))
+        except (OSError, DecodeError):
+            raise
+        except Exception as error:
+            failure = failure_of(TorchStoreError())
+            stream.send(
+                wire.LocalReply(failure=failure, description=f"its writer failed: {error!r}")
+            )
+            raise
 
     @contextmanager
-    def _sending(self, chunk: wire.ChunkRequest, transport: str) -> Iterator[list[Copies]]:
-        using = self._shelf.using(chunk.lease.caller.client_id, lambda o: o.piece.id == chunk.piece)
+    def _sending(self, chunk: wire.ChunkRequest, transport: str) -> Iterator[list[CopyFamily]]:
+        using = self._leases.using(
+            chunk.lease.caller.client_id, lambda o: o.piece.id == chunk.piece
+        )
         with self._copies, using as offered:
             families = offered.exposed.select(
                 chunk.regions, offered.objects, offered.objects_offset
@@ -118,11 +129,11 @@ class Server:
         _stats.moved(transport, False, sum(family.nbytes for family in families))
 
     def _read(self, stream: Stream, chunk: wire.ChunkRequest) -> None:
-        with self._sending(chunk, "tcp") as families:
+        with self._sending(chunk, TCP.name) as families:
             stream.send(wire.LocalReply(reply=b""))
             try:
                 pour(stream, families, sending=True)
-            except TorchStoreError as error:  # A reply now would be taken for the piece's bytes.
+            except Exception as error:  # A reply now would be taken for the piece's bytes.
                 raise ConnectionError from error
 
     def _be_watched(self, stream: Stream, caller: wire.Caller) -> None:
@@ -133,48 +144,50 @@ class Server:
         finally:
             with suppress(KeyError):
                 self._watchers.remove(stream.socket)
-                self._shelf.end_session(caller.client_id)
+                self._leases.end_session(caller.client_id)
         raise ConnectionError
 
     def _call(self, call: wire.LocalCall, reader_host: str, trusted: bool) -> Message:
-        match call.method.removeprefix("torchstore.v1.Volume/"):
-            case "Lease":
+        match call.method:
+            case Volume.Lease.path:
                 lease = wire.LeaseRequest.FromString(call.request)
-                found = self._shelf.lease(lease.lease, lease.pieces, call.timeout_millis / 1000)
+                found = self._leases.lease(lease.lease, lease.pieces, call.timeout_millis / 1000)
                 return wire.LeaseReply(grants=map(_grant, found))
-            case "Attach" | "Transfer" if not trusted:
+            case Volume.Attach.path | Volume.Transfer.path if not trusted:
                 raise TransportUnavailable(
                     "its handles can write, so a read token gets them only with --trust-readers"
                 )
-            case "Attach":
+            case Volume.Attach.path:
                 return self._attach(wire.AttachRequest.FromString(call.request), reader_host)
-            case "Transfer" if not (asked := wire.TransferRequest.FromString(call.request)).write:
-                with self._sending(asked.chunk, "ucx") as families:
-                    self._putter.put(families, asked.remote.data, reader_host)
-            case "Confirm":
-                self._shelf.confirm(wire.ConfirmRequest.FromString(call.request).lease)
-            case "Release":
-                self._shelf.release(wire.LeaseRef.FromString(call.request))
-            case "Renew":
-                self._shelf.renew(wire.Caller.FromString(call.request).client_id)
+            case Volume.Transfer.path if not (
+                asked := wire.TransferRequest.FromString(call.request)
+            ).write:
+                exporter = self._exporter(asked.remote.transport)
+                with self._sending(asked.chunk, asked.remote.transport) as families:
+                    exporter.transfer(families, asked.remote.data, reader_host)
+            case Volume.Confirm.path:
+                self._leases.confirm(wire.ConfirmRequest.FromString(call.request).lease)
+            case Volume.Release.path:
+                self._leases.release(wire.LeaseRef.FromString(call.request))
+            case Volume.Renew.path:
+                self._leases.renew(wire.Caller.FromString(call.request).client_id)
             case _:
                 raise TransportUnavailable("a writer's offer does not take that call")
         return Done()
 
+    def _exporter(self, transport: str) -> Exporter:
+        if transport not in self._exporters:
+            raise TransportUnavailable("that transport does not reach a writer's own tensors")
+        return self._exporters[transport]
+
     def _attach(self, request: wire.AttachRequest, reader_host: str) -> wire.Handle:
         name, client_id = request.transport, request.caller.client_id
-        if name == "ucx" and self._tls and not ucx.has_rdma():
-            raise TransportUnavailable("there is no RDMA device, and UCX's TCP port has no TLS")
-        if name == "tcp":
+        if name == TCP.name:
             return wire.Handle(transport=name, data=self.handle)
-        with self._shelf.using(client_id, lambda o: o.exposed.arena == request.arena) as offered:
+        exporter = self._exporter(name)
+        with self._leases.using(client_id, lambda o: o.exposed.arena == request.arena) as offered:
             exposed = offered.exposed
-            if name == "cuda-ipc":
-                data = exposed.export(name, lambda: IpcExport(exposed))
-            elif name == "ucx":
-                data = exposed.export(name, lambda: UcxExport(exposed, reader_host))
-            else:
-                raise TransportUnavailable("that transport does not reach a writer's own tensors")
+            data = exposed.export(name, lambda: exporter.export(exposed, reader_host))
         return wire.Handle(transport=name, data=data)
 
     def detach_readers(self) -> None:

@@ -1,1 +1,1 @@
-"""The calls of the API. Each gives a Job, which is then run blocking or awaited."""
+"""The calls of the API. Each gives a Work, which is then run blocking or awaited."""

@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 
 from torchstore import _limits
-from torchstore._call import Call, Job, explaining
+from torchstore._call import Call, Work, explaining
 from torchstore._errors import InvalidInput, quoted
 from torchstore._limits import Seconds
 from torchstore._net import directory
@@ -17,14 +17,14 @@ T = TypeVar("T")
 Group = Ranks | torch.distributed.ProcessGroup
 
 
-def job(
+def on_store(
     what: str,
     store_name: str,
     timeout: Seconds | None,
     work: Callable[[Connection, Call], T],
     waits: bool = False,
-) -> Job[T]:
-    return Job(
+) -> Work[T]:
+    return Work(
         what, Call(timeout), lambda call: work(directory.connection(store_name), call), waits
     )
 

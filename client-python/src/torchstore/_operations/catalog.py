@@ -4,40 +4,40 @@ import uuid
 from collections.abc import Iterable
 
 from torchstore import _limits
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._errors import quoted
 from torchstore._limits import Seconds
 from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
-from torchstore._operations.arguments import job, key_list
+from torchstore._net.stubs import Controller
+from torchstore._operations.arguments import key_list, on_store
 from torchstore._read.info import VersionInfo, info_of
 from torchstore.v1 import controller_pb2 as wire
-from torchstore.v1.common_pb2 import Done
 
 _DELETE_PAGE_KEYS = 2000
 
 
 def _list_versions(connection: Connection, key: str, call: Call) -> wire.ListVersionsReply:
     request = wire.ListVersionsRequest(key=connection.key(key))
-    return connection.controller.ask("ListVersions", request, wire.ListVersionsReply, call)
+    return connection.controller.ask(Controller.ListVersions, request, call)
 
 
 def versions(
     key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
-) -> Job[list[VersionInfo]]:
+) -> Work[list[VersionInfo]]:
     """A `VersionInfo` for each of the key's committed versions, oldest first."""
 
     def work(connection: Connection, call: Call) -> list[VersionInfo]:
         return list(map(info_of, _list_versions(connection, key, call).versions))
 
-    return job(f"list the versions of {quoted(key)}", store_name, timeout, work)
+    return on_store(f"list the versions of {quoted(key)}", store_name, timeout, work)
 
 
 def exists(
     key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
-) -> Job[bool]:
+) -> Work[bool]:
     """Whether the key has a committed newest version."""
-    return job(
+    return on_store(
         f"look for {quoted(key)}",
         store_name,
         timeout,
@@ -47,7 +47,7 @@ def exists(
 
 def keys(
     prefix: str | None = None, *, store_name: str = DEFAULT_NAME, timeout: Seconds | None = None
-) -> Job[list[str]]:
+) -> Work[list[str]]:
     """The keys that exist. A prefix matches whole components: `v0` finds `v0.x`, not `v01`."""
 
     def work(connection: Connection, call: Call) -> list[str]:
@@ -55,18 +55,18 @@ def keys(
         request = wire.ListKeysRequest(space=connection.name, prefix=checked)
         names: list[str] = []
         while True:
-            page = connection.controller.ask("ListKeys", request, wire.ListKeysReply, call)
+            page = connection.controller.ask(Controller.ListKeys, request, call)
             names += page.names
             if not page.more:
                 return names
             request.after = names[-1]
 
-    return job("list the keys", store_name, timeout, work)
+    return on_store("list the keys", store_name, timeout, work)
 
 
 def _delete(
     what: str, names: object, missing_ok: bool, store_name: str, timeout: Seconds | None
-) -> Job[None]:
+) -> Work[None]:
     checked = key_list(what, names)
 
     def work(connection: Connection, call: Call) -> None:
@@ -76,31 +76,31 @@ def _delete(
                 request = wire.DeleteRequest(
                     request_id=uuid.uuid4().hex, keys=page, missing_ok=missing_ok
                 )
-                connection.controller.ask("Delete", request, Done, call)
+                connection.controller.ask(Controller.Delete, request, call)
         finally:
             for key in checked if connection.offers else ():
                 connection.offers.retract(key, call, forget=True)
 
-    return job(what, store_name, timeout, work)
+    return on_store(what, store_name, timeout, work)
 
 
 def delete(
     key: str, *, store_name: str = DEFAULT_NAME, timeout: Seconds | None = None
-) -> Job[None]:
+) -> Work[None]:
     """Removes every version of the key, pinned ones too. A missing key is a KeyError."""
     return _delete(f"delete {quoted(key)}", [key], False, store_name, timeout)
 
 
 def delete_batch(
     keys: Iterable[str], *, store_name: str = DEFAULT_NAME, timeout: Seconds | None = None
-) -> Job[None]:
+) -> Work[None]:
     """Removes the keys, half-written ones too, and ignores those that are missing."""
     return _delete("delete the batch", keys, True, store_name, timeout)
 
 
 def _pin(
     key: str, version: int, pinned: bool, store_name: str, timeout: Seconds | None
-) -> Job[None]:
+) -> Work[None]:
     def work(connection: Connection, call: Call) -> None:
         request = wire.PinRequest(
             request_id=uuid.uuid4().hex,
@@ -108,20 +108,20 @@ def _pin(
             version=_limits.integer("version", version),
             pinned=pinned,
         )
-        connection.controller.ask("Pin", request, Done, call)
+        connection.controller.ask(Controller.Pin, request, call)
 
-    return job(f"{'pin' if pinned else 'unpin'} {quoted(key)}", store_name, timeout, work)
+    return on_store(f"{'pin' if pinned else 'unpin'} {quoted(key)}", store_name, timeout, work)
 
 
 def pin(
     key: str, version: int, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
-) -> Job[None]:
+) -> Work[None]:
     """Keeps a version from eviction and from its ttl."""
     return _pin(key, version, True, store_name, timeout)
 
 
 def unpin(
     key: str, version: int, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
-) -> Job[None]:
+) -> Work[None]:
     """Lets a pinned version go as any other would."""
     return _pin(key, version, False, store_name, timeout)

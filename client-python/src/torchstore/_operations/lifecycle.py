@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from torchstore import _limits
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._errors import InvalidInput, quoted
 from torchstore._hosts import torchrun
 from torchstore._hosts.spmd_env import SPMDEnv
@@ -49,7 +49,7 @@ def initialize(
     memory: int | str | None = None,
     gpu_memory: int | str | None = None,
     timeout: Seconds | None = None,
-) -> Job[None]:
+) -> Work[None]:
     """Connects if TORCHSTORE_ADDRESS is set, and otherwise starts a private store.
 
     `memory` and `gpu_memory` cap each volume, on the host and on each GPU. A Monarch `mesh` of
@@ -70,7 +70,7 @@ def initialize(
 
         directory.initialize(store_name, checked, call, start)
 
-    return Job(f"initialize {quoted(store_name)}", Call(timeout), work)
+    return Work(f"initialize {quoted(store_name)}", Call(timeout), work)
 
 
 # Counts each name's initializations, so that no rank joins the store of the one before.
@@ -87,7 +87,7 @@ def initialize_spmd(
     monarch_port: object = None,
     memory: int | str | None = None,
     gpu_memory: int | str | None = None,
-) -> Job[None]:
+) -> Work[None]:
     """`initialize` for every rank of a torchrun job. Each host's first rank owns its volume.
 
     `transport` and `monarch_port` are ignored.
@@ -103,7 +103,7 @@ def initialize_spmd(
 
         directory.initialize(store_name, checked, call, start_or_join)
 
-    return Job(f"initialize {quoted(store_name)}", Call(rendezvous_timeout), work, waits=True)
+    return Work(f"initialize {quoted(store_name)}", Call(rendezvous_timeout), work, waits=True)
 
 
 def connect(
@@ -113,21 +113,21 @@ def connect(
     ca: str | os.PathLike[str] | None = None,
     allow_pickle: bool = False,
     timeout: Seconds | None = None,
-) -> Job[None]:
+) -> Work[None]:
     """Makes this process use the store at `host:port`, for every store name.
 
     `ca` is a PEM file of certificates to trust, and turns TLS on.
     """
-    return Job(
+    return Work(
         "connect",
         Call(timeout),
         lambda call: directory.connect(directory.target_at(address, token, ca, allow_pickle), call),
     )
 
 
-def shutdown(store_name: str = DEFAULT_NAME) -> Job[None]:
+def shutdown(store_name: str = DEFAULT_NAME) -> Work[None]:
     """Stops a store that this process started, and only disconnects from any other."""
-    return Job(
+    return Work(
         f"shut down {quoted(store_name)}", Call(None), lambda _: directory.shutdown(store_name)
     )
 
@@ -137,8 +137,8 @@ def reset_client(store_name: str = DEFAULT_NAME) -> None:
     directory.reset(store_name)
 
 
-def reach(store_name: str, timeout: Seconds | None) -> Job[object]:
-    return Job(
+def reach(store_name: str, timeout: Seconds | None) -> Work[object]:
+    return Work(
         f"reach {quoted(store_name)}",
         Call(timeout),
         lambda call: directory.connection(store_name).describe(call),

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from torchstore import _limits
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._errors import InvalidInput, StoreReplaced, quoted
 from torchstore._limits import Seconds
 from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
-from torchstore._operations.arguments import Group, job, key_list
+from torchstore._operations.arguments import Group, key_list, on_store
 from torchstore._read import get as gets
 from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.snapshot import await_newer
@@ -29,7 +29,7 @@ def get(
     entry: str | None = None,
     version: int | None = None,
     timeout: Seconds | None = None,
-) -> Job[Any]:
+) -> Work[Any]:
     """Returns a new CPU tensor, the object, or `inplace_tensor` filled.
 
     `entry="a.b"` reads one entry of a state dict, as does the key `"key/a.b"`.
@@ -40,7 +40,7 @@ def get(
             connection, key, version, entry, inplace_tensor, tensor_slice_spec, call
         )
 
-    return job(f"get {quoted(key)}", store_name, timeout, work)
+    return on_store(f"get {quoted(key)}", store_name, timeout, work)
 
 
 def get_batch(
@@ -48,7 +48,7 @@ def get_batch(
     store_name: str = DEFAULT_NAME,
     *,
     timeout: Seconds | None = None,
-) -> Job[dict[str, Any]]:
+) -> Work[dict[str, Any]]:
     """Gets a list of keys, or a dict of key to destination or None. One missing key fails all."""
     what = "get the batch"
     names = key_list(what, keys)
@@ -60,7 +60,7 @@ def get_batch(
             else "it has no keys"
         )
         raise InvalidInput(f"cannot {what}: {cause}")
-    return job(
+    return on_store(
         what,
         store_name,
         timeout,
@@ -77,7 +77,7 @@ def get_state_dict(
     *,
     version: int | None = None,
     timeout: Seconds | None = None,
-) -> Job[dict[Any, Any]]:
+) -> Work[dict[Any, Any]]:
     """Fills `user_state_dict` in place from one version, or returns new CPU tensors.
 
     Floats of 16 bits or more are cast to each destination's dtype. `direct_rdma` changes nothing:
@@ -88,7 +88,7 @@ def get_state_dict(
     def work(connection: Connection, call: Call) -> Any:
         return gets.get_state_dict(connection, key, version, user_state_dict, strict, call)
 
-    return job(what, store_name, timeout, work)
+    return on_store(what, store_name, timeout, work)
 
 
 def wait(
@@ -97,7 +97,7 @@ def wait(
     timeout: Seconds | None = None,
     *,
     store_name: str = DEFAULT_NAME,
-) -> Job[VersionInfo]:
+) -> Work[VersionInfo]:
     """Returns the newest version's `VersionInfo`, as soon as there is one above `after`."""
 
     def work(connection: Connection, call: Call) -> VersionInfo:
@@ -112,7 +112,7 @@ def wait(
         connection.waited_on.put(place, located.store_id)
         return info_of(located.version)
 
-    return job(f"wait for {quoted(key)}", store_name, timeout, work, waits=True)
+    return on_store(f"wait for {quoted(key)}", store_name, timeout, work, waits=True)
 
 
 def subscriber(
@@ -123,12 +123,12 @@ def subscriber(
     strict: Strict = True,
     readers: Group | None = None,
     timeout: Seconds | None = None,
-) -> Job[Subscribing]:
+) -> Work[Subscribing]:
     """Returns a `Subscriber` that fills a module, a state dict, or what a function returns.
 
     All ranks in `readers` get the same version. `strict` is True or "subset".
     """
-    return Job(
+    return Work(
         f"subscribe to {quoted(key)}",
         Call(timeout),
         lambda call: Subscribing(store_name, key, state_dict, strict, readers, call),

@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 import torch
 
 from torchstore import _limits
-from torchstore._call import Call, Job, explaining
+from torchstore._call import Call, Work, explaining
 from torchstore._errors import InvalidInput, quoted
 from torchstore._limits import Seconds
 from torchstore._net import directory
 from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._offer import offers
-from torchstore._operations.arguments import Group, job, key_list
+from torchstore._operations.arguments import Group, key_list, on_store
+from torchstore._plan.casting import Casting, patterns
 from torchstore._values.followed import Model
 from torchstore._values.owners import Owners
 from torchstore._values.tree import Tree
-from torchstore._write.options import Casting, Labels, patterns
+from torchstore._write.labels import Labels
 from torchstore._write.publisher import Publishing
 from torchstore._write.put import put_all
 
@@ -37,7 +38,7 @@ def put(
     ttl: Seconds | None = None,
     durable: bool = False,
     timeout: Seconds | None = None,
-) -> Job[int]:
+) -> Work[int]:
     """Stores a tensor, this rank's shard of one, or an object. Returns the version's number."""
     what, call = f"put {quoted(key)}", Call(timeout)
     work = put_all(
@@ -46,7 +47,7 @@ def put(
         writers,
         Labels(step, metadata, ttl, durable, rollback, _kept(may_differ)),
     )
-    return Job(what, call, lambda call: work(call)[key])
+    return Work(what, call, lambda call: work(call)[key])
 
 
 def put_batch(
@@ -61,12 +62,12 @@ def put_batch(
     ttl: Seconds | None = None,
     durable: bool = False,
     timeout: Seconds | None = None,
-) -> Job[dict[str, int]]:
+) -> Work[dict[str, int]]:
     """Puts each key, once all values have been checked. Returns each one's version number."""
     what, call = "put the batch", Call(timeout)
     if not isinstance(entries, Mapping):
         raise InvalidInput(f"cannot {what}: entries must be a dict, not {type(entries).__name__}")
-    return Job(
+    return Work(
         what,
         call,
         put_all(
@@ -94,7 +95,7 @@ def put_state_dict(
     ttl: Seconds | None = None,
     durable: bool = False,
     timeout: Seconds | None = None,
-) -> Job[int]:
+) -> Work[int]:
     """Stores this rank's part of a nested state dict. Returns the version's number.
 
     `transfer_dtype` casts float16, bfloat16, float32 and float64 entries, but for scalars, the
@@ -126,7 +127,7 @@ def put_state_dict(
             known.remember(key, (value._replace(keep_dtype=casting().keep), owners))
         return version
 
-    return Job(what, call, work)
+    return Work(what, call, work)
 
 
 class _Value(NamedTuple):
@@ -166,7 +167,7 @@ def _offered_again(store_name: str, key: str, given: _Value) -> _Value:
 
 def retract(
     key: str, store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None
-) -> Job[None]:
+) -> Work[None]:
     """Ends this process's direct offer of the key. Returns when its tensors may be changed."""
 
     def work(connection: Connection, call: Call) -> None:
@@ -174,7 +175,7 @@ def retract(
         if connection.offers:
             connection.offers.retract(checked, call)
 
-    return job(f"retract {quoted(key)}", store_name, timeout, work, waits=True)
+    return on_store(f"retract {quoted(key)}", store_name, timeout, work, waits=True)
 
 
 def publisher(
@@ -190,7 +191,7 @@ def publisher(
     ttl: Seconds | None = None,
     durable: bool = False,
     timeout: Seconds | None = None,
-) -> Job[Publishing]:
+) -> Work[Publishing]:
     """Returns a `Publisher` of a module, a state dict, or a function that returns one."""
 
     def work(call: Call) -> Publishing:
@@ -200,4 +201,4 @@ def publisher(
             store_name, key, state_dict, writers, casting, labels, bool(direct_rdma), call
         )
 
-    return Job(f"prepare to publish {quoted(key)}", Call(timeout), work)
+    return Work(f"prepare to publish {quoted(key)}", Call(timeout), work)

@@ -11,9 +11,9 @@ from torchstore import _limits
 from torchstore._call import Call, explaining
 from torchstore._errors import KeyNotFound, quoted
 from torchstore._net.connection import Connection
+from torchstore._plan.contents import Contents
+from torchstore._plan.read import PlanByName, ReadPlan
 from torchstore._read import targets
-from torchstore._read.contents import Contents
-from torchstore._read.incoming import Incoming
 from torchstore._read.snapshot import Found, Snapshot, reading
 from torchstore._read.targets import Target
 from torchstore._values import fsdp
@@ -26,10 +26,10 @@ _BATCH_THREADS = 8
 class Load:
     """A read that has passed every check and holds its leases, and has touched no destination."""
 
-    def __init__(self, snapshot: Snapshot, target: Target, incoming: Incoming, call: Call) -> None:
+    def __init__(self, snapshot: Snapshot, target: Target, plan: ReadPlan, call: Call) -> None:
         self._snapshot = snapshot
         self._target = target
-        self._copy = snapshot.prepare(incoming, call)
+        self._copy = snapshot.prepare(plan, call)
         self._objects = snapshot.objects(target.object_names, call)
         target.check(self._objects)
 
@@ -38,30 +38,23 @@ class Load:
         if given.tensors:
             call.dirty = True
             # The copy bypasses autograd, which must still learn that saved values are stale.
-            call.chores.put(
+            call.deferred.put(
                 lambda: increment_version(given.tensors + given.dtensors + given.wrappers)
             )
             fsdp.drop_copies(given)
         try:
             self._copy(call)
         finally:
-            call.do_chores()
+            call.run_deferred()
         self._snapshot.note_loaded()
         with call.touching():
             return self._target.finish(self._objects)
 
 
-def incoming_for(contents: Contents, target: Target, last: Incoming | None) -> Incoming:
-    """Reuses the last plan if it was for the same layouts, boxes and addresses."""
+def plan_for(contents: Contents, target: Target, last: PlanByName | None) -> PlanByName:
     given, made = target.given.by_name, target.made.by_name
     held = given | made if made else given
-    if (
-        last
-        and last.contents is contents
-        and (last.held is held or (list(last.held), last.held) == (list(held), held))
-    ):
-        return last
-    return Incoming(contents, held)
+    return last if last and last.fits(contents, held) else PlanByName(contents, held)
 
 
 class Get:
@@ -83,8 +76,8 @@ class Get:
 
         def load(snapshot: Snapshot) -> Load:
             target = choose(snapshot.contents)
-            incoming = incoming_for(snapshot.contents, target, plans.get(self.key))
-            return Load(snapshot, target, plans.put(self.key, incoming), call)
+            plan = plan_for(snapshot.contents, target, plans.get(self.key))
+            return Load(snapshot, target, plans.put(self.key, plan), call)
 
         self._snapshot, self._load = reading(self._connection, find, load, call)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from torchstore._errors import InvalidInput, quoted
-from torchstore._read.contents import Contents
+from torchstore._plan.contents import Contents
 from torchstore._values.holdings import Held
 from torchstore._values.tree import label
 from torchstore._values.wrappers import RECIPE

@@ -12,6 +12,7 @@ from torchstore._call import Call
 from torchstore._errors import DeadlineExceeded, TorchStoreError
 from torchstore._net import groups
 from torchstore._net.connection import Connection
+from torchstore._net.stubs import Controller
 from torchstore.v1 import controller_pb2 as wire
 
 _MESSAGE_CHARS = 500
@@ -58,4 +59,4 @@ class Readers:
     def _exchange(self, connection: Connection, word: dict[str, Any], call: Call) -> list[Any]:
         key = connection.key(self._key)
         request = wire.MeetRequest(key=key, topic="subscriber", member=self._member)
-        return connection.meet("Meet", request, word, call)
+        return connection.meet(Controller.Meet, request, word, call)

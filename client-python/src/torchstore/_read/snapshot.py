@@ -7,19 +7,21 @@ from typing import TypeVar
 import numpy as np
 
 from torchstore._call import Call
-from torchstore._copy.plan import Plan
+from torchstore._copy.families import PieceCopies
 from torchstore._copy.programs import Programs
 from torchstore._errors import DeadlineExceeded, TorchStoreError, VersionEvicted
 from torchstore._net import reports
 from torchstore._net.connection import Connection
-from torchstore._net.link import Link
 from torchstore._net.rpc import BlobMissing
-from torchstore._read.contents import contents_of
-from torchstore._read.incoming import Incoming
+from torchstore._net.session import HolderSession
+from torchstore._net.stubs import Controller
+from torchstore._plan.read import ReadPlan
+from torchstore._read.layouts import contents_of
 from torchstore._read.sources import HOLDER_FAILED, HOLDERS_AT_ONCE, Sources
-from torchstore._transports import chunks
+from torchstore._transports import inline
 from torchstore._transports.base import Access, Copy, Window
-from torchstore._transports.choice import GRPC, Choice
+from torchstore._transports.choice import Choice
+from torchstore._transports.registry import GRPC
 from torchstore._values import objects
 from torchstore.v1 import controller_pb2 as controller
 
@@ -40,7 +42,7 @@ class Snapshot:
         except BlobMissing:
             raise VersionEvicted("the version was evicted before it could be read") from None
         pieces = self.located.pieces
-        inline = not (open_ended or is_offered(self.located)) and self._choice.goes_inline(
+        goes_inline = not (open_ended or is_offered(self.located)) and self._choice.goes_inline(
             sum(piece.size_bytes for piece in pieces),
             any(holder.gpu for piece in pieces for holder in piece.holders),
         )
@@ -49,7 +51,7 @@ class Snapshot:
             key,
             self.located,
             open_ended=open_ended,
-            inline=inline,
+            inline=goes_inline,
             fans_out=self._choice.reads_locally,
         )
 
@@ -57,41 +59,47 @@ class Snapshot:
         sizes = enumerate(piece.size_bytes for piece in self.located.pieces)
         self.sources.lease({index: size * to_read_all for index, size in sizes if size}, call)
 
-    def _prepare(self, plans: Mapping[int, Plan], programs: Programs, call: Call) -> Copy:
-        pieces, whole = self.located.pieces, self._choice.must_be_local
-        wanted = {i: pieces[i].size_bytes if whole else plan.nbytes for i, plan in plans.items()}
+    def _prepare(self, by_piece: Mapping[int, PieceCopies], programs: Programs, call: Call) -> Copy:
+        pieces, whole = self.located.pieces, self._choice.must_map == "host"
+        wanted = {
+            i: pieces[i].size_bytes if whole else copies.nbytes for i, copies in by_piece.items()
+        }
         self.sources.lease(wanted, call)
         if self.sources.inline:
-            return functools.partial(self._unpack, plans)
-        # This node's pieces go together, so that one launch copies them.
-        by_holder: dict[Link | None, dict[int, Plan]] = {}
-        for index, plan in plans.items():
-            link = self.sources.leased[index].lease.link
-            is_near = link.is_local and self._choice.reads_locally
-            by_holder.setdefault(None if is_near else link, {})[index] = plan
-        copies = [self._from(link, each, programs, call) for link, each in by_holder.items()]
-        if len(copies) == 1:
-            return copies[0]
+            return functools.partial(self._unpack, by_piece)
+        # This node's pieces go together, so that one launch steps them.
+        by_holder: dict[HolderSession | None, dict[int, PieceCopies]] = {}
+        for index, copies in by_piece.items():
+            session = self.sources.leased[index].lease.session
+            is_near = session.is_local and self._choice.reads_locally
+            by_holder.setdefault(None if is_near else session, {})[index] = copies
+        steps = [self._from(session, each, programs, call) for session, each in by_holder.items()]
+        if len(steps) == 1:
+            return steps[0]
         return lambda call: call.run_all(
-            [functools.partial(copy, call) for copy in copies], HOLDERS_AT_ONCE
+            [functools.partial(copy, call) for copy in steps], HOLDERS_AT_ONCE
         )
 
-    def _unpack(self, plans: Mapping[int, Plan], call: Call) -> None:
-        for index, plan in plans.items():
-            chunks.unpack_inline(self.sources.inline[index], plan, call)
-            self._choice.report(GRPC, True, plan.nbytes)
+    def _unpack(self, by_piece: Mapping[int, PieceCopies], call: Call) -> None:
+        for index, copies in by_piece.items():
+            inline.unpack(self.sources.inline[index], copies, call)
+            self._choice.report(GRPC, True, copies.nbytes)
 
     def _from(
-        self, holder: Link | None, plans: Mapping[int, Plan], programs: Programs, call: Call
+        self,
+        holder: HolderSession | None,
+        by_piece: Mapping[int, PieceCopies],
+        programs: Programs,
+        call: Call,
     ) -> Copy:
         """The copy from this node, or from a holder that another replaces if it fails."""
-        accesses = [self._access(index, plan) for index, plan in plans.items()]
+        accesses = [self._access(index, copies) for index, copies in by_piece.items()]
         if holder is None:
             return self._choice.prepare(accesses, True, programs, call)
 
         def elsewhere(error: TorchStoreError, call: Call) -> Copy:
-            self.sources.give_up(holder, plans, error)
-            return self._prepare(plans, programs, call)
+            self.sources.give_up(holder, by_piece, error)
+            return self._prepare(by_piece, programs, call)
 
         def copy(call: Call) -> None:
             try:
@@ -105,17 +113,15 @@ class Snapshot:
             return elsewhere(error, call)
         return copy
 
-    def _access(self, index: int, plan: Plan) -> Access:
+    def _access(self, index: int, copies: PieceCopies) -> Access:
         lease, grant, patience = self.sources.leased[index]
-        return Access(lease, grant, plan, patience)
+        return Access(lease, grant, copies, patience)
 
-    def prepare(self, incoming: Incoming, call: Call) -> Copy:
-        """Leases the pieces that the tensors need, and does all but the copy."""
+    def prepare(self, plan: ReadPlan, call: Call) -> Copy:
+        """Leases the pieces that the plan needs, and does all but the copy."""
         pairs = enumerate(zip(self.contents.layouts, self.located.pieces, strict=True))
-        plans = {index: incoming.plan(layout, piece.skipped) for index, (layout, piece) in pairs}
-        return self._prepare(
-            {i: plan for i, plan in plans.items() if plan.nbytes}, incoming.programs, call
-        )
+        every = {index: plan.copies(layout, piece.skipped) for index, (layout, piece) in pairs}
+        return self._prepare({i: it for i, it in every.items() if it.nbytes}, plan.programs, call)
 
     def objects(self, names: Sequence[str], call: Call) -> dict[str, object]:
         """Each comes from the first schema that has it."""
@@ -132,7 +138,7 @@ class Snapshot:
                 and (offset := layout.placement(piece.skipped).objects_offset) is not None
             ):
                 packed = np.empty(piece.size_bytes - offset, np.uint8)
-                self._prepare({index: Plan.of_bytes(offset, packed)}, Programs(), call)(call)
+                self._prepare({index: PieceCopies.of_bytes(offset, packed)}, Programs(), call)(call)
                 wanted = by_schema.pop(schema.hash)
                 pickles = objects.split(packed, schema.slots[schema.entries[wanted[0]].form])
                 for name in wanted:
@@ -141,11 +147,11 @@ class Snapshot:
         return loaded
 
     def window(self, index: int, call: Call) -> Window:
-        return self._choice.window(self._access(index, Plan([])), call)
+        return self._choice.window(self._access(index, PieceCopies([])), call)
 
     def note_loaded(self) -> None:
         located = self.located
-        reports.loaded(self.connection.controller, located.store_id, located.version.number)
+        reports.loaded(self.connection.reports_to, located.store_id, located.version.number)
 
     def release(self) -> None:
         self.sources.release()
@@ -163,7 +169,7 @@ def await_newer(
         store_id = connection.describe(call).store_id
     request = controller.WaitRequest(key=connection.key(key), after=after, store_id=store_id)
     try:
-        located = connection.controller.wait_for("Wait", request, controller.Located, call)
+        located = connection.controller.wait_for(Controller.Wait, request, call)
     except DeadlineExceeded:
         if connection.controller.silence.seconds:
             raise

@@ -11,9 +11,10 @@ from torchstore._call import Call
 from torchstore._errors import KeyNotFound, TorchStoreError, Unavailable, VersionEvicted
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
-from torchstore._net.link import Link
 from torchstore._net.rpc import wait_millis
+from torchstore._net.session import HolderSession
 from torchstore._net.silence import PATIENCE_SECONDS
+from torchstore._net.stubs import Volume
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
 
@@ -70,7 +71,7 @@ class Sources:
             has_fetched = has_relocated = False
             while missing := [i for i in wanted if i not in self.leased and i not in self.inline]:
                 holders = {index: self._holders(index, call) for index in missing}
-                if lacking := [index for index, links in holders.items() if not links]:
+                if lacking := [index for index, sessions in holders.items() if not sessions]:
                     if not self._follow_drain(lacking[0], call):
                         self._relocate(lacking[0], has_relocated, call)
                         has_relocated = True
@@ -86,17 +87,19 @@ class Sources:
                 else:
                     self._lease_from(holders, call)
 
-    def _holders(self, index: int, call: Call) -> list[Link]:
+    def _holders(self, index: int, call: Call) -> list[HolderSession]:
         """Best first: this node, then any of the others, so that readers spread over them."""
-        links = [
-            self._connection.link(self._volumes[holder.volume], call)
+        sessions = [
+            self._connection.session(self._volumes[holder.volume], call)
             for holder in self._located.pieces[index].holders
             if holder.volume not in self._failed
         ]
-        if len(links) > 1:
-            random.SystemRandom().shuffle(links)
-            links.sort(key=lambda link: (not link.is_local, self._volumes[link.info.ref.id].away))
-        return links
+        if len(sessions) > 1:
+            random.SystemRandom().shuffle(sessions)
+            sessions.sort(
+                key=lambda session: (not session.is_local, self._volumes[session.info.ref.id].away)
+            )
+        return sessions
 
     def _follow_drain(self, index: int, call: Call) -> bool:
         """Returns whether pieces have moved since the version was located."""
@@ -116,17 +119,17 @@ class Sources:
         """Other nodes may have made copies since the version was located."""
         first = self._located.pieces[index].holders[0]
         error = self._failed[first.volume]
-        link = self._connection.link(self._volumes[first.volume], call)
-        if has_relocated or link.is_local or link.offer or not isinstance(error, Unavailable):
+        session = self._connection.session(self._volumes[first.volume], call)
+        if has_relocated or session.is_local or session.offer or not isinstance(error, Unavailable):
             raise error
         self._learn(self._connection.locate(self._key, self._located.version.number, call))
 
     def _fetch(self, wanted: Mapping[int, int], call: Call) -> None:
         """Has this node's volume pull the pieces, where that spares the network."""
-        links = self._connection.local_links(call)
-        if not links or links[0].info.ref.id in self._failed:
+        sessions = self._connection.local_sessions(call)
+        if not sessions or sessions[0].info.ref.id in self._failed:
             return
-        lease = Lease(links[0], self.before_release)
+        lease = Lease(sessions[0], self.before_release)
         request = volume.FetchRequest(
             lease=lease.ref, open_ended=self._open_ended, wait_millis=wait_millis(call)
         )
@@ -141,7 +144,7 @@ class Sources:
                 wanted_bytes=nbytes,
             )
         try:
-            grants = lease.link.ask("Fetch", request, volume.LeaseReply, call).grants
+            grants = lease.session.ask(Volume.Fetch, request, call).grants
         except Unavailable:
             grants = volume.LeaseReply().grants
         except BaseException:
@@ -152,21 +155,23 @@ class Sources:
         for grant in grants:
             self.leased[indices[grant.piece]] = Source(lease, grant, PATIENCE_SECONDS)
 
-    def _lease_from(self, holders: Mapping[int, list[Link]], call: Call) -> None:
-        by_link: dict[Link, list[int]] = {}
-        for index, links in holders.items():
-            by_link.setdefault(links[0], []).append(index)
+    def _lease_from(self, holders: Mapping[int, list[HolderSession]], call: Call) -> None:
+        by_session: dict[HolderSession, list[int]] = {}
+        for index, sessions in holders.items():
+            by_session.setdefault(sessions[0], []).append(index)
         tasks = [
             functools.partial(
-                self._lease_at, link, indices, all(len(holders[i]) > 1 for i in indices), call
+                self._lease_at, session, indices, all(len(holders[i]) > 1 for i in indices), call
             )
-            for link, indices in by_link.items()
+            for session, indices in by_session.items()
         ]
         call.run_all(tasks, HOLDERS_AT_ONCE)
 
-    def _lease_at(self, link: Link, indices: list[int], has_others: bool, call: Call) -> None:
+    def _lease_at(
+        self, session: HolderSession, indices: list[int], has_others: bool, call: Call
+    ) -> None:
         patience = _BRIEF_PATIENCE_SECONDS if has_others else PATIENCE_SECONDS
-        lease = Lease(link, self.before_release)
+        lease = Lease(session, self.before_release)
         request = volume.LeaseRequest(
             lease=lease.ref,
             pieces=[self._located.pieces[index].id for index in indices],
@@ -175,14 +180,14 @@ class Sources:
             may_stay_on_disk=not self.needs_memory,
         )
         try:
-            reply = link.ask(
-                "Lease", request, volume.LeaseReply, call, patience=patience, waits=not has_others
+            reply = session.ask(
+                Volume.Lease, request, call, patience=patience, waits=not has_others
             )
         except BaseException as error:
             lease.release()
             if not isinstance(error, HOLDER_FAILED):
                 raise
-            self._failed[link.info.ref.id] = error
+            self._failed[session.info.ref.id] = error
             return
         if self._goes_inline:
             lease.ended_by_volume()
@@ -191,9 +196,11 @@ class Sources:
             sources = (Source(lease, grant, patience) for grant in reply.grants)
             self.leased.update(zip(indices, sources, strict=True))
 
-    def give_up(self, link: Link, indices: Iterable[int], error: TorchStoreError) -> None:
+    def give_up(
+        self, session: HolderSession, indices: Iterable[int], error: TorchStoreError
+    ) -> None:
         """The next `lease` of these pieces goes elsewhere, or raises."""
-        self._failed[link.info.ref.id] = error
+        self._failed[session.info.ref.id] = error
         for index in indices:
             self.leased.pop(index, None)
 

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from torchstore import _limits
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._errors import InvalidInput, quoted
 from torchstore._net import directory
+from torchstore._plan.read import PlanByName
 from torchstore._read import targets
 from torchstore._read.get import Get
-from torchstore._read.incoming import Incoming
 from torchstore._read.snapshot import Snapshot, reading
 from torchstore._values.holdings import Holdings
 
@@ -37,9 +37,9 @@ class Streaming:
         self._spare: dict[object, torch.Tensor] = {}
         """By tie, what the last batch read of the next one's first entry."""
 
-    def next_batch(self) -> Job[deque[tuple[str, torch.Tensor]]]:
+    def next_batch(self) -> Work[deque[tuple[str, torch.Tensor]]]:
         """Empty at the end."""
-        return Job(f"stream {quoted(self._arguments[1])}", Call(self._timeout), self._read)
+        return Work(f"stream {quoted(self._arguments[1])}", Call(self._timeout), self._read)
 
     def _open(self, call: Call) -> Snapshot:
         store_name, key, version, device, max_bytes = self._arguments
@@ -73,7 +73,7 @@ class Streaming:
         unread = [name for tie, name in reversed(firsts.items()) if tie not in read]
         made = targets.new_tensors(contents, unread, self._device)
         held = Holdings(made, writable=True, recurs=False).by_name
-        snapshot.prepare(Incoming(contents, held), call)(call)
+        snapshot.prepare(PlanByName(contents, held), call)(call)
         read |= {contents.tie(name): tensor for name, tensor in made.items()}
         # A loader may change a tensor in place, so tied entries are not given the same one.
         batch = deque(

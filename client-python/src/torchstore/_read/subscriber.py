@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from torchstore import _limits
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._errors import InvalidInput, StoreReplaced, quoted
 from torchstore._net import directory
 from torchstore._net.connection import Connection
+from torchstore._plan.read import PlanByName
 from torchstore._read import targets
-from torchstore._read.get import Load, incoming_for
-from torchstore._read.incoming import Incoming
+from torchstore._read.get import Load, plan_for
 from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.readers import Readers
 from torchstore._read.snapshot import Found, Snapshot, await_newer, reading
@@ -43,11 +43,11 @@ class Subscribing:
         self._followed = follow(model, writable=True)
         if self._followed.is_materialized:
             self._look(call)
-        self._planned: tuple[Tree, Target, Incoming] | None = None
-        self._last: Incoming | None = None
+        self._planned: tuple[Tree, Target, PlanByName] | None = None
+        self._last: PlanByName | None = None
         self._lock = threading.Lock()
         connection = directory.connection(store_name)
-        connection.local_links(call)
+        connection.local_sessions(call)
         self._store_id = connection.describe(call).store_id
         self._readers = Readers(connection, self._key, readers, call)
         self.info: VersionInfo | None = None
@@ -61,13 +61,13 @@ class Subscribing:
         if planned and planned[0] is seen.tree and planned[2].contents is contents:
             return Load(snapshot, replace(planned[1], given=seen.holdings), planned[2], call)
         target = targets.state_dict(contents, seen.tree, seen.holdings, self._strict)
-        self._last = incoming = incoming_for(contents, target, self._last)
+        self._last = plan = plan_for(contents, target, self._last)
         if seen.lasts:
-            self._planned = seen.tree, replace(target, given=seen.holdings.over([], [])), incoming
-            return Load(snapshot, target, incoming, call)
+            self._planned = seen.tree, replace(target, given=seen.holdings.over([], [])), plan
+            return Load(snapshot, target, plan, call)
         self._planned = None
         loading = replace(target, finish=lambda found: seen.after_filling(target.finish(found)))
-        return Load(snapshot, loading, incoming, call)
+        return Load(snapshot, loading, plan, call)
 
     def _find(self, connection: Connection, least: int, exact: bool, call: Call) -> Found:
         try:
@@ -124,19 +124,19 @@ class Subscribing:
         self.info = info_of(snapshot.located.version)
         return self.info
 
-    def update(self, timeout: _limits.Seconds | None) -> Job[VersionInfo]:
+    def update(self, timeout: _limits.Seconds | None) -> Work[VersionInfo]:
         def work(call: Call) -> VersionInfo:
             snapshot, load = self._fetch(None, False, call)
             return self._apply(snapshot, None if self._readers.are_several else load, call)
 
-        return Job(f"update {quoted(self._key)}", Call(timeout), work, waits=True)
+        return Work(f"update {quoted(self._key)}", Call(timeout), work, waits=True)
 
-    def prefetch(self, version: object, timeout: _limits.Seconds | None) -> Job["Staging"]:
+    def prefetch(self, version: object, timeout: _limits.Seconds | None) -> Work["Staging"]:
         def work(call: Call) -> Staging:
             number = None if version is None else _limits.integer("version", version, 1)
             return Staging(self, self._fetch(number, True, call)[0])
 
-        return Job(f"prefetch {quoted(self._key)}", Call(timeout), work, waits=True)
+        return Work(f"prefetch {quoted(self._key)}", Call(timeout), work, waits=True)
 
 
 class Staging:
@@ -147,7 +147,7 @@ class Staging:
         self._unused = [snapshot]
         self.info = info_of(snapshot.located.version)
 
-    def apply(self, timeout: _limits.Seconds | None) -> Job[VersionInfo]:
+    def apply(self, timeout: _limits.Seconds | None) -> Work[VersionInfo]:
         def work(call: Call) -> VersionInfo:
             try:
                 snapshot = self._unused.pop()
@@ -156,7 +156,7 @@ class Staging:
             return self._subscribing._apply(snapshot, None, call)
 
         what = f"apply version {self.info.version} of {quoted(self._subscribing._key)}"
-        return Job(what, Call(timeout), work, waits=True)
+        return Work(what, Call(timeout), work, waits=True)
 
     def release(self) -> None:
         with suppress(IndexError):

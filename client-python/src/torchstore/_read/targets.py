@@ -7,8 +7,8 @@ from typing import Any, Literal
 import torch
 
 from torchstore._errors import InvalidInput, KeyNotFound, quoted
+from torchstore._plan.contents import Contents
 from torchstore._read import naming
-from torchstore._read.contents import Contents
 from torchstore._values import tree as trees
 from torchstore._values.holdings import Holdings, checked_box
 from torchstore._values.shards import LocalShard

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from torchstore import _limits
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._copy import cuda
-from torchstore._copy.plan import dense_strides
+from torchstore._copy.families import dense_strides
 from torchstore._errors import quoted
 from torchstore._layout import Box, Form
 from torchstore._net import directory
@@ -31,7 +31,7 @@ class Viewing:
 
     def open(
         self, store_name: str, key: str, version: object, timeout: _limits.Seconds | None
-    ) -> Job[Any]:
+    ) -> Work[Any]:
         def work(call: Call) -> Any:
             connection = directory.connection(store_name)
             get = Get(connection, key, version)
@@ -46,7 +46,7 @@ class Viewing:
             self._windows = [(s, window) for s, window in self._windows if not s.grant.gpu]
             return value
 
-        return Job(f"view {quoted(key)}", Call(timeout), work)
+        return Work(f"view {quoted(key)}", Call(timeout), work)
 
     def _build(self, snapshot: Snapshot, call: Call) -> Any:
         self.close()  # An earlier try may have been evicted half-way.

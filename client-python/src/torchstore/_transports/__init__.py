@@ -1,1 +1,1 @@
-"""The ways that bytes move between a volume and tensors."""
+"""The ways that bytes move, a folder each. `base` says what one does, and `registry` lists them."""

@@ -2,20 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 from google.protobuf.message import Message
 
 from torchstore._call import Call
-from torchstore._copy.plan import Copies, Plan
+from torchstore._copy.families import CopyFamily, PieceCopies
 from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable
+from torchstore._mesh.backend import Backend
 from torchstore._net.lease import Lease
 from torchstore._net.silence import PATIENCE_SECONDS
+from torchstore._net.stubs import Method, Volume
+from torchstore._transports.exposed import Export, Exposed
+from torchstore.transport import TransportType
 from torchstore.v1 import volume_pb2 as wire
-from torchstore.v1.common_pb2 import Done
 
+Q = TypeVar("Q", bound=Message)
 R = TypeVar("R", bound=Message)
 
 Copy = Callable[[Call], None]
@@ -30,11 +34,11 @@ class Access(NamedTuple):
 
     lease: Lease
     grant: wire.Grant
-    plan: Plan
+    copies: PieceCopies
     patience: float = PATIENCE_SECONDS
     """How long a remote holder may be silent before the copy fails with Unavailable."""
 
-    def chunk(self, batch: Iterable[Copies]) -> wire.ChunkRequest:
+    def chunk(self, batch: Iterable[CopyFamily]) -> wire.ChunkRequest:
         """Names the stored bytes of a batch, in the order that `packed` lays them out."""
         request = wire.ChunkRequest(lease=self.lease.ref, piece=self.grant.piece)
         for family in batch:
@@ -47,25 +51,53 @@ class Access(NamedTuple):
             )
         return request
 
-    def ask(self, method: str, request: Message, reply: type[R], call: Call) -> R:
-        return self.lease.link.ask(method, request, reply, call, patience=self.patience)
+    def ask(self, method: Method[Q, R], request: Q, call: Call) -> R:
+        return self.lease.session.ask(method, request, call, patience=self.patience)
 
     def confirm(self, transport: str, call: Call) -> None:
         """Follows a read that the holder took no part in. It fails if the lease had lapsed."""
         request = wire.ConfirmRequest(
-            lease=self.lease.ref, transport=transport, size_bytes=self.plan.nbytes
+            lease=self.lease.ref, transport=transport, size_bytes=self.copies.nbytes
         )
-        self.ask("Confirm", request, Done, call)
+        self.ask(Volume.Confirm, request, call)
+
+
+class Exporter(ABC):
+    """A transport's end in a writer that offers its own tensors. It answers as a volume would."""
+
+    def __init__(self, has_tls: bool) -> None:
+        self._has_tls = has_tls
+
+    @abstractmethod
+    def export(self, exposed: Exposed, reader_host: str) -> Export:
+        """For Volume.Attach."""
+
+    def transfer(self, families: Sequence[CopyFamily], handle: bytes, reader_host: str) -> None:
+        """For Volume.Transfer: packs the bytes into the reader's memory."""
+        raise TransportUnavailable("that transport is not one-sided")
 
 
 class Transport(ABC):
-    name: str
-    maps = False
-    """Whether the holder takes no part in its copies, and is not told of them."""
+    """The client's end, for puts and gets. It has no state of its own."""
 
-    @abstractmethod
+    name: str
+    """As users spell it in TORCHSTORE_TRANSPORT."""
+    maps: Literal["", "host", "gpu"] = ""
+    """The memory that it maps, if any. The holder then takes no part in its copies."""
+    reads_files = False
+    """Whether it reaches a piece that stays on a volume's disk."""
+    forced_by: TransportType | None = None
+    preferred_by: tuple[TransportType, ...] = ()
+    exporter: type[Exporter] | None = None
+    backend: type[Backend] | None = None
+
+    def drawback(self, access: Access) -> str:
+        """Why it is not tried unless it is forced, or nothing."""
+        return ""
+
     def obstacle(self, access: Access) -> str:
         """Why it cannot reach the piece, or nothing if it can try."""
+        return ""
 
     @abstractmethod
     def prepare(

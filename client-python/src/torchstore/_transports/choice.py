@@ -1,13 +1,13 @@
 """Picks the transport for each piece, and reports what was used."""
 
+import functools
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from torchstore import _stats
 from torchstore._call import Call
-from torchstore._copy import cuda
 from torchstore._copy.programs import Programs
 from torchstore._errors import (
     InvalidInput,
@@ -18,33 +18,12 @@ from torchstore._errors import (
 )
 from torchstore._limits import INLINE_BYTES
 from torchstore._net import reports
-from torchstore._net.rpc import Peer
 from torchstore._strategy import TorchStoreStrategy
-from torchstore._transports import ucx
+from torchstore._transports import registry
 from torchstore._transports.base import Access, Copy, Transport, Window
-from torchstore._transports.chunks import Grpc
-from torchstore._transports.cuda_ipc import CudaIpc
-from torchstore._transports.shm import Shm
-from torchstore._transports.tcp import Tcp
+from torchstore._transports.registry import BY_NAME, GRPC, TCP, TRANSPORTS
 from torchstore.transport import TransportType
 from torchstore.v1.report_pb2 import DIRECTION_DIRECT, DIRECTION_IN, DIRECTION_OUT, Direction
-
-CUDA_IPC, SHM, UCX, TCP, GRPC = CudaIpc(), Shm(), ucx.Ucx(), Tcp(), Grpc()
-_BY_NAME: dict[str, Transport] = {each.name: each for each in (CUDA_IPC, SHM, UCX, TCP, GRPC)}
-_FORCING: dict[TransportType, Transport] = {
-    TransportType.CudaIpc: CUDA_IPC,
-    TransportType.SharedMemory: SHM,
-    TransportType.Ucx: UCX,
-    TransportType.Tcp: TCP,
-    TransportType.Grpc: GRPC,
-}
-_PREFERRING: dict[TransportType, Transport] = {
-    TransportType.MonarchRDMA: UCX,
-    TransportType.TorchComms: UCX,
-    TransportType.TorchCommsRDMA: UCX,
-    TransportType.Gloo: TCP,
-    TransportType.MonarchRPC: GRPC,
-}
 
 
 class _Route(NamedTuple):
@@ -63,10 +42,12 @@ class _Ready(NamedTuple):
     """Several only if all are of this node's volumes, or of one holder."""
 
 
-def _reported(transport: Transport, access: Access, reading: bool) -> tuple[Peer, str, Direction]:
-    link = access.lease.link
-    direction = DIRECTION_DIRECT if link.offer else DIRECTION_OUT if reading else DIRECTION_IN
-    return link.reports_to, transport.name, direction
+def _reported(
+    transport: Transport, access: Access, reading: bool
+) -> tuple[reports.Collector, str, Direction]:
+    session = access.lease.session
+    direction = DIRECTION_DIRECT if session.offer else DIRECTION_OUT if reading else DIRECTION_IN
+    return session.reports_to, transport.name, direction
 
 
 def _check_leases(accesses: Sequence[Access], reading: bool) -> None:
@@ -79,7 +60,7 @@ def _failed(
 ) -> None:
     reports.failed(*_reported(transport, access, reading))
     if isinstance(error, Unavailable) and time.monotonic() - began >= access.patience:
-        access.lease.link.silence.note(access.patience)
+        access.lease.session.silence.note(access.patience)
 
 
 def _run(ready: _Ready, reading: bool, call: Call) -> None:
@@ -103,7 +84,7 @@ def _run(ready: _Ready, reading: bool, call: Call) -> None:
         reports.moved_unseen(*way, nbytes)
     elif transport.maps:
         for access in accesses:
-            reports.moved_unseen(*_reported(transport, access, reading), access.plan.nbytes)
+            reports.moved_unseen(*_reported(transport, access, reading), access.copies.nbytes)
 
 
 class Choice(NamedTuple):
@@ -114,22 +95,18 @@ class Choice(NamedTuple):
 
     @staticmethod
     def of(strategy: TorchStoreStrategy) -> "Choice":
-        name = os.environ.get("TORCHSTORE_TRANSPORT", "").strip().lower().replace("_", "-")
-        if name and name not in _BY_NAME:
-            raise InvalidInput(
-                f"TORCHSTORE_TRANSPORT is {quoted(name)}, not one of {', '.join(_BY_NAME)}"
-            )
-        forced = _BY_NAME.get(name) or _FORCING.get(strategy.default_transport_type)
-        return Choice(forced, None if forced else _PREFERRING.get(strategy.default_transport_type))
+        variable = os.environ.get("TORCHSTORE_TRANSPORT", "")
+        return _choice(variable, strategy.default_transport_type)
 
     @property
     def reads_locally(self) -> bool:
         """Whether this node's volume is a better source than any other."""
-        return self.forced in (None, SHM, CUDA_IPC)
+        return self.forced is None or bool(self.forced.maps)
 
     @property
-    def must_be_local(self) -> bool:
-        return self.forced is SHM
+    def must_map(self) -> str:
+        """The kind of this node's memory that a piece has to be in, if any."""
+        return self.forced.maps if self.forced else ""
 
     def goes_inline(self, nbytes: int, on_gpu: bool) -> bool:
         return nbytes <= INLINE_BYTES and not on_gpu and self.forced in (None, GRPC)
@@ -140,28 +117,20 @@ class Choice(NamedTuple):
         if cause and nbytes:
             _stats.fell_back(transport.name, cause)
 
-    def _candidates(self, access: Access) -> Iterator[Transport]:
-        link, gpu = access.lease.link, access.grant.gpu
-        if self.preferred:
-            yield self.preferred
-        if gpu and gpu in cuda.uuids() if link.offer else link.is_on_this_host:
-            yield CUDA_IPC if gpu else SHM
-        if link.info.has_rdma and ucx.has_rdma():
-            yield UCX
-        yield from (TCP, GRPC)
-
     def _route(self, access: Access) -> _Route:
-        if access.grant.on_disk and self.forced not in (TCP, GRPC):
-            return _Route((TCP, GRPC), "the volume's memory has no room, so it reads from its disk")
+        if access.grant.on_disk and not (self.forced and self.forced.reads_files):
+            readers = tuple(each for each in TRANSPORTS if each.reads_files)
+            return _Route(readers, "the volume's memory has no room, so it reads from its disk")
+        if self.forced:
+            cause = self.forced.obstacle(access)
+            return _Route(() if cause else (self.forced,), cause)
         transports: list[Transport] = []
         cause = ""
-        for each in (self.forced,) if self.forced else dict.fromkeys(self._candidates(access)):
-            obstacle = each.obstacle(access)
-            if each is UCX is self.preferred and not (
-                access.lease.link.info.has_rdma and ucx.has_rdma()
-            ):
-                obstacle = "ucx is preferred, and one end has no RDMA device"
-            if not obstacle:
+        for each in dict.fromkeys((self.preferred, *TRANSPORTS)) if self.preferred else TRANSPORTS:
+            if drawback := each.drawback(access):
+                if each is self.preferred:
+                    cause = f"{each.name} is preferred, and {drawback}"
+            elif not (obstacle := each.obstacle(access)):
                 transports.append(each)
             elif not transports:
                 cause = cause or obstacle
@@ -172,7 +141,7 @@ class Choice(NamedTuple):
     ) -> Copy:
         batches: dict[_Route, list[Access]] = {}
         for access in accesses:
-            if access.plan.nbytes:
+            if access.copies.nbytes:
                 batches.setdefault(self._route(access), []).append(access)
         ready = [
             each
@@ -185,7 +154,9 @@ class Choice(NamedTuple):
                 _run(each, reading, call)
                 self.report(each.transport, reading, each.nbytes, each.cause)
             # Whatever carried them, only the writer knows whether its tensors changed meanwhile.
-            for access in {each.lease: each for each in accesses if each.lease.link.offer}.values():
+            for access in {
+                each.lease: each for each in accesses if each.lease.session.offer
+            }.values():
                 access.confirm(ready[0].transport.name if ready else "", call)
 
         return copy
@@ -204,7 +175,7 @@ class Choice(NamedTuple):
                 _failed(transport, accesses[0], reading, error, began)
                 raise
             rest = [each for access in accesses for each in transport.beyond(access, call)]
-            total, left = (sum(each.plan.nbytes for each in some) for some in (accesses, rest))
+            total, left = (sum(each.copies.nbytes for each in some) for some in (accesses, rest))
             ready = [_Ready(transport, cause, copy, total - left, accesses)]
             if rest:
                 ready.append(
@@ -217,8 +188,20 @@ class Choice(NamedTuple):
         raise TransportUnavailable(f"{name} {cause}")
 
     def window(self, access: Access, call: Call) -> Window:
-        best = self.forced or (CUDA_IPC if access.grant.gpu else SHM)
-        link = access.lease.link
-        if cause := link.why_not_local if link.offer else best.obstacle(access):
+        best = self.forced or registry.mapping(bool(access.grant.gpu))
+        session = access.lease.session
+        if cause := session.why_not_local if session.offer else best.obstacle(access):
             raise TransportUnavailable(f"a view needs {best.name}, but {cause}")
         return best.window(access, call)
+
+
+@functools.lru_cache(maxsize=64)
+def _choice(variable: str, kind: TransportType) -> Choice:
+    name = registry.spelt(variable)
+    if name and name not in BY_NAME:
+        raise InvalidInput(
+            f"TORCHSTORE_TRANSPORT is {quoted(name)}, not one of {', '.join(BY_NAME)}"
+        )
+    if forced := BY_NAME.get(name) or next((t for t in TRANSPORTS if t.forced_by is kind), None):
+        return Choice(forced, None)
+    return Choice(None, next((each for each in TRANSPORTS if kind in each.preferred_by), None))

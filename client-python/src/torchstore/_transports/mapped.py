@@ -17,6 +17,6 @@ class InOrder:
         with call.touching():
             for step in self._steps:
                 if isinstance(step, GpuProgram):
-                    step(meanwhile=call.do_chores)
+                    step(meanwhile=call.run_deferred)
                 else:
                     step()

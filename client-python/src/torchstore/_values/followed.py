@@ -137,7 +137,7 @@ class _Module(Followed):
             return seen
         seen = self._seen(dict(zip(self._names, tensors, strict=True)))
         is_watchable = seen.holdings.is_watchable and not seen.tree.wrappers
-        self._last = _Unmoved(seen, tensors) if is_watchable and seen.holdings.imprint else None
+        self._last = _Unmoved(seen, tensors) if is_watchable and seen.holdings.fingerprint else None
         return seen
 
 
@@ -157,9 +157,9 @@ class _Unmoved:
 
     def again(self, tensors: list[Any]) -> Seen | None:
         plain, dtensors = self._split(tensors) if self._are_dtensors else (tensors, [])
-        imprint = self._holdings.imprint
+        fingerprint = self._holdings.fingerprint
         if (dtensors and list(map(id, plain)) != self._local_ids) or not (
-            imprint and imprint.matches()
+            fingerprint and fingerprint.matches()
         ):
             return None
         return Seen(self._tree, self._holdings.over(plain, dtensors), lasts=True)

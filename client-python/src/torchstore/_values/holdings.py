@@ -14,9 +14,9 @@ from torchstore._errors import InvalidInput, quoted
 from torchstore._layout import Box
 from torchstore._lru import Lru
 from torchstore._values import dtensor, wrappers
-from torchstore._values.imprint import Imprint, is_reliable
+from torchstore._values.fingerprint import Fingerprint, is_reliable
 from torchstore._values.shards import LocalShard, LocalShards
-from torchstore._values.sketch import sketch_of
+from torchstore._values.signature import signature_of
 from torchstore._values.tree import TENSOR_TYPES, label
 
 
@@ -60,14 +60,20 @@ class Holdings:
         self.wrappers: list[Any] = []
         """The other tensors that have some of `tensors` within them."""
         self.has_copies = False
-        sketch = sketch_of(entries) if recurs and len(entries) >= _FEWEST_TO_REMEMBER else None
-        known = sketch and _remembered.get((writable, sketch.addresses))
-        if sketch and known and known[0] == sketch.marks:
-            self.by_name, self.tensors, self.dtensors = known[1], sketch.tensors, sketch.dtensors
+        signature = (
+            signature_of(entries) if recurs and len(entries) >= _FEWEST_TO_REMEMBER else None
+        )
+        known = signature and _remembered.get((writable, signature.addresses))
+        if signature and known and known[0] == signature.marks:
+            self.by_name, self.tensors, self.dtensors = (
+                known[1],
+                signature.tensors,
+                signature.dtensors,
+            )
             return
         self._hold_each(entries)
-        if sketch and not self.has_copies:
-            _remembered.put((writable, sketch.addresses), (sketch.marks, self.by_name))
+        if signature and not self.has_copies:
+            _remembered.put((writable, signature.addresses), (signature.marks, self.by_name))
 
     @property
     def is_watchable(self) -> bool:
@@ -89,14 +95,14 @@ class Holdings:
                     raise InvalidInput(f"{label(name)}: {error}") from None
 
     @property
-    def has_imprint(self) -> bool:
-        """Whether `imprint` costs nothing more."""
-        return "imprint" in vars(self)
+    def has_fingerprint(self) -> bool:
+        """Whether `fingerprint` costs nothing more."""
+        return "fingerprint" in vars(self)
 
     @functools.cached_property
-    def imprint(self) -> Imprint | None:
+    def fingerprint(self) -> Fingerprint | None:
         """How the tensors lie at its first use, where a move can be told."""
-        return Imprint(self.tensors) if is_reliable() else None
+        return Fingerprint(self.tensors) if is_reliable() else None
 
     def _hold(self, value: torch.Tensor | LocalShard | LocalShards) -> Held:
         if not isinstance(value, torch.Tensor):

@@ -16,7 +16,7 @@ import torch
 
 from torchstore._errors import InvalidInput
 from torchstore._values import wrappers
-from torchstore._values.imprint import Imprint, is_reliable
+from torchstore._values.fingerprint import Fingerprint, is_reliable
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore._values.slots import Slots
 from torchstore._values.tree import label
@@ -92,7 +92,7 @@ class _Owner:
             if shared and type(tensor) not in wrappers.PLAIN:
                 self._wrapped.append(tensor)
         self._inner_ids = self._look_inside()
-        self._imprint = Imprint(self._leaves) if self._leaves and is_reliable() else None
+        self._fingerprint = Fingerprint(self._leaves) if self._leaves and is_reliable() else None
 
     def _look_inside(self) -> list[int]:
         return list(map(id, chain.from_iterable(map(wrappers.leaves, self._wrapped))))
@@ -100,8 +100,8 @@ class _Owner:
     def is_unchanged(self) -> bool:
         return (
             self.model() is not None
-            and self._imprint is not None
-            and self._imprint.matches(also=self.slots.are_current)
+            and self._fingerprint is not None
+            and self._fingerprint.matches(also=self.slots.are_current)
             and self._look_inside() == self._inner_ids
         )
 

@@ -15,10 +15,12 @@ class Prepared:
         self.tree = Tree(state_dict, is_state_dict=True)
         self.holdings = Holdings(self.tree.entries, writable, recurs)
         self._locals = list(map(_LOCAL_TENSOR, self.holdings.dtensors))
-        self._imprint = self.holdings.imprint if self.holdings.is_watchable else None
+        self._fingerprint = self.holdings.fingerprint if self.holdings.is_watchable else None
 
     def is_current(self) -> bool:
-        return self._imprint is not None and self._imprint.matches(also=self._has_the_same_tensors)
+        return self._fingerprint is not None and self._fingerprint.matches(
+            also=self._has_the_same_tensors
+        )
 
     def _has_the_same_tensors(self) -> bool:
         locals_ = map(_LOCAL_TENSOR, self.holdings.dtensors)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from torchstore._copy.checksum import Checksummer
-from torchstore._copy.plan import Addresses, Copies, Side, dense_strides
+from torchstore._copy.families import Addresses, CopyFamily, Side, dense_strides
 from torchstore._errors import InvalidInput
 from torchstore._layout import Box, Layout
 from torchstore._limits import RANK_BOXES
 from torchstore._lru import Lru
+from torchstore._plan.casting import matching
 from torchstore._values import digest
 from torchstore._values.holdings import Geometry, Held
-from torchstore._write.options import matching
 from torchstore.v1 import common_pb2 as wire
 
 # Up to here all are taken. Omitting some costs a put when another rank begins to claim them.
@@ -31,7 +31,7 @@ class _Program(NamedTuple):
 
 
 class Checksums:
-    """Holds addresses, as its `Outgoing` does."""
+    """Holds addresses, as its `WritePlan` does."""
 
     def __init__(self, layout: Layout, held: Mapping[str, Held]) -> None:
         self._layout = layout
@@ -99,5 +99,5 @@ class Checksums:
             part, dense = geometry.parts[place], dense_strides(box.sizes, dtype.itemsize)
             stored = Side(dtype, dense, box_starts[list(members.values())])
             local = Side(geometry.dtype, part.strides, np.array(list(members), np.int64)[:, place])
-            families.append(Copies.make(box.sizes, stored, local, part.device))
+            families.append(CopyFamily.make(box.sizes, stored, local, part.device))
         return _Program(Checksummer(families, box_starts), np.array(sources, np.int64), objects)

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from torchstore._copy.checksum import Sums
-from torchstore._copy.plan import Addresses
+from torchstore._copy.families import Addresses
 from torchstore._values import dtensor, optimizers
+from torchstore._values.fingerprint import Fingerprint
 from torchstore._values.holdings import Holdings
-from torchstore._values.imprint import Imprint
 from torchstore._values.tree import label
-from torchstore._write.outgoing import Outgoing
+from torchstore._write.prepared import PreparedPut
 from torchstore._write.probes import Probes
 
 _VERSION = operator.attrgetter("_version")
@@ -39,103 +39,123 @@ def _innermost(tensors: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield tensor
 
 
-class Guard:
-    """Looks at version counters, optimizers' steps, and the bytes that `Probes` chooses.
+class _SmallCopy:
+    """The bytes themselves, which cost less to keep than to plan a look at."""
 
-    With an `imprint`, which must match now, it reads counters faster. It keeps the tensors alive.
-    """
+    def __init__(self, runs: list[tuple[str, int, int]]) -> None:
+        self._runs = runs
+        self._bytes = [ctypes.string_at(address, nbytes) for _, address, nbytes in runs]
 
-    def __init__(
-        self,
-        holdings: Holdings,
-        outgoing: Outgoing,
-        imprint: Imprint | None,
-        began: optimizers.Moment,
-    ) -> None:
-        self._tensors, self._outer = holdings.tensors, holdings.dtensors
-        if holdings.wrappers:  # A ShardedTensor has no counter but those of its shards.
-            self._outer = self._outer + list(
-                itertools.filterfalse(dtensor.is_sharded_tensor, holdings.wrappers)
-            )
-        self._outgoing = outgoing
-        self._imprint = imprint
-        self._began = began
-        self._uncounted: list[torch.Tensor] = []
-        self._early: Sums | None = None
-        self._runs = outgoing.small_runs
-        if self._runs is not None:
-            self._bytes = [ctypes.string_at(address, nbytes) for _, address, nbytes in self._runs]
-            return
-        self._versions = self._read_versions()
-        self._outer_versions = _versions(self._outer)
-        if not (imprint.are_counted if imprint else -1 not in self._versions):
-            self._uncounted = [each for each in self._tensors if each.is_inference()]
-        self._sums = self._probes().checksummer.start()
-
-    def _probes(self) -> Probes:
-        return self._outgoing.probes(self._tensors, self._uncounted)
-
-    def _read_versions(self) -> Addresses:
-        return self._imprint.versions() if self._imprint else np.array(_versions(self._tensors))
-
-    def settle(self) -> None:
-        """Lets `change` be asked on other CUDA streams."""
-        if self._runs is None:
-            self._sums.by_run()
-
-    def look_now(self) -> None:
-        """Follows a copy that is queued on a GPU, so that `change` need not wait for another."""
-        if self._runs is None:
-            self._early = self._probes().checksummer.start()
-
-    def move(self) -> str:
-        """Says which entry has lost its memory, if any. During a copy, its bytes show that."""
-        if self._imprint and self._imprint.matches():
-            return ""
-        if self._imprint and self._runs is None:
-            # A counter may have gone with its tensor's other objects, so each is asked from now on.
-            before = dict(zip(self._imprint.ids, self._versions.tolist(), strict=True))
-            self._versions = np.array([before[id(each)] for each in self._tensors])
-        self._imprint = None
-        name = self._probes().name_outside(self._tensors)
-        return "" if name is None else f"{label(name)} was moved or freed"
-
-    def change(self, reads_gpu: bool = True, beside: bool = False) -> str:
-        """What has happened to their values, or nothing. `beside` is as for a `Checksummer`."""
-        if (stepped := self._began.trained_since()) and (
-            name := self._probes().name_within(_innermost(stepped), unless_whole=False)
-        ) is not None:
-            return f"an optimizer stepped {label(name)}"
-        name = self._changed(reads_gpu, beside) if self._runs is None else self._changed_run()
-        return "" if name is None else f"{label(name)} was changed in place"
-
-    def _changed_run(self) -> str | None:
-        for (name, address, nbytes), before in zip(self._runs or (), self._bytes, strict=True):
+    def changed(self) -> str | None:
+        for (name, address, nbytes), before in zip(self._runs, self._bytes, strict=True):
             if ctypes.string_at(address, nbytes) != before:
                 return name
         return None
 
-    def _changed(self, reads_gpu: bool, beside: bool) -> str | None:
-        probes = self._probes()
+
+class _Readings:
+    """The tensors' version counters, and the checksums of the bytes that `Probes` chooses."""
+
+    def __init__(
+        self, holdings: Holdings, prepared: PreparedPut, fingerprint: Fingerprint | None
+    ) -> None:
+        self._tensors, self._fingerprint = holdings.tensors, fingerprint
+        # A ShardedTensor has no counter but those of its shards.
+        wrappers = itertools.filterfalse(dtensor.is_sharded_tensor, holdings.wrappers)
+        self._outer = [*holdings.dtensors, *wrappers]
+        self._versions, self._outer_versions = self._read_versions(), _versions(self._outer)
+        are_counted = fingerprint.are_counted if fingerprint else -1 not in self._versions
+        uncounted = [] if are_counted else [each for each in self._tensors if each.is_inference()]
+        self.probes = prepared.probes(self._tensors, uncounted)
+        self.sums = self.probes.checksummer.start()
+        self.early: Sums | None = None
+
+    def _read_versions(self) -> Addresses:
+        fingerprint = self._fingerprint
+        return fingerprint.versions() if fingerprint else np.array(_versions(self._tensors))
+
+    def drop_fingerprint(self) -> None:
+        """A counter may have gone with its tensor's other objects, so each is asked from now on."""
+        if self._fingerprint:
+            before = dict(zip(self._fingerprint.ids, self._versions.tolist(), strict=True))
+            self._versions = np.array([before[id(each)] for each in self._tensors])
+            self._fingerprint = None
+
+    def changed(self, reads_gpu: bool, beside: bool) -> str | None:
+        probes = self.probes
         if (written := self._written()) and (
             name := probes.name_within(_innermost(written), unless_whole=True)
         ) is not None:
             return name
         if probes.checksummer.reads_gpu and not reads_gpu:
             return None
-        now = self._early or probes.checksummer.start(beside)
-        if now.by_run() == self._sums.by_run():
+        now = self.early or probes.checksummer.start(beside)
+        if now.by_run() == self.sums.by_run():
             return None
-        return probes.first(now.by_box() != self._sums.by_box())
+        return probes.first(now.by_box() != self.sums.by_box())
 
     def _written(self) -> list[torch.Tensor]:
         """Those whose counters have moved on."""
         written = []
         if (now := self._read_versions()).tobytes() != self._versions.tobytes():
-            ids = self._imprint.ids if self._imprint else map(id, self._tensors)
+            ids = self._fingerprint.ids if self._fingerprint else map(id, self._tensors)
             changed = set(itertools.compress(ids, now != self._versions))
             written = [each for each in self._tensors if id(each) in changed]
         if self._outer:
             triples = zip(self._outer, _versions(self._outer), self._outer_versions, strict=True)
             written += [each for each, new, old in triples if new != old]
         return written
+
+
+class Guard:
+    """Made on the caller's thread, from when an optimizer's step counts. It keeps tensors alive."""
+
+    def __init__(self) -> None:
+        self._made = optimizers.Moment()
+        self._small: _SmallCopy | None = None
+        self._readings: _Readings | None = None
+
+    def begin(self, holdings: Holdings, prepared: PreparedPut, lasts: bool) -> None:
+        """Notes how the tensors are. One that `lasts` beyond its call can also be asked `move`."""
+        self._tensors, self._prepared = holdings.tensors, prepared
+        self._fingerprint = holdings.fingerprint if lasts or holdings.has_fingerprint else None
+        if prepared.small_runs is None:
+            self._readings = _Readings(holdings, prepared, self._fingerprint)
+        else:
+            self._small = _SmallCopy(prepared.small_runs)
+
+    def _probes(self) -> Probes:
+        return self._readings.probes if self._readings else self._prepared.probes(self._tensors, [])
+
+    def settle(self) -> None:
+        """Lets `change` be asked on other CUDA streams."""
+        if self._readings:
+            self._readings.sums.by_run()
+
+    def look_now(self) -> None:
+        """Follows a copy that is queued on a GPU, so that `change` need not wait for another."""
+        if self._readings:
+            self._readings.early = self._readings.probes.checksummer.start()
+
+    def move(self) -> str:
+        """Says which entry has lost its memory, if any. During a copy, its bytes show that."""
+        if self._fingerprint and self._fingerprint.matches():
+            return ""
+        self._fingerprint = None
+        if self._readings:
+            self._readings.drop_fingerprint()
+        name = self._probes().name_outside(self._tensors)
+        return "" if name is None else f"{label(name)} was moved or freed"
+
+    def change(self, reads_gpu: bool = True, beside: bool = False) -> str:
+        """What has happened to their values, or nothing. `beside` is as for a `Checksummer`."""
+        if (stepped := self._made.trained_since()) and (
+            name := self._probes().name_within(_innermost(stepped), unless_whole=False)
+        ) is not None:
+            return f"an optimizer stepped {label(name)}"
+        if self._readings:
+            name = self._readings.changed(reads_gpu, beside)
+        else:
+            assert self._small, "it has not begun"
+            name = self._small.changed()
+        return "" if name is None else f"{label(name)} was changed in place"

@@ -9,7 +9,7 @@ import numpy.typing as npt
 from torchstore import _stats, _strategy
 from torchstore._call import Call
 from torchstore._copy import cuda
-from torchstore._copy.plan import HOST, Plan
+from torchstore._copy.families import HOST, PieceCopies
 from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable, Unavailable
 from torchstore._layout import Layout, Schema
@@ -18,14 +18,14 @@ from torchstore._net import reports
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
 from torchstore._net.rpc import BlobMissing, wait_millis
-from torchstore._transports import chunks
+from torchstore._net.stubs import Controller, Volume
+from torchstore._transports import inline, registry
 from torchstore._transports.base import Access
-from torchstore._transports.choice import CUDA_IPC, GRPC, SHM, Choice
-from torchstore._write.head_start import HeadStart
-from torchstore._write.outgoing import Outgoing
+from torchstore._transports.choice import Choice
+from torchstore._transports.registry import GRPC
+from torchstore._write.prepared import PreparedPut
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
-from torchstore.v1.common_pb2 import Done
 from torchstore.v1.report_pb2 import DIRECTION_IN
 
 _INLINE_BLOB_BYTES = 64 << 10
@@ -33,35 +33,50 @@ _UPLOADS = 3
 
 
 class PieceWriter:
+    """One put's calls to the controller and its volume. Leaving it ends an unsealed lease."""
+
     def __init__(
         self,
         connection: Connection,
-        outgoing: Outgoing,
+        prepared: PreparedPut,
         objects: npt.NDArray[np.uint8] | None,
         call: Call,
     ) -> None:
-        self.connection = connection
-        self._outgoing = outgoing
+        self._connection = connection
+        self._prepared = prepared
+        self._plan = prepared.plan
         self._objects = objects
         self._call = call
         self._choice = Choice.of(connection.strategy)
-        self._filled: tuple[Lease, volume.Grant] | None = None
+        self._lease: Lease | None = None
+        self._filled: volume.Grant | None = None
+        """The piece's memory, if the tensors are there before `fill`."""
+        self._inline: tuple[bytes, int] | None = None
+        """A small piece that goes with its seal, and how many of its bytes are no padding."""
 
-    def open_and_copy(
-        self, request: controller.OpenRequest, start: HeadStart, behind: Callable[[], None]
+    def __enter__(self) -> "PieceWriter":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._lease:
+            self._lease.release()
+
+    def open_early(
+        self, request: controller.OpenRequest, behind: Callable[[], None]
     ) -> controller.OpenReply:
-        open_ = functools.partial(self.open, request)
-        if early := start.run(
-            self.connection, self._choice, open_, self._reserve, behind, self._call
+        """As `open`, and copies meanwhile where it can. `behind` may follow the queued copies."""
+        speculation, open_ = self._prepared.speculation, functools.partial(self.open, request)
+        if early := speculation.run(
+            self._connection, self._choice, open_, self._reserve, behind, self._call
         ):
-            opened, self._filled = early[0], early[1:]
+            opened, self._lease, self._filled = early
         else:
             opened = open_(self._call)
-        start.note(opened)
+        speculation.note(opened)
         return opened
 
     def open(self, request: controller.OpenRequest, call: Call) -> controller.OpenReply:
-        connection, layout = self.connection, self._outgoing.layout
+        connection, layout = self._connection, self._plan.layout
         request.client_id = connection.client_id
         request.layout = layout.hash
         request.object_bytes = 0 if self._objects is None else self._objects.size
@@ -75,7 +90,7 @@ class PieceWriter:
             )
         for _ in range(_UPLOADS):
             try:
-                reply = connection.controller.ask("Open", request, controller.OpenReply, call)
+                reply = connection.controller.ask(Controller.Open, request, call)
             except BlobMissing:
                 for blob in blobs:
                     self._upload(blob)
@@ -83,27 +98,32 @@ class PieceWriter:
             connection.store_id = reply.store_id
             connection.sent.put(layout.hash, True)
             if request.placement.gpu and not reply.piece.holders[0].gpu:
-                _stats.fell_back(SHM.name, "the volume has no room on the writer's GPU")
-                reports.fell_back(connection.controller, SHM.name, DIRECTION_IN)
+                name = registry.mapping(on_gpu=False).name
+                _stats.fell_back(name, "the volume has no room on the writer's GPU")
+                reports.fell_back(connection.reports_to, name, DIRECTION_IN)
             return reply
         raise Unavailable("the controller is too busy to keep this value's layout")
 
     def _offered_from(self) -> controller.PlacementHints:
         # A local volume relays the call, and tells the controller if this process dies.
-        self.connection.local_links(self._call)
-        device = self._outgoing.main_device
+        self._connection.local_sessions(self._call)
+        device = self._plan.main_device
         return controller.PlacementHints(gpu="" if device in (None, HOST) else cuda.uuids()[device])
 
     def _hints(self) -> controller.PlacementHints:
-        links = self.connection.local_links(self._call)
-        hints = _strategy.hints(self.connection.strategy, [link.info.ref.id for link in links])
-        forced, device = self._choice.forced, self._outgoing.main_device
-        has_gpu_memory = any(pool.gpu for link in links for pool in link.info.pools)
-        hints.only_local = forced is SHM
-        hints.only_gpu = forced is CUDA_IPC
-        if forced is CUDA_IPC:
+        sessions = self._connection.local_sessions(self._call)
+        hints = _strategy.hints(
+            self._connection.strategy, [session.info.ref.id for session in sessions]
+        )
+        forced, device = self._choice.forced, self._plan.main_device
+        has_gpu_memory = any(pool.gpu for session in sessions for pool in session.info.pools)
+        hints.only_local = self._choice.must_map == "host"
+        hints.only_gpu = self._choice.must_map == "gpu"
+        if forced and hints.only_gpu:
             if not cuda.uuids():
-                raise TransportUnavailable("cuda-ipc is forced, and this process can use no GPU")
+                raise TransportUnavailable(
+                    f"{forced.name} is forced, and this process can use no GPU"
+                )
             hints.gpu = cuda.uuids()[self._call.device if device in (None, HOST) else device]
         elif not forced and device is not None and device != HOST and has_gpu_memory:
             hints.gpu = cuda.uuids()[device]
@@ -115,9 +135,7 @@ class PieceWriter:
         while chunk.offset < len(blob.blob):
             if not self._call.remaining():
                 raise self._call.expired()
-            progress = self.connection.controller.ask(
-                "PutBlob", chunk, controller.BlobProgress, self._call
-            )
+            progress = self._connection.controller.ask(Controller.PutBlob, chunk, self._call)
             chunk.offset = progress.held_bytes
             chunk.data = blob.blob[chunk.offset : chunk.offset + CHUNK_BYTES]
 
@@ -132,47 +150,37 @@ class PieceWriter:
         )
 
     def _reserve(self, lease: Lease, opened: controller.OpenReply) -> volume.Grant:
-        return lease.link.ask("Reserve", self._reservation(lease, opened), volume.Grant, self._call)
+        return lease.session.ask(Volume.Reserve, self._reservation(lease, opened), self._call)
 
-    def fill_and_seal(
-        self, opened: controller.OpenReply, sealing: Callable[[], volume.SealRequest]
-    ) -> None:
+    def fill(self, opened: controller.OpenReply) -> None:
         call, piece = self._call, opened.piece
-        tensors, objects_offset = self._outgoing.plan(piece.skipped)
-        plans = [tensors]
+        call.run_deferred()
+        tensors, objects_offset = self._plan.copies(piece.skipped)
+        parts = [] if self._filled else [(tensors, self._prepared.programs)]
         if objects_offset is not None and self._objects is not None:
-            plans.append(Plan.of_bytes(objects_offset, self._objects))
-        lease, grant = self._filled or (Lease(self.connection.link(opened.volume, call)), None)
-        link = lease.link
-        if grant:
-            plans[0] = Plan([])
+            # The objects lie somewhere new each time, so their programs are not worth keeping.
+            parts.append((PieceCopies.of_bytes(objects_offset, self._objects), Programs()))
+        lease = self._lease = self._lease or Lease(self._connection.session(opened.volume, call))
+        on_gpu = bool(piece.holders[0].gpu)
+        if not piece.size_bytes or self._choice.goes_inline(piece.size_bytes, on_gpu):
+            data = inline.pack([copies for copies, _ in parts], piece.size_bytes, call)
+            self._inline = data, sum(copies.nbytes for copies, _ in parts)
+            return
+        grant = self._filled or self._reserve(lease, opened)
+        for copies, programs in parts:
+            self._choice.prepare([Access(lease, grant, copies)], False, programs, call)(call)
 
-        def seal() -> volume.SealRequest:
-            request = sealing()
-            request.MergeFrom(volume.SealRequest(lease=lease.ref, piece=piece.id))
-            return request
-
-        try:
-            if not piece.size_bytes or self._choice.goes_inline(
-                piece.size_bytes, bool(piece.holders[0].gpu)
-            ):
-                reserve = self._reservation(lease, opened)
-                data = chunks.pack_inline(plans, piece.size_bytes, call)
-                link.ask(
-                    "Store",
-                    volume.StoreRequest(reserve=reserve, seal=seal(), data=data),
-                    Done,
-                    call,
-                )
-                self._choice.report(GRPC, False, sum(plan.nbytes for plan in plans))
-            else:
-                grant = grant or self._reserve(lease, opened)
-                # The objects lie somewhere new each time, so their programs are not worth keeping.
-                for plan, programs in zip(
-                    plans, (self._outgoing.programs, Programs()), strict=False
-                ):
-                    self._choice.prepare([Access(lease, grant, plan)], False, programs, call)(call)
-                link.ask("Seal", seal(), Done, call)
-            lease.ended_by_volume()
-        finally:
-            lease.release()
+    def seal(self, opened: controller.OpenReply, request: volume.SealRequest) -> None:
+        lease = self._lease
+        assert lease, "it has not been filled"
+        request.lease.CopyFrom(lease.ref)
+        request.piece = opened.piece.id
+        if self._inline:
+            data, nbytes = self._inline
+            reserve = self._reservation(lease, opened)
+            store = volume.StoreRequest(reserve=reserve, seal=request, data=data)
+            lease.session.ask(Volume.Store, store, self._call)
+            self._choice.report(GRPC, False, nbytes)
+        else:
+            lease.session.ask(Volume.Seal, request, self._call)
+        lease.ended_by_volume()

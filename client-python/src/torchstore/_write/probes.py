@@ -9,7 +9,7 @@ import numpy.typing as npt
 import torch
 
 from torchstore._copy.checksum import Checksummer
-from torchstore._copy.plan import HOST, Addresses, Copies, Side, dense_strides
+from torchstore._copy.families import HOST, Addresses, CopyFamily, Side, dense_strides
 from torchstore._values.holdings import Geometry, Held, Part
 
 _ALL_UP_TO_BYTES = 64 << 10
@@ -25,10 +25,7 @@ _ALL_OF_A_STORAGE = 0.9
 
 
 def small_runs(held: Mapping[str, Held]) -> list[tuple[str, int, int]] | None:
-    """Each part's entry, address and size, if all are dense, on the host, and small together.
-
-    To keep those bytes costs less than to plan a look at them.
-    """
+    """Each part's entry, address and size, if all are dense, on the host, and small together."""
     runs, room = [], _ALL_UP_TO_BYTES
     for name, (geometry, addresses) in held.items():
         size = geometry.dtype.itemsize
@@ -132,14 +129,14 @@ class Probes:
         chosen: npt.NDArray[np.bool_] = is_view | self._lie_in(uncounted)
         return chosen
 
-    def _families(self, kind: _Kind, places: Addresses) -> Iterable[Copies]:
+    def _families(self, kind: _Kind, places: Addresses) -> Iterable[CopyFamily]:
         part, dtype = kind.part, kind.dtype
         # In the order of memory, a transposed tensor is one run.
         dims = sorted(zip(part.strides, part.box.sizes, strict=True), reverse=True)
         shape = [size for _, size in dims]
         stored = Side(dtype, dense_strides(shape, dtype.itemsize), places)
         local = Side(dtype, tuple(stride for stride, _ in dims), self._starts[kind.numbers])
-        family = Copies.make(shape, stored, local, part.device)
+        family = CopyFamily.make(shape, stored, local, part.device)
         is_whole, is_sampled = self._is_whole[kind.numbers], self._is_sampled[kind.numbers]
         if kind.nbytes <= _LEAST_SAMPLES * _SAMPLE_BYTES:
             is_whole = is_whole | is_sampled
@@ -169,7 +166,7 @@ class Probes:
         return self._names[which.argmax()] if which.any() else None
 
 
-def _sampled(family: Copies) -> Copies:
+def _sampled(family: CopyFamily) -> CopyFamily:
     """Short runs, spread evenly from each member's first element to its last."""
     size = family.local.dtype.itemsize
     run = min(family.shape[-1], _SAMPLE_BYTES // size) if family.has_dense_rows else 1
@@ -180,4 +177,4 @@ def _sampled(family: Copies) -> Copies:
         Side(side.dtype, (size,), np.add.outer(side.starts, indices @ side.strides).ravel())
         for side in (family.stored, family.local)
     )
-    return Copies((run,), stored, local, family.device)
+    return CopyFamily((run,), stored, local, family.device)

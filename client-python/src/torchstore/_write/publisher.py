@@ -4,13 +4,13 @@ import threading
 from typing import Any
 
 from torchstore import _limits
-from torchstore._call import Call, Job
+from torchstore._call import Call, Work
 from torchstore._errors import quoted
 from torchstore._net import directory
+from torchstore._plan.casting import Casting
 from torchstore._values.followed import follow
-from torchstore._write.head_start import HeadStart
-from torchstore._write.options import Casting, Labels
-from torchstore._write.outgoing import Outgoing
+from torchstore._write.labels import Labels
+from torchstore._write.prepared import PreparedPut
 from torchstore._write.put import Put, Source, writers_of
 
 
@@ -40,12 +40,12 @@ class Publishing:
         labels.is_durable(direct)
         self._group = writers_of(None, True, writers)
         self._grouped: object = None
-        self._planned: tuple[Outgoing, HeadStart] | None = None
+        self._prepared: PreparedPut | None = None
         if self._followed.is_materialized:
             with call.touching():
                 self._source(call)
         connection = directory.connection(store_name)
-        connection.local_links(call)
+        connection.local_sessions(call)
         if self._group:
             self._group.member(connection, call)
 
@@ -54,15 +54,12 @@ class Publishing:
         if holdings.by_name is not self._grouped:
             self._group = writers_of(holdings.dtensors + holdings.wrappers, True, self._writers)
             self._grouped = holdings.by_name
-        made_from = tree, holdings, self._casting
-        if self._planned is None or not self._planned[0].fits(*made_from):
-            outgoing = Outgoing(*made_from)
-            self._planned = outgoing, HeadStart(outgoing)
-        return Source(tree, holdings, *self._planned)
+        self._prepared = PreparedPut.after(self._prepared, tree, holdings, self._casting)
+        return Source(tree, holdings, self._prepared)
 
     def publish(
         self, step: Any, metadata: Any, ttl: Any, rollback: Any, timeout: _limits.Seconds | None
-    ) -> Job[int]:
+    ) -> Work[int]:
         call = Call(timeout)
         ttl = self._labels.ttl if ttl is None else ttl
         labels = self._labels._replace(step=step, metadata=metadata, ttl=ttl, rollback=rollback)
@@ -77,4 +74,4 @@ class Publishing:
                     put.check(source)
                 return put.send(directory.connection(self._store_name), call)
 
-        return Job(f"publish {quoted(self._key)}", call, work)
+        return Work(f"publish {quoted(self._key)}", call, work)

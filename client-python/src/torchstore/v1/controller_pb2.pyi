@@ -464,7 +464,7 @@ class JoinRequest(_message.Message):
     wait_millis: int
     def __init__(self, group: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ..., word: _Optional[bytes] = ..., wait_millis: _Optional[int] = ...) -> None: ...
 
-class Attendance(_message.Message):
+class GroupHeartbeat(_message.Message):
     __slots__ = ("group", "id", "size", "rank", "has_left")
     GROUP_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]

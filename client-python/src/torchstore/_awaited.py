@@ -1,0 +1,203 @@
+"""The calls of the API as coroutines. None blocks the event loop."""
+
+import functools
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+import torch
+
+from torchstore._call import awaitable, wrapping
+from torchstore._group.awaited import Group, SymmetricBuffer, group
+from torchstore._limits import Seconds
+from torchstore._net.directory import DEFAULT_NAME
+from torchstore._operations import catalog, lifecycle, reading, writing
+from torchstore._operations.lifecycle import reset_client
+from torchstore._read.info import VersionInfo
+from torchstore._read.stream import DEFAULT_BATCH_BYTES, Streaming
+from torchstore._read.subscriber import Staging, Subscribing
+from torchstore._read.view import Viewing
+from torchstore._stats import stats
+from torchstore._write.publisher import Publishing
+
+__all__ = [
+    "Client",
+    "Group",
+    "Publisher",
+    "Staged",
+    "Subscriber",
+    "SymmetricBuffer",
+    "client",
+    "connect",
+    "delete",
+    "delete_batch",
+    "exists",
+    "get",
+    "get_batch",
+    "get_state_dict",
+    "group",
+    "initialize",
+    "initialize_spmd",
+    "keys",
+    "pin",
+    "publisher",
+    "put",
+    "put_batch",
+    "put_state_dict",
+    "reset_client",
+    "retract",
+    "shutdown",
+    "stats",
+    "stream",
+    "subscriber",
+    "unpin",
+    "versions",
+    "view",
+    "wait",
+]
+
+
+class Publisher:
+    """Puts one model again and again. Made by `publisher()`."""
+
+    def __init__(self, publishing: Publishing) -> None:
+        self._publishing = publishing
+
+    async def publish(
+        self,
+        step: int | None = None,
+        *,
+        metadata: dict[str, Any] | None = None,
+        ttl: Seconds | None = None,
+        rollback: bool = False,
+        timeout: Seconds | None = None,
+    ) -> int:
+        """Stores the tensors' present values. Returns the version's number."""
+        return await self._publishing.publish(step, metadata, ttl, rollback, timeout).run_async()
+
+
+class Staged:
+    """A version, `info`, that is leased and ready to copy. Made by `Subscriber.prefetch()`."""
+
+    def __init__(self, staging: Staging) -> None:
+        self._staging = staging
+        self.info: VersionInfo = staging.info
+
+    async def apply(self, timeout: Seconds | None = None) -> VersionInfo:
+        """Fills the model. It succeeds on all readers, or raises on all."""
+        return await self._staging.apply(timeout).run_async()
+
+    async def release(self) -> None:
+        """Gives the version up without applying it."""
+        self._staging.release()
+
+
+class Subscriber:
+    """Fills one model again and again. Made by `subscriber()`."""
+
+    def __init__(self, subscribing: Subscribing) -> None:
+        self._subscribing = subscribing
+
+    @property
+    def info(self) -> VersionInfo | None:
+        """The version that it last loaded."""
+        return self._subscribing.info
+
+    async def update(self, timeout: Seconds | None = None) -> VersionInfo:
+        """Waits for a version newer than the one it holds, and loads it."""
+        return await self._subscribing.update(timeout).run_async()
+
+    async def prefetch(self, version: int | None = None, timeout: Seconds | None = None) -> Staged:
+        """Waits for that version or a newer one than it holds, and leases it. Fills nothing."""
+        return Staged(await self._subscribing.prefetch(version, timeout).run_async())
+
+
+initialize = awaitable(lifecycle.initialize)
+initialize_spmd = awaitable(lifecycle.initialize_spmd)
+connect = awaitable(lifecycle.connect)
+shutdown = awaitable(lifecycle.shutdown)
+put = awaitable(writing.put)
+put_batch = awaitable(writing.put_batch)
+put_state_dict = awaitable(writing.put_state_dict)
+retract = awaitable(writing.retract)
+get = awaitable(reading.get)
+get_batch = awaitable(reading.get_batch)
+get_state_dict = awaitable(reading.get_state_dict)
+wait = awaitable(reading.wait)
+versions = awaitable(catalog.versions)
+exists = awaitable(catalog.exists)
+keys = awaitable(catalog.keys)
+delete = awaitable(catalog.delete)
+delete_batch = awaitable(catalog.delete_batch)
+pin = awaitable(catalog.pin)
+unpin = awaitable(catalog.unpin)
+publisher = awaitable(wrapping(writing.publisher, Publisher))
+subscriber = awaitable(wrapping(reading.subscriber, Subscriber))
+
+
+async def stream(
+    key: str,
+    device: torch.device | str | int = "cpu",
+    max_bytes: int = DEFAULT_BATCH_BYTES,
+    *,
+    version: int | None = None,
+    store_name: str = DEFAULT_NAME,
+    timeout: Seconds | None = None,
+) -> AsyncGenerator[tuple[str, torch.Tensor], None]:
+    """Yields each tensor of one version with its name, fetching `max_bytes` at a time."""
+    streaming = Streaming(store_name, key, version, device, max_bytes, timeout)
+    try:
+        while batch := await streaming.next_batch().run_async():
+            while batch:
+                yield batch.popleft()
+    finally:
+        streaming.close()
+
+
+@asynccontextmanager
+async def view(
+    key: str,
+    *,
+    version: int | None = None,
+    store_name: str = DEFAULT_NAME,
+    timeout: Seconds | None = None,
+) -> AsyncIterator[Any]:
+    """Gives the value as tensors over this node's volume, to read only until the block ends."""
+    viewing = Viewing()
+    try:
+        yield await viewing.open(store_name, key, version, timeout).run_async()
+        viewing.check()
+    finally:
+        viewing.close()
+
+
+class Client:
+    """The calls, bound to one store name. Made by `client()`."""
+
+    def __init__(self, store_name: str) -> None:
+        self.put = functools.partial(put, store_name=store_name)
+        self.put_batch = functools.partial(put_batch, store_name=store_name)
+        self.put_state_dict = functools.partial(put_state_dict, store_name=store_name)
+        self.retract = functools.partial(retract, store_name=store_name)
+        self.get = functools.partial(get, store_name=store_name)
+        self.get_batch = functools.partial(get_batch, store_name=store_name)
+        self.get_state_dict = functools.partial(get_state_dict, store_name=store_name)
+        self.wait = functools.partial(wait, store_name=store_name)
+        self.versions = functools.partial(versions, store_name=store_name)
+        self.exists = functools.partial(exists, store_name=store_name)
+        self.keys = functools.partial(keys, store_name=store_name)
+        self.delete = functools.partial(delete, store_name=store_name)
+        self.delete_batch = functools.partial(delete_batch, store_name=store_name)
+        self.pin = functools.partial(pin, store_name=store_name)
+        self.unpin = functools.partial(unpin, store_name=store_name)
+        self.publisher = functools.partial(publisher, store_name=store_name)
+        self.subscriber = functools.partial(subscriber, store_name=store_name)
+        self.stream = functools.partial(stream, store_name=store_name)
+        self.group = functools.partial(group, store_name=store_name)
+        self.view = functools.partial(view, store_name=store_name)
+
+
+async def client(store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None) -> Client:
+    """Connects, and gives the calls as methods."""
+    await lifecycle.reach(store_name, timeout).run_async()
+    return Client(store_name)

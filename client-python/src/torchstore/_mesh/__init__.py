@@ -1,0 +1,1 @@
+"""What the ranks of a group have between them: links, shared signals and a mailbox each."""

@@ -1,0 +1,104 @@
+"""What one writer sends: its schema, its layout, and the copies that fill its piece."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from torchstore import _limits
+from torchstore._copy.families import CopyFamily, PieceCopies, Side, dense_strides
+from torchstore._layout import OBJECT, Box, Form, Layout, Schema
+from torchstore._lru import Lru
+from torchstore._plan.casting import Casting
+from torchstore._values.holdings import Geometry, Held
+from torchstore._values.tree import ENTRY, Tree
+from torchstore.v1 import layout_pb2 as wire
+
+_KEPT = 4
+
+
+class _Cut(NamedTuple):
+    """A form with this writer's boxes."""
+
+    form: Form
+    boxes: tuple[Box, ...]
+
+
+_OBJECTS = _Cut(Form(OBJECT, 0, ()), (Box((), ()),))
+
+
+class WritePlan:
+    """Holds addresses, and no tensor."""
+
+    def __init__(self, tree: Tree, held: Mapping[str, Held], casting: Casting) -> None:
+        self.held = held
+        self.layout = _describe(tree, held, casting)
+        self.object_names = [name for name in tree.entries if name not in held]
+        self._copies: Lru[tuple[PieceCopies, int | None]] = Lru(_KEPT)
+        sizes: dict[int, int] = {}
+        for family in self.copies(())[0].families:
+            sizes[family.device] = sizes.get(family.device, 0) + family.nbytes
+        self.main_device = max(sizes, key=sizes.__getitem__, default=None)
+
+    def copies(self, skipped: Sequence[int]) -> tuple[PieceCopies, int | None]:
+        """Into a piece that lacks the `skipped` boxes, and where its objects go if it has them."""
+        return self._copies.make(tuple(skipped), lambda: self._plan(skipped))
+
+    def _plan(self, skipped: Sequence[int]) -> tuple[PieceCopies, int | None]:
+        schema = self.layout.schema
+        placement = self.layout.placement(skipped)
+        alike: dict[tuple[int, Geometry], dict[int, tuple[int, ...]]] = {}
+        for name, (geometry, addresses) in self.held.items():
+            form, slot = schema.entries[name]
+            alike.setdefault((form, geometry), {})[slot] = addresses
+        families = []
+        for (form, geometry), by_slot in alike.items():
+            dtype = schema.forms[form].dtype
+            slots = np.fromiter(by_slot, np.int64)
+            starts = np.array(list(by_slot.values()), np.int64)
+            numbers = {part.box: number for number, part in enumerate(geometry.parts)}
+            for box, offset, stride in placement.by_form[form]:
+                part = geometry.parts[numbers[box]]
+                stored = Side(
+                    dtype, dense_strides(box.sizes, dtype.itemsize), offset + slots * stride
+                )
+                local = Side(geometry.dtype, part.strides, starts[:, numbers[box]])
+                families.append(CopyFamily.make(box.sizes, stored, local, part.device))
+        return PieceCopies(families), placement.objects_offset
+
+
+@functools.lru_cache(maxsize=4096)
+def _cut_of(geometry: Geometry, dtype: torch.dtype) -> _Cut:
+    return _Cut(Form.of(dtype, geometry.shape), tuple(part.box for part in geometry.parts))
+
+
+def _describe(tree: Tree, held: Mapping[str, Held], casting: Casting) -> Layout:
+    stored_dtype = casting.rule(tree, held)
+
+    forms: dict[_Cut, int] = {}
+    first_with: dict[tuple[int, Held], int] = {}
+    schema = wire.Schema()
+    names = iter(tree.entries)
+    for index, (parent, key, kind) in enumerate(tree.nodes):
+        node = schema.nodes.add(parent=parent)
+        if isinstance(key, str):
+            node.text = _limits.text(f"the key {key!a}", key) if not key.isascii() else key
+        else:
+            node.number = key
+        if kind != ENTRY:
+            node.container = kind
+            continue
+        its = held.get(name := next(names))
+        cut = _OBJECTS if its is None else _cut_of(its[0], stored_dtype(name))
+        node.form = form = forms.setdefault(cut, len(forms))
+        if its and its[1] and (first := first_with.setdefault((form, its), index)) != index:
+            node.same_as = first
+    layout = wire.Layout()
+    for (dtype_name, element_bytes, shape), boxes in forms:
+        schema.forms.add(dtype=dtype_name, element_bytes=element_bytes, shape=shape)
+        layout.forms.add(boxes=[wire.Box(offsets=box.offsets, sizes=box.sizes) for box in boxes])
+    parsed = Schema(schema.SerializeToString())
+    layout.schema = parsed.hash
+    return Layout(layout.SerializeToString(), parsed)

@@ -1,0 +1,1 @@
+"""cuda-ipc: maps GPU memory of another process on this host."""

@@ -1,0 +1,159 @@
+"""The cuda-ipc transport: maps a volume's GPU arenas, and copies with one kernel launch."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+
+from torchstore._call import Call
+from torchstore._copy import cuda, raw, staging
+from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Span, batches, packed, placed
+from torchstore._copy.gpu import GpuProgram
+from torchstore._copy.programs import Mapped, Programs
+from torchstore._transports import mapped
+from torchstore._transports.base import Access, Copy, Transport, Window
+from torchstore._transports.cuda_ipc import offered
+from torchstore._transports.cuda_ipc.backend import CudaIpcBackend
+from torchstore._transports.cuda_ipc.exporter import CudaIpcExporter
+from torchstore.transport import TransportType
+from torchstore.v1.handles_pb2 import CudaIpcHandle
+
+_STAGING_THREADS = 2
+
+_Place = Callable[[list[CopyFamily]], Iterable[CopyFamily]]
+
+
+def _open(device: int, handle: bytes) -> cuda.Opened:
+    return cuda.Opened(CudaIpcHandle.FromString(handle).memory, device)
+
+
+def _opener(access: Access, device: int) -> int:
+    """The GPU that reaches the piece for tensors on a device."""
+    return cuda.uuids().index(access.grant.gpu) if device == HOST else device
+
+
+class CudaIpc(Transport):
+    name = "cuda-ipc"
+    maps = "gpu"
+    forced_by = TransportType.CudaIpc
+    exporter = CudaIpcExporter
+    backend = CudaIpcBackend
+
+    def drawback(self, access: Access) -> str:
+        session, gpu = access.lease.session, access.grant.gpu
+        is_near = gpu and (gpu in cuda.uuids() if session.offer else session.is_on_this_host)
+        return "" if is_near else "the piece is on no GPU of this host"
+
+    def obstacle(self, access: Access) -> str:
+        if not access.grant.gpu:
+            return "the piece is in host memory"
+        if not (access.lease.session.is_local or access.lease.session.offer):
+            return access.lease.session.why_not_local
+        return "" if access.grant.gpu in cuda.uuids() else "this process cannot use the piece's GPU"
+
+    def _spans(
+        self, access: Access, device: int, arenas: list[cuda.Opened], call: Call
+    ) -> tuple[Span, ...]:
+        spans = []
+        for extent in access.grant.extents:
+            attach = functools.partial(_open, device)
+            arenas.append(
+                access.lease.session.attached(self.name, extent.arena, device, attach, call)
+            )
+            spans.append(Span(arenas[-1].address + extent.offset, extent.size_bytes))
+        return tuple(spans)
+
+    def prepare(
+        self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
+    ) -> Copy:
+        if accesses[0].lease.session.offer:
+            return self._prepare_offered(accesses, programs, call)
+        arenas: list[cuda.Opened] = []
+        by_device: dict[int, list[Mapped]] = {}
+        staged: list[Callable[[], None]] = []
+        for access in accesses:
+            for device in access.copies.devices:
+                opener = _opener(access, device)
+                spans = self._spans(access, opener, arenas, call)
+                if device != HOST:
+                    by_device.setdefault(device, []).append((access.copies, spans))
+                    continue
+                place = functools.partial(placed, spans=spans)
+                staged += _staged(access.copies.on(HOST), place, opener, reading)
+        steps: list[Callable[[], None]] = [
+            programs.mapped(each, gpu, reading, True) for gpu, each in by_device.items()
+        ]
+        if staged:
+            steps.append(functools.partial(call.run_all, staged, _STAGING_THREADS))
+        return mapped.InOrder(steps, arenas)
+
+    def _prepare_offered(self, accesses: Sequence[Access], programs: Programs, call: Call) -> Copy:
+        offers = []
+        steps: list[Callable[[], None]] = []
+        for access, device in (
+            (each, device) for each in accesses for device in each.copies.devices
+        ):
+            offers.append(offer := offered.opened(access, gpu := _opener(access, device), call))
+            straight, staged, _ = offer.shares(access.copies, device)
+            if straight:
+                compile_ = functools.partial(GpuProgram, offer.placed(straight), True, gpu, True)
+                steps.append(programs.make((access.copies, offer.serial, device), compile_))
+            if staged:
+                tasks = _staged(staged, offer.placed, gpu, reading=True)
+                steps.append(functools.partial(call.run_all, tasks, _STAGING_THREADS))
+        return mapped.InOrder(steps, offers)
+
+    def beyond(self, access: Access, call: Call) -> list[Access]:
+        families = []
+        for device in access.copies.devices if access.lease.session.offer else ():
+            offer = offered.opened(access, _opener(access, device), call)
+            families += offer.shares(access.copies, device).beyond
+        return [access._replace(copies=PieceCopies(families))] if families else []
+
+    def window(self, access: Access, call: Call) -> Window:
+        arenas: list[cuda.Opened] = []
+        spans = self._spans(access, cuda.uuids().index(access.grant.gpu), arenas, call)
+
+        @functools.cache
+        def window(offset: int, nbytes: int) -> torch.Tensor:
+            parts = []
+            for span in spans:
+                start, end = max(offset, 0), min(offset + nbytes, span.nbytes)
+                if start < end:
+                    parts.append(
+                        raw.bytes_at(
+                            span.address + start, end - start, True, (arenas, access.lease)
+                        )
+                    )
+                offset -= span.nbytes
+            # CUDA IPC maps memory only to read and write, so a write would change the version.
+            return torch.cat(parts)
+
+        return window
+
+
+def _staged(
+    families: list[CopyFamily], place: _Place, device: int, reading: bool
+) -> list[Callable[[], None]]:
+    cut = batches(families, staging.BUFFER_BYTES)
+    return [functools.partial(_stage, batch, place, device, reading) for batch in cut]
+
+
+def _stage(batch: list[CopyFamily], place: _Place, device: int, reading: bool) -> None:
+    """Moves a batch between a holder's GPU memory and tensors, through a pinned buffer."""
+    with staging.buffer() as buffer:
+        buffer.pin(device)
+        inner = packed(batch, buffer.address)
+        outer = [
+            CopyFamily.make(
+                family.shape, family.stored, family.dense_at(staged.stored.starts), device
+            )
+            for family, staged in zip(batch, inner, strict=True)
+        ]
+        across = GpuProgram(place(outer), reading, device, stored_on_gpu=True)
+        steps: list[Callable[[], None]] = [
+            across,
+            functools.partial(staging.run, inner, reading, buffer),
+        ]
+        for step in steps if reading else reversed(steps):
+            step()

@@ -1,0 +1,1 @@
+"""grpc: bytes inside messages, as the last resort."""

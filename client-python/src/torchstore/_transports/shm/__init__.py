@@ -1,0 +1,1 @@
+"""shm: maps host memory of another process on this host."""
