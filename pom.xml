@@ -25,7 +25,7 @@
   <modules>
     <module>protocol</module>
     <module>transport</module>
-    <module>metrics</module>
+    <module>service</module>
     <module>controller-service</module>
     <module>volume-service</module>
     <module>client-java</module>
@@ -77,6 +77,29 @@
   </dependencies>
 
   <build>
+    <pluginManagement>
+      <plugins>
+        <!-- A service's jar for `java -jar`, beside the plain one that the distribution has. -->
+        <plugin>
+          <groupId>org.springframework.boot</groupId>
+          <artifactId>spring-boot-maven-plugin</artifactId>
+          <configuration>
+            <classifier>exec</classifier>
+            <attach>false</attach>
+          </configuration>
+        </plugin>
+        <plugin>
+          <artifactId>maven-jar-plugin</artifactId>
+          <configuration>
+            <archive>
+              <manifestEntries>
+                <Enable-Native-Access>ALL-UNNAMED</Enable-Native-Access>
+              </manifestEntries>
+            </archive>
+          </configuration>
+        </plugin>
+      </plugins>
+    </pluginManagement>
     <plugins>
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>

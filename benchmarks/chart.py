@@ -5,8 +5,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
+from lineup import OURS
 from results import Result
-from roster import OURS
 from tables import milliseconds
 from workloads import WORKLOADS
 

@@ -10,12 +10,12 @@ import torch
 
 import environments
 import isolation
+import lineup
 import results
-import roster
 import tables
 import trial
+from lineup import Entry
 from results import Result, Timings
-from roster import Entry
 from workloads import WORKLOADS, Workload
 
 PAGES = {"cpu": "Syncs on the host", "cuda": "Syncs on a GPU"}
@@ -30,12 +30,12 @@ def _hardware(workload: Workload) -> str:
 
 def _attempt(entry: Entry, workload: Workload, rounds: int) -> Timings | str:
     """Or why a peer or a baseline did not run. If TorchStore fails, so does the benchmark."""
-    if obstacle := roster.obstacle(entry, workload):
+    if obstacle := lineup.obstacle(entry, workload):
         return obstacle
     if (entry.package or workload.transport == "ucx") and not isolation.prefix():
         return "it needs a network namespace, which this user cannot make"
     try:
-        loads_cuda = entry is roster.META
+        loads_cuda = entry is lineup.META
         home = environments.with_package(entry.package, loads_cuda) if entry.package else None
     except (subprocess.CalledProcessError, FileNotFoundError) as failure:
         print(getattr(failure, "stderr", failure), file=sys.stderr)
@@ -43,7 +43,7 @@ def _attempt(entry: Entry, workload: Workload, rounds: int) -> Timings | str:
     try:
         return trial.run(f"contenders.{entry.contender}", workload, rounds, home)
     except trial.Failed as failure:
-        if entry in roster.OURS:
+        if entry in lineup.OURS:
             raise
         print(failure.output, file=sys.stderr)
         return str(failure)
@@ -51,7 +51,7 @@ def _attempt(entry: Entry, workload: Workload, rounds: int) -> Timings | str:
 
 def measure(workload: Workload, rounds: int, with_baselines: bool) -> Result:
     result = Result(_hardware(workload))
-    for entry in roster.entries(workload)[: None if with_baselines else 1]:
+    for entry in lineup.entries(workload)[: None if with_baselines else 1]:
         print(f"{workload.name}: {entry.name}...", file=sys.stderr, flush=True)
         outcome = _attempt(entry, workload, rounds)
         if isinstance(outcome, str):

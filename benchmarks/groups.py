@@ -16,7 +16,7 @@ import torchstore as ts
 from figures import Figure, print_figures
 from torchstore import sync
 from torchstore._copy import cuda
-from torchstore._group.region import GpuBlock
+from torchstore._mesh.region import GpuBlock
 from weights import finish_gpu_work
 
 Work = Callable[[int], object]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 import limits
+from lineup import OURS, PEERS, PREPARED
 from results import Calls, Result, Timings
-from roster import OURS, PEERS, PREPARED
 from targets import fastest_rival, verdicts
 from workloads import WORKLOADS, Workload
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from lineup import BUCKET, COLUMNS, EMPTY_CALL, HANDLES, PEERS, PLAIN, PREPARED
 from results import Result, Timings
-from roster import BUCKET, COLUMNS, EMPTY_CALL, HANDLES, PEERS, PLAIN, PREPARED
 from workloads import Workload
 
 _FEWEST_TENSORS_TO_TELL = 10_000

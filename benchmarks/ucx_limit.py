@@ -7,7 +7,7 @@ import time
 
 import psutil
 
-from torchstore._ucx import devices
+from torchstore._transports.ucx import devices
 
 _MESSAGE_BYTES = 4 << 20
 _SECONDS = 300

@@ -59,7 +59,7 @@ base_layer() {
   echo 'torchstore:x:65532:65532::/tmp:/usr/bin/bash' >"$root/etc/passwd"
   # For the native code in jars, for NVIDIA's driver, and for an older C library's resolver.
   loaded_late=$(PATH=$PATH:/sbin ldconfig -p |
-    grep -oP '\tlib(dl|gcc_s|m|nss_dns|nss_files|pthread|resolv|rt|stdc\+\+)\.so\.\d+ .*x86-64.*=> \K.*')
+    grep -oP '\tlib(dl|gcc_s|m|nss_dns|nss_files|pthread|resolv|rt|stdc\+\+)\.so\.\d+ \(libc6,(x86-|AArch)64.*=> \K.*')
   {
     echo "$loaded_late"
     needs "$root"/usr/bin/* "$root"/opt/java/bin/java "$root"/opt/java/lib/{lib{java,net,nio,zip}.so,server/libjvm.so}
@@ -112,7 +112,7 @@ operator_layer() {
 layer() {
   local stamp=$layers/$1.sha256 wanted
   wanted=$(java_sources_hash images/build.sh scripts/setup.sh "$jdk/release" "${@:2}")
-  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+  stamped "$stamp" "$wanted" && return
   rm -rf "${layers:?}/$1" "$stamp"
   "$1_layer"
   echo "$wanted" >"$stamp"

@@ -2,7 +2,7 @@
 # Sourced by ./torchstore and ./check from the root of a clone. Builds what is missing or outdated.
 
 DIST=$PWD/cli/target/torchstore
-source cli/src/dist/lib/rehearsal.sh
+source cli/src/dist/lib/training-run.sh
 
 # Runs a command quietly, and shows its output only if it fails.
 quietly() {
@@ -20,21 +20,34 @@ maven() {
   JAVA_HOME=$jdk MAVEN_OPTS=$options ./mvnw --batch-mode --no-transfer-progress "$@"
 }
 
+# Of the files under these paths.
+hash_of() {
+  find "$@" -type f -print0 | LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
+}
+
+native_sources_hash() {
+  hash_of native/{src,build.py,requirements.txt} "$@"
+}
+
 java_sources_hash() {
-  find pom.xml {cli,client-java,metrics,protocol,transport,*-service}/{pom.xml,src/main} cli/src/dist \
-    client-python/src/torchstore/_copy/*.ptx "$@" -type f -print0 |
-    LC_ALL=C sort -z | xargs -0 sha256sum | sha256sum
+  native_sources_hash pom.xml {cli,client-java,protocol,transport,*service}/{pom.xml,src/main} \
+    cli/src/dist client-python/src/torchstore/_copy/*.ptx "$@"
+}
+
+# Whether that file holds that hash.
+stamped() {
+  [[ -f $1 && $(<"$1") == "$2" ]]
 }
 
 finish_server() {
   rm -f "$DIST"/lib/*.aot
-  (cd cli/target && quietly rehearse)
+  (cd cli/target && quietly training_run)
   mv cli/target/{service,client}.aot "$DIST/lib/"
   java_sources_hash >"$DIST/sources.sha256"
 }
 
 server_is_built() {
-  [[ -f $DIST/sources.sha256 && $(<"$DIST/sources.sha256") == "$(java_sources_hash)" ]]
+  stamped "$DIST/sources.sha256" "$(java_sources_hash)"
 }
 
 # The distribution without its caches.
@@ -42,6 +55,8 @@ build_jars() {
   cli/src/dist/bin/find-java javac >/dev/null
   echo "Building the server..." >&2
   rm -rf "$DIST"
+  # Maven would pack a resource whose source is gone.
+  find . -maxdepth 4 -path './*/target/classes/*' -type f -delete
   quietly maven package -Dmaven.test.skip --projects cli --also-make
 }
 
@@ -67,7 +82,7 @@ operator_sources_hash() {
 # With the program that packs the images.
 build_operator() {
   local stamp=operator/target/sources.sha256
-  [[ -f $stamp && $(<"$stamp") == "$(operator_sources_hash)" ]] && return
+  stamped "$stamp" "$(operator_sources_hash)" && return
   echo "Building the operator..." >&2
   rm -rf operator/target/lib
   quietly maven package -Dmaven.test.skip --projects operator,images
@@ -80,11 +95,19 @@ build_java_tests() {
   built=$module/target/tests
   build_server
   wanted=$(java_sources_hash "$module/pom.xml" "$module/src")
-  [[ -f $built/sources.sha256 && $(<"$built/sources.sha256") == "$wanted" ]] && return
+  stamped "$built/sources.sha256" "$wanted" && return
   echo "Building the Java client's tests..." >&2
   rm -rf "$module/target"
   quietly maven package -DskipTests --projects "$module" --also-make
   echo "$wanted" >"$built/sources.sha256"
+}
+
+# For the Python client, which runs from its sources here.
+build_native() {
+  local package=client-python/src/torchstore
+  stamped "$package/libtorchstore.sha256" "$(native_sources_hash)" && return
+  native/toolchain.sh native/build.py "$package"
+  native_sources_hash >"$package/libtorchstore.sha256"
 }
 
 find_python() {
@@ -102,6 +125,7 @@ find_python() {
 # Sets PYTHON to an interpreter with the client and the given extras. TORCHSTORE_PYTHON names one
 # to use as it is, such as that of a machine's own PyTorch.
 setup_python() {
+  build_native
   if [[ -n ${TORCHSTORE_PYTHON:-} ]]; then
     PYTHON=$TORCHSTORE_PYTHON
     export PYTHONPATH=$PWD/client-python/src${PYTHONPATH:+:$PYTHONPATH}
@@ -110,7 +134,7 @@ setup_python() {
   PYTHON=$PWD/.venv/bin/python
   local extra=${1:-} stamp=.venv/installed-${1:-client} wanted base size=
   wanted=$(cat client-python/pyproject.toml client-python/constraints.txt | sha256sum)
-  [[ -f $stamp && $(<"$stamp") == "$wanted" ]] && return
+  stamped "$stamp" "$wanted" && return
   compgen -G '.venv/installed-*' >/dev/null || size=" (with PyTorch, about 5 GB)"
   echo "Installing Python packages into .venv$size..." >&2
   if [[ ! -x $PYTHON ]]; then

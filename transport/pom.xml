@@ -11,6 +11,10 @@
   <artifactId>torchstore-transport</artifactId>
   <description>Host and GPU memory, and the transports that reach it</description>
 
+  <properties>
+    <maven.main.skip>false</maven.main.skip>
+  </properties>
+
   <dependencies>
     <dependency>
       <groupId>io.torchstore</groupId>
@@ -59,5 +63,29 @@
         <targetPath>io/torchstore/transport/copy</targetPath>
       </resource>
     </resources>
+    <plugins>
+      <plugin>
+        <groupId>org.codehaus.mojo</groupId>
+        <artifactId>exec-maven-plugin</artifactId>
+        <version>3.6.4</version>
+        <executions>
+          <execution>
+            <id>native-library</id>
+            <phase>generate-resources</phase>
+            <goals>
+              <goal>exec</goal>
+            </goals>
+            <configuration>
+              <executable>${project.basedir}/../native/toolchain.sh</executable>
+              <arguments>
+                <argument>${project.basedir}/../native/build.py</argument>
+                <argument>${project.build.outputDirectory}/io/torchstore/transport/linux</argument>
+              </arguments>
+              <skip>${maven.main.skip}</skip>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
   </build>
 </project>

@@ -13,17 +13,12 @@
 
   <dependencies>
     <dependency>
-      <groupId>io.torchstore</groupId>
-      <artifactId>torchstore-transport</artifactId>
-      <version>${project.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.springframework.boot</groupId>
-      <artifactId>spring-boot-starter-grpc-server</artifactId>
+      <groupId>io.grpc</groupId>
+      <artifactId>grpc-inprocess</artifactId>
     </dependency>
     <dependency>
       <groupId>io.torchstore</groupId>
-      <artifactId>torchstore-metrics</artifactId>
+      <artifactId>torchstore-service</artifactId>
       <version>${project.version}</version>
     </dependency>
     <dependency>
@@ -33,4 +28,13 @@
       <scope>test</scope>
     </dependency>
   </dependencies>
+
+  <build>
+    <plugins>
+      <plugin>
+        <groupId>org.springframework.boot</groupId>
+        <artifactId>spring-boot-maven-plugin</artifactId>
+      </plugin>
+    </plugins>
+  </build>
 </project>

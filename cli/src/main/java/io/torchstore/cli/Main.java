@@ -1,12 +1,13 @@
 package io.torchstore.cli;
 
-import io.torchstore.cli.access.ShowToken;
+import com.google.common.base.Throwables;
 import io.torchstore.cli.admin.Drain;
 import io.torchstore.cli.admin.EndLeases;
 import io.torchstore.cli.admin.ListKeys;
 import io.torchstore.cli.admin.Pin;
 import io.torchstore.cli.admin.Remove;
 import io.torchstore.cli.admin.Show;
+import io.torchstore.cli.admin.ShowToken;
 import io.torchstore.cli.admin.Status;
 import io.torchstore.cli.admin.Unpin;
 import io.torchstore.cli.client.ClientCommand;
@@ -19,7 +20,6 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.linux.ThisProcess;
 import java.util.List;
 import org.slf4j.LoggerFactory;
-import org.springframework.core.NestedExceptionUtils;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
@@ -62,7 +62,7 @@ public final class Main {
           Bench.class,
           Completion.class,
           Manual.class,
-          Rehearse.class);
+          TrainingRun.class);
 
   static final class Version implements CommandLine.IVersionProvider {
     @Override
@@ -100,7 +100,7 @@ public final class Main {
     int status = line.execute(arguments);
     Object ran = line.getParseResult().asCommandLineList().getLast().getCommand();
     // The JVM writes its cache as it exits.
-    if (ran instanceof ClientCommand && !(ran instanceof Rehearse)) {
+    if (ran instanceof ClientCommand && !(ran instanceof TrainingRun)) {
       ThisProcess.exitAtOnce(status);
     }
     System.exit(status);
@@ -137,14 +137,8 @@ public final class Main {
           return CommandLine.ExitCode.USAGE;
         })
         .setExecutionExceptionHandler((failure, _, _) -> {
-          Throwable cause = NestedExceptionUtils.getMostSpecificCause(failure);
-          String words =
-              cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause;
-          if (LogFormat.isJson()) {
-            LoggerFactory.getLogger(Main.class).error(words);
-          } else {
-            Output.say(words);
-          }
+          Throwable cause = Throwables.getRootCause(failure);
+          Output.say(cause instanceof StoreException refusal ? refusal.getMessage() : "" + cause);
           return CommandLine.ExitCode.SOFTWARE;
         });
   }

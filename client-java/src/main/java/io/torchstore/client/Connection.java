@@ -4,7 +4,6 @@ import io.torchstore.client.TorchStoreException.Kind;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.transport.choice.Carriers;
 import io.torchstore.transport.copy.Copier;
 import java.time.Duration;
 import java.util.UUID;
@@ -23,7 +22,7 @@ final class Connection {
   final FailedPuts failedPuts;
   final Reports reports;
   final Blobs blobs;
-  final Links links;
+  final HolderConnections links;
   final Routes routes;
 
   private final Users calls;
@@ -36,9 +35,8 @@ final class Connection {
     failedPuts = new FailedPuts(controller, heartbeats);
     reports = new Reports(controller::report);
     blobs = new Blobs(controller);
-    routes = new Routes(forced, new Carriers(), copier);
-    links =
-        new Links(controller, clientId, credentials, workers, reports, routes.carriers()::close);
+    routes = new Routes(forced, copier);
+    links = new HolderConnections(controller, clientId, credentials, workers, reports);
     calls = new Users(this::free);
   }
 

@@ -25,7 +25,7 @@ final class Holders {
    * Pieces with equal choices share a lease, which holds all or none. A copy may have been evicted
    * alone, so its piece's id keeps it apart.
    */
-  record Choice(Link link, Duration patience, OptionalLong copyOf) {}
+  record Choice(HolderConnection link, Duration patience, OptionalLong copyOf) {}
 
   private record Copy(String volume, long piece) {}
 
@@ -59,7 +59,7 @@ final class Holders {
     return requireNonNull(volumes.get(holder.getVolume()));
   }
 
-  private Link link(Holder holder) {
+  private HolderConnection link(Holder holder) {
     return connection.links.to(info(holder));
   }
 
@@ -122,7 +122,7 @@ final class Holders {
         : requireNonNull(failureOf(all(piece).getFirst(), piece));
   }
 
-  synchronized void giveUp(Link link, PieceInfo piece, StoreException failure) {
+  synchronized void giveUp(HolderConnection link, PieceInfo piece, StoreException failure) {
     if (failure.code() == ErrorCode.UNAVAILABLE) {
       silences.put(link.id(), failure);
     } else {

@@ -9,7 +9,7 @@ import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.Form;
 import io.torchstore.protocol.plan.Block;
-import io.torchstore.protocol.plan.Copies;
+import io.torchstore.protocol.plan.StridedCopies;
 import io.torchstore.transport.copy.Device;
 import io.torchstore.wire.CopiesMade;
 import io.torchstore.wire.Direction;
@@ -142,7 +142,7 @@ final class PutCall {
   }
 
   private PlacementHints hints(int device) {
-    List<Link> local = connection.links.local(call);
+    List<HolderConnection> local = connection.links.local(call);
     List<String> gpus =
         local.stream()
             .flatMap(link -> link.info().getPoolsList().stream())
@@ -151,7 +151,7 @@ final class PutCall {
             .toList();
     var hints =
         PlacementHints.newBuilder()
-            .addAllLocalVolumes(local.stream().map(Link::id).toList())
+            .addAllLocalVolumes(local.stream().map(HolderConnection::id).toList())
             .setOnlyLocal(connection.forced == Transport.SHM)
             .setOnlyGpu(connection.forced == Transport.CUDA_IPC);
     if (device != Block.HOST) {
@@ -179,7 +179,8 @@ final class PutCall {
 
   private void fillAndSeal(OpenReply opened, Source source, Optional<RankChecksums> checksums) {
     PieceInfo piece = opened.getPiece();
-    try (Link.Lease lease = connection.links.to(opened.getVolume()).lease(Call.PATIENCE, call)) {
+    try (HolderConnection.Lease lease =
+        connection.links.to(opened.getVolume()).lease(Call.PATIENCE, call)) {
       var reserve =
           ReserveRequest.newBuilder()
               .setLease(lease.ref)
@@ -198,7 +199,7 @@ final class PutCall {
             load -> {
               load.unread().ifPresent(Unread::fillBuffer);
               connection.copier.packInto(bytes, load.copies());
-              movedBytes.addAndGet(Copies.sizeBytes(load.copies()));
+              movedBytes.addAndGet(StridedCopies.sizeBytes(load.copies()));
             });
         var store =
             StoreRequest.newBuilder()
@@ -224,7 +225,8 @@ final class PutCall {
     }
   }
 
-  private SealRequest seal(Link.Lease lease, PieceInfo piece, Optional<RankChecksums> checksums) {
+  private SealRequest seal(
+      HolderConnection.Lease lease, PieceInfo piece, Optional<RankChecksums> checksums) {
     var seal =
         SealRequest.newBuilder()
             .setLease(lease.ref)

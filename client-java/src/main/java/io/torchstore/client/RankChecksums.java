@@ -6,9 +6,9 @@ import com.google.protobuf.ByteString;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.protocol.layout.Schema;
 import io.torchstore.protocol.plan.Checksum;
-import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
 import io.torchstore.protocol.plan.Planner;
+import io.torchstore.protocol.plan.StridedCopies;
 import io.torchstore.transport.copy.Copier;
 import io.torchstore.wire.Checksums;
 import java.lang.foreign.MemorySegment;
@@ -82,7 +82,7 @@ final class RankChecksums {
   /** Several threads may call it at once. */
   void add(List<Copy> wanted) {
     var tasks = new ArrayList<Runnable>();
-    for (List<Copy> batch : Copies.batches(wanted, Copier.BUFFER_BYTES)) {
+    for (List<Copy> batch : StridedCopies.batches(wanted, Copier.BUFFER_BYTES)) {
       tasks.add(() -> {
         call.check();
         connection.copier.show(batch, this::addRange);

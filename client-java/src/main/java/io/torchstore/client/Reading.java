@@ -8,9 +8,9 @@ import static java.util.stream.Collectors.groupingBy;
 
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
-import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
 import io.torchstore.protocol.plan.Planner;
+import io.torchstore.protocol.plan.StridedCopies;
 import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.FetchRequest;
@@ -49,14 +49,14 @@ final class Reading implements AutoCloseable {
   }
 
   /** A piece under a lease, or with {@code inline} all its bytes. */
-  private record Source(Link.Lease lease, Grant grant, @Nullable ByteString inline) {}
+  private record Source(HolderConnection.Lease lease, Grant grant, @Nullable ByteString inline) {}
 
   private final Connection connection;
   private final Located located;
   private final Call call;
   private final Holders holders;
   private final boolean inline;
-  private final Queue<Link.Lease> leases = new ConcurrentLinkedQueue<>();
+  private final Queue<HolderConnection.Lease> leases = new ConcurrentLinkedQueue<>();
   private final Map<Long, Source> held = new ConcurrentHashMap<>();
 
   Reading(Connection connection, String key, Located located, Call call) {
@@ -114,15 +114,15 @@ final class Reading implements AutoCloseable {
     }
   }
 
-  private Link.Lease newLease(Link link, Duration patience) {
-    Link.Lease lease = link.lease(patience, call);
+  private HolderConnection.Lease newLease(HolderConnection link, Duration patience) {
+    HolderConnection.Lease lease = link.lease(patience, call);
     leases.add(lease);
     return lease;
   }
 
   /** Has this node's volume pull the pieces, where that spares the network. */
   private void fetch(List<Wanted> far) {
-    List<Link> local = far.isEmpty() ? List.of() : connection.links.local(call);
+    List<HolderConnection> local = far.isEmpty() ? List.of() : connection.links.local(call);
     if (local.isEmpty()) {
       return;
     }
@@ -132,7 +132,8 @@ final class Reading implements AutoCloseable {
       byId.put(each.piece.getId(), each);
       // A forced local transport can read nothing but a copy, however little it wants.
       long sizeBytes = each.piece.getSizeBytes();
-      long wantedBytes = connection.forced == null ? Copies.sizeBytes(each.copies) : sizeBytes;
+      long wantedBytes =
+          connection.forced == null ? StridedCopies.sizeBytes(each.copies) : sizeBytes;
       request
           .addPiecesBuilder()
           .setPiece(each.piece.getId())
@@ -141,7 +142,7 @@ final class Reading implements AutoCloseable {
           .setWantedBytes(Math.min(wantedBytes, sizeBytes));
     }
     try {
-      Link.Lease lease = newLease(local.getFirst(), Call.BRIEF_PATIENCE);
+      HolderConnection.Lease lease = newLease(local.getFirst(), Call.BRIEF_PATIENCE);
       for (Grant grant :
           lease.ask(getFetchMethod(), request.setLease(lease.ref).build()).getGrantsList()) {
         requireNonNull(byId.get(grant.getPiece())).source = new Source(lease, grant, null);
@@ -164,7 +165,7 @@ final class Reading implements AutoCloseable {
 
   private void lease(Holders.Choice choice, List<Wanted> together) {
     try {
-      Link.Lease lease = newLease(choice.link(), choice.patience());
+      HolderConnection.Lease lease = newLease(choice.link(), choice.patience());
       var request =
           LeaseRequest.newBuilder().setLease(lease.ref).setInline(inline).setMayStayOnDisk(true);
       together.forEach(each -> request.addPieces(each.piece.getId()));
@@ -196,17 +197,17 @@ final class Reading implements AutoCloseable {
       } else {
         call.touched = true;
         connection.copier.unpack(each.copies, source.inline);
-        connection.meter.moved(Transport.GRPC, true, Copies.sizeBytes(each.copies));
+        connection.meter.moved(Transport.GRPC, true, StridedCopies.sizeBytes(each.copies));
         each.copies = List.of();
       }
     }
     Transfer.runAll(List.copyOf(transfers.values()), connection.workers, call);
     transfers.forEach((each, transfer) -> {
-      Link.Lease lease = requireNonNull(each.source).lease;
+      HolderConnection.Lease lease = requireNonNull(each.source).lease;
       lease.checkHeld();
       transfer.failure().ifPresent(failure -> holders.giveUp(lease.link(), each.piece, failure));
       if (transfer.failure().isEmpty() && lease.link().isOffer()) {
-        confirm(lease, Copies.sizeBytes(each.copies));
+        confirm(lease, StridedCopies.sizeBytes(each.copies));
       }
       each.copies = transfer.left();
       each.source = null;
@@ -214,7 +215,7 @@ final class Reading implements AutoCloseable {
   }
 
   /** A writer may change its tensors once a lease has lapsed, even while it is sending them. */
-  private static void confirm(Link.Lease lease, long sizeBytes) {
+  private static void confirm(HolderConnection.Lease lease, long sizeBytes) {
     var request =
         ConfirmRequest.newBuilder()
             .setLease(lease.ref)
@@ -225,6 +226,6 @@ final class Reading implements AutoCloseable {
 
   @Override
   public void close() {
-    leases.forEach(Link.Lease::close);
+    leases.forEach(HolderConnection.Lease::close);
   }
 }

@@ -4,11 +4,11 @@ import static java.lang.foreign.ValueLayout.JAVA_BYTE;
 import static java.lang.foreign.ValueLayout.JAVA_LONG_UNALIGNED;
 
 import io.torchstore.protocol.plan.Block;
-import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
 import io.torchstore.protocol.plan.Copy.Dim;
 import io.torchstore.protocol.plan.Copy.End;
 import io.torchstore.protocol.plan.Element;
+import io.torchstore.protocol.plan.StridedCopies;
 import io.torchstore.transport.copy.Copier;
 import java.lang.foreign.MemorySegment;
 import java.util.ArrayList;
@@ -76,7 +76,7 @@ final class SourceGuard {
         onGpus.add(gathering(samplesOf(copy), copy, i));
       }
     }
-    for (List<Copy> batch : Copies.batches(onGpus, Copier.BUFFER_BYTES)) {
+    for (List<Copy> batch : StridedCopies.batches(onGpus, Copier.BUFFER_BYTES)) {
       copier.show(
           batch,
           (copy, runs) ->

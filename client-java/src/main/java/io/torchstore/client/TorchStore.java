@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.transport.choice.ForcedTransport;
+import io.torchstore.transport.registry.Transports;
 import java.lang.foreign.SegmentAllocator;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -109,7 +109,7 @@ public final class TorchStore implements AutoCloseable {
       try {
         return transport != null
             ? transport
-            : ForcedTransport.ofEnvironment().map(Transport::named).orElse(null);
+            : Transports.forced().map(Transport::named).orElse(null);
       } catch (StoreException misspelt) {
         throw TorchStoreException.invalid(misspelt.getMessage());
       }

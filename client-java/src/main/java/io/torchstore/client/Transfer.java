@@ -5,9 +5,9 @@ import static io.torchstore.wire.Direction.DIRECTION_IN;
 import static io.torchstore.wire.Direction.DIRECTION_OUT;
 
 import io.torchstore.protocol.StoreException;
-import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
-import io.torchstore.transport.copy.Route;
+import io.torchstore.protocol.plan.StridedCopies;
+import io.torchstore.transport.Route;
 import io.torchstore.wire.CopiesMade;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
@@ -36,7 +36,7 @@ final class Transfer {
   private record Line(int width, Queue<Runnable> steps, AtomicReference<StoreException> silence) {}
 
   private final Connection connection;
-  private final Link.Lease lease;
+  private final HolderConnection.Lease lease;
   private final Grant grant;
   private final boolean reading;
   private final Call call;
@@ -55,7 +55,7 @@ final class Transfer {
 
   Transfer(
       Connection connection,
-      Link.Lease lease,
+      HolderConnection.Lease lease,
       Grant grant,
       List<Copy> copies,
       boolean reading,
@@ -84,7 +84,7 @@ final class Transfer {
   /** Runs them together. A failure that another holder could mend is kept, and any other thrown. */
   static void runAll(List<Transfer> transfers, Workers workers, Call call) {
     for (List<Transfer> pending = transfers; !pending.isEmpty(); ) {
-      var lines = new LinkedHashMap<Optional<Link>, Line>();
+      var lines = new LinkedHashMap<Optional<HolderConnection>, Line>();
       pending.forEach(transfer -> transfer.queue(lines));
       var stopped = new AtomicBoolean();
       var threads = new ArrayList<Runnable>();
@@ -119,7 +119,7 @@ final class Transfer {
     return Transport.named(routes.getFirst().name());
   }
 
-  private void queue(Map<Optional<Link>, Line> lines) {
+  private void queue(Map<Optional<HolderConnection>, Line> lines) {
     List<Route.Step> steps;
     long began = System.nanoTime();
     try {
@@ -158,7 +158,7 @@ final class Transfer {
       startNanos.accumulate(began);
       step.move().accept(call.atMost(lease.patience));
       endNanos.accumulate(System.nanoTime());
-      long sizeBytes = Copies.sizeBytes(step.copies());
+      long sizeBytes = StridedCopies.sizeBytes(step.copies());
       connection.meter.moved(transport, reading, sizeBytes);
       movedBytes.addAndGet(sizeBytes);
     } catch (StoreException refusal) {
@@ -194,7 +194,7 @@ final class Transfer {
   }
 
   private void report(CopiesMade.Builder made) {
-    Link link = lease.link();
+    HolderConnection link = lease.link();
     link.account()
         .copies(
             transport(),

@@ -1,5 +1,6 @@
 package io.torchstore.client;
 
+import io.torchstore.transport.registry.Transports;
 import java.util.Locale;
 
 /** A way that bytes move between a volume and tensors. */
@@ -21,7 +22,7 @@ public enum Transport {
   }
 
   boolean maps() {
-    return this == CUDA_IPC || this == SHM;
+    return Transports.maps(toString());
   }
 
   /** As {@code TORCHSTORE_TRANSPORT} spells it. */

@@ -1,8 +1,8 @@
 package io.torchstore.client;
 
-import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
-import io.torchstore.transport.copy.Route;
+import io.torchstore.protocol.plan.StridedCopies;
+import io.torchstore.transport.Route;
 import io.torchstore.transport.remote.Leased;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
@@ -27,12 +27,12 @@ record Unread(Chunks.Batch batch, ChunkHandler source) {
 
       @Override
       public List<Step> prepare(Leased piece, List<Copy> copies, boolean reading) {
-        List<Copies.Span> spans = route.writableSpans(piece);
+        List<StridedCopies.Span> spans = route.writableSpans(piece);
         if (spans.isEmpty() || !copies.stream().allMatch(Copy::isFlat)) {
           fillBuffer();
           return route.prepare(piece, copies, reading);
         }
-        return List.of(new Step(copies, _ -> fillInPlace(Copies.placed(copies, spans))));
+        return List.of(new Step(copies, _ -> fillInPlace(StridedCopies.placed(copies, spans))));
       }
     };
   }

@@ -23,13 +23,13 @@ class GroupsTest {
             }
           });
 
-  private Meetings.Seat join(int rank, int size) {
+  private Meetings.Arrival join(int rank, int size) {
     return groups.join(NAME, rank, size, ByteString.EMPTY);
   }
 
   @Test
   void ranksThatHaveHeardOfADisagreementMayBeginAnew() {
-    Meetings.Seat first = join(0, 3);
+    Meetings.Arrival first = join(0, 3);
     assertThatThrownBy(() -> join(1, 4)).hasMessageContaining("rank 1 says that the group has 4");
     assertThat(first.words()).isCompletedExceptionally();
 

@@ -11,11 +11,13 @@ import com.google.cloud.tools.jib.api.TarImage;
 import com.google.cloud.tools.jib.api.buildplan.AbsoluteUnixPath;
 import com.google.cloud.tools.jib.api.buildplan.FileEntriesLayer;
 import com.google.cloud.tools.jib.api.buildplan.FilePermissions;
+import com.google.cloud.tools.jib.api.buildplan.Platform;
 import com.google.cloud.tools.jib.frontend.CredentialRetrieverFactory;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.ExecutionException;
 
 /** Takes a folder with the layers, a registry, a tag, and tar, push or push-insecure. */
@@ -85,6 +87,10 @@ final class Pack {
   private static JibContainerBuilder image(Path folder, String... layers) throws IOException {
     JibContainerBuilder image =
         Jib.fromScratch()
+            .setPlatforms(
+                Set.of(
+                    new Platform(
+                        System.getProperty("os.arch").replace("aarch64", "arm64"), "linux")))
             .setUser("65532:65532")
             .addEnvironmentVariable("JAVA_HOME", "/opt/java")
             .addEnvironmentVariable(

@@ -1,46 +1,32 @@
 package io.torchstore.transport;
 
-import com.google.protobuf.ByteString;
-import io.torchstore.protocol.StoreException;
-import io.torchstore.transport.memory.Memory;
-import io.torchstore.transport.memory.Runs;
-import io.torchstore.transport.memory.Spans;
-import io.torchstore.wire.ErrorCode;
-import java.util.Optional;
+import io.torchstore.transport.copy.Copier;
+import io.torchstore.transport.local.VolumeSocket;
+import io.torchstore.wire.VolumeInfo;
 
-/** The holder's end of one way to move bytes. */
-public interface Transport extends AutoCloseable {
+/** One way to move bytes. It has no state of its own, and is listed in {@code Transports}. */
+public interface Transport {
   /** As users spell it in TORCHSTORE_TRANSPORT. */
   String name();
 
-  default boolean reaches(Memory memory) {
+  /** Whether it reaches a piece that stays on a volume's disk. */
+  default boolean readsFiles() {
+    return false;
+  }
+
+  /** Whether it reaches a writer's own tensors. */
+  default boolean readsOffers() {
+    return false;
+  }
+
+  /** Whether it is tried without being forced. {@code isNear} if the holder is on this host. */
+  default boolean suits(VolumeInfo holder, boolean onGpu, boolean isNear) {
     return true;
   }
 
-  /**
-   * The handle by which this transport's other end reaches the memory. It is the same for every
-   * call, so that clients can cache what they make of it.
-   */
-  ByteString export(Memory memory);
+  /** Its end in a client, for one holder. */
+  Route route(VolumeSocket socket, Copier copier);
 
-  /** For a transport that has one handle for all, and so works before there is any arena. */
-  default Optional<ByteString> exportAll() {
-    return Optional.empty();
-  }
-
-  /** As {@link #export}, for a client that must not be able to write to the memory. */
-  default ByteString exportToRead(Memory memory) {
-    throw new StoreException(
-        ErrorCode.TRANSPORT_UNAVAILABLE,
-        "a %s handle can write, so a read token gets one only with --trust-readers"
-            .formatted(name()));
-  }
-
-  /** Answers Volume.Transfer. When it returns or throws, nothing touches the piece any more. */
-  default void transfer(Spans piece, Runs runs, boolean write, ByteString remote) {
-    throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, name() + " is not one-sided");
-  }
-
-  @Override
-  default void close() {}
+  /** Starts its end in a process of volumes. */
+  Exporter serve(VolumeContext volumes);
 }

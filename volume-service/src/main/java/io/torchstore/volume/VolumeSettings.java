@@ -1,7 +1,7 @@
 package io.torchstore.volume;
 
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.transport.tcp.TcpTransport;
+import io.torchstore.transport.VolumeContext;
 import java.net.InetAddress;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -21,7 +21,7 @@ public record VolumeSettings(
     Optional<Disk> disk,
     String node,
     Network network,
-    TcpTransport.Guard guard,
+    VolumeContext.Guard guard,
     Pulls pulls) {
   /** Local clients find a volume at its socket. */
   public record Identity(String id, Path socket) {}

@@ -4,23 +4,26 @@ import static java.util.concurrent.TimeUnit.SECONDS;
 
 import io.grpc.Channel;
 import io.micrometer.core.instrument.MeterRegistry;
-import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.Addresses;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.routing.Controllers;
+import io.torchstore.service.metrics.Traffic;
+import io.torchstore.transport.Exporter;
+import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.Gpu;
-import io.torchstore.transport.tcp.TcpTransport;
+import io.torchstore.transport.registry.Transports;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.disk.DataFolder;
-import io.torchstore.volume.fanout.Peers;
+import io.torchstore.volume.fanout.Upstreams;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.rpc.Volume;
 import io.torchstore.volume.rpc.VolumeEndpoint;
-import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -42,8 +45,8 @@ public final class Volumes implements AutoCloseable {
   private final CompletableFuture<StoreException> refusal = new CompletableFuture<>();
   private final MeterRegistry meters;
   private final Traffic traffic;
-  private final TcpTransport dataPort;
-  private final Peers peers;
+  private final Map<String, Exporter> exporters = new HashMap<>();
+  private final Upstreams upstreams;
 
   Volumes(VolumeSettings settings, VolumeEndpoint endpoint, MeterRegistry meters) {
     this.settings = settings;
@@ -52,11 +55,13 @@ public final class Volumes implements AutoCloseable {
     traffic = new Traffic(meters);
     VolumeSettings.Network network = settings.network();
     var address = new InetSocketAddress(network.host(), network.dataPort());
-    dataPort =
-        new TcpTransport(
-            address, network.advertisedHost(), endpoint, settings.guard(), Ledger.REMOTE_LEASE);
+    var context =
+        new VolumeContext(
+            address, network.advertisedHost(), settings.guard(), endpoint, Ledger.REMOTE_LEASE);
+    Transports.ALL.forEach(each -> exporters.put(each.name(), each.serve(context)));
     VolumeSettings.Pulls pulls = settings.pulls();
-    peers = new Peers(pulls.credentials(), pulls.forcedTransport(), pulls.silence(), traffic);
+    upstreams =
+        new Upstreams(pulls.credentials(), pulls.forcedTransport(), pulls.silence(), traffic);
   }
 
   /** Completes once the controller knows every volume. Their gRPC server listens on that port. */
@@ -65,12 +70,11 @@ public final class Volumes implements AutoCloseable {
     List<Gpu> gpus = gpus();
     var shared =
         new Volume.Shared(
-            realHost(),
             controllers,
             new Relay(controllers, toSelf),
-            dataPort,
-            settings.guard(),
-            peers,
+            exporters,
+            settings.guard().tokens(),
+            upstreams,
             traffic,
             meters);
     String address = Addresses.format(settings.network().advertisedHost(), port);
@@ -97,19 +101,9 @@ public final class Volumes implements AutoCloseable {
     return refusal;
   }
 
-  /** The wildcard is left only if the advertised name means nothing on this host. */
-  private InetAddress realHost() {
-    VolumeSettings.Network network = settings.network();
-    if (!network.host().isAnyLocalAddress()) {
-      return network.host();
-    }
-    var advertised = new InetSocketAddress(network.advertisedHost(), 0);
-    return advertised.isUnresolved() ? network.host() : advertised.getAddress();
-  }
-
   private void tidy() {
     volumes.forEach(Volume::endOverdueLeases);
-    peers.closeIdle();
+    upstreams.closeIdle();
   }
 
   private List<Gpu> gpus() {
@@ -130,8 +124,8 @@ public final class Volumes implements AutoCloseable {
     if (!timer.isShutdown()) {
       timer.shutdownNow();
       volumes.forEach(Volume::close);
-      dataPort.close();
-      peers.close();
+      exporters.values().forEach(Exporter::close);
+      upstreams.close();
     }
   }
 }

@@ -12,9 +12,9 @@ import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.GrpcCalls;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
-import io.torchstore.transport.tcp.TcpCarrier;
+import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DescribeRequest;
 import io.torchstore.wire.ErrorCode;
@@ -48,8 +48,8 @@ final class Client implements AutoCloseable {
   static final Duration TIMEOUT = Duration.ofSeconds(30);
 
   private final GrpcCalls controller;
-  private final Map<VolumeInfo, VolumeLink> links = new ConcurrentHashMap<>();
-  private final TcpCarrier carrier = new TcpCarrier();
+  private final Map<VolumeInfo, HolderSession> links = new ConcurrentHashMap<>();
+  private final TcpTransport transport = new TcpTransport();
 
   Client(String address) {
     controller = new GrpcCalls(address, Credentials.NONE);
@@ -71,7 +71,7 @@ final class Client implements AutoCloseable {
         .getVolumesList();
   }
 
-  VolumeLink link(Node node) {
+  HolderSession link(Node node) {
     VolumeInfo info =
         volumes().stream()
             .filter(each -> each.getRef().getId().equals(node.id))
@@ -80,7 +80,7 @@ final class Client implements AutoCloseable {
     return links.computeIfAbsent(
         info,
         _ ->
-            new VolumeLink(
+            new HolderSession(
                 info, "client", false, new GrpcCalls(info.getAddress(), Credentials.NONE)));
   }
 
@@ -112,7 +112,7 @@ final class Client implements AutoCloseable {
     open.getPlacementBuilder().setOnlyVolume(node.id);
     OpenReply opened = ask(ControllerGrpc.getOpenMethod(), open.build());
     PieceInfo piece = opened.getPiece();
-    VolumeLink link = link(node);
+    HolderSession link = link(node);
     LeaseRef lease = link.newLease();
     var reserve = ReserveRequest.newBuilder().setLease(lease).setPiece(piece.getId());
     reserve.setSizeBytes(sizeBytes).setAfterOrder(opened.getAfterOrder()).setWaitMillis(20_000);
@@ -123,7 +123,8 @@ final class Client implements AutoCloseable {
             link.ask(VolumeGrpc.getReserveMethod(), reserve.build(), TIMEOUT),
             TIMEOUT);
     try (var arena = Arena.ofConfined()) {
-      carrier.write(leased, Runs.of(0, sizeBytes), arena.allocateFrom(JAVA_BYTE, contents(piece)));
+      transport.write(
+          leased, Runs.of(0, sizeBytes), arena.allocateFrom(JAVA_BYTE, contents(piece)));
     }
     var seal = SealRequest.newBuilder().setLease(lease).setPiece(piece.getId());
     leased.ask(VolumeGrpc.getSealMethod(), seal.setPutId(open.getPut().getId()).build());
@@ -153,7 +154,7 @@ final class Client implements AutoCloseable {
 
   /** Repeats the call for as long as the volume asks. Empty if the piece is left out. */
   Optional<Leased> fetch(Node node, PieceInfo piece, double share) {
-    VolumeLink link = link(node);
+    HolderSession link = link(node);
     LeaseRef lease = link.newLease();
     while (true) {
       try {
@@ -175,11 +176,11 @@ final class Client implements AutoCloseable {
   void assertHolds(Leased leased, PieceInfo piece) {
     try (var arena = Arena.ofConfined()) {
       var bytes = arena.allocate(piece.getSizeBytes());
-      carrier.read(leased, Runs.of(0, (int) piece.getSizeBytes()), bytes);
+      transport.read(leased, Runs.of(0, (int) piece.getSizeBytes()), bytes);
       assertThat(Arrays.mismatch(bytes.toArray(JAVA_BYTE), contents(piece))).isEqualTo(-1);
     }
     leased.ask(VolumeGrpc.getReleaseMethod(), leased.lease());
-    leased.link().endedByVolume(leased.lease());
+    leased.session().endedByVolume(leased.lease());
   }
 
   void assertFetches(Node node, PieceInfo piece) {
@@ -188,7 +189,7 @@ final class Client implements AutoCloseable {
 
   @Override
   public void close() {
-    links.values().forEach(VolumeLink::close);
+    links.values().forEach(HolderSession::close);
     controller.close();
   }
 }

@@ -10,7 +10,7 @@ import io.torchstore.controller.ControllerSettings;
 import io.torchstore.controller.catalog.Settings;
 import io.torchstore.controller.raft.LogSettings;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.volume.fanout.Peers;
+import io.torchstore.volume.fanout.Upstreams;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -31,7 +31,7 @@ final class Cluster implements AutoCloseable {
   final Client client;
   Optional<String> forcedTransport = Optional.empty();
   Optional<Long> diskBytes = Optional.empty();
-  Duration silence = Peers.SILENCE;
+  Duration silence = Upstreams.SILENCE;
 
   private final Deque<AutoCloseable> toClose = new ArrayDeque<>();
   private final ControllerParts controller;

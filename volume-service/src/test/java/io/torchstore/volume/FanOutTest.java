@@ -14,8 +14,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.Extent;
@@ -66,7 +66,7 @@ class FanOutTest {
 
   /** Returns once the volume has begun to pull, and has answered that it is not done. */
   private void beginFetch(Node node, PieceInfo piece) {
-    VolumeLink link = client.link(node);
+    HolderSession link = client.link(node);
     StoreException wait =
         assertRefused(
             UNAVAILABLE,
@@ -260,7 +260,7 @@ class FanOutTest {
   @Test
   void confirmIsCountedUnderKnownTransportsOnly() {
     PieceInfo piece = client.put(origin, "k", SMALL);
-    VolumeLink link = client.link(origin);
+    HolderSession link = client.link(origin);
     var lease = link.newLease();
     link.ask(
         getLeaseMethod(),

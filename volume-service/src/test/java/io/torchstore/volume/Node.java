@@ -6,7 +6,7 @@ import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.routing.Controllers;
-import io.torchstore.transport.tcp.TcpTransport;
+import io.torchstore.transport.VolumeContext;
 import io.torchstore.volume.rpc.PeerEndpoint;
 import io.torchstore.volume.rpc.VolumeEndpoint;
 import java.io.IOException;
@@ -43,7 +43,7 @@ final class Node implements AutoCloseable {
                 limit -> new VolumeSettings.Disk(cluster.folder.resolve(id), Optional.of(limit))),
             "node-" + id,
             new VolumeSettings.Network(back, front.getHostAddress(), data.forward(front, back)),
-            TcpTransport.Guard.NONE,
+            VolumeContext.Guard.NONE,
             new VolumeSettings.Pulls(Credentials.NONE, cluster.forcedTransport, cluster.silence));
     volumes = new Volumes(settings, endpoint, meters);
     server =

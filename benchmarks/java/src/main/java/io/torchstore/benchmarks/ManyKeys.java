@@ -7,7 +7,7 @@ import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Settings;
 import io.torchstore.controller.catalog.SnapshotWriter;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.LayoutProto;
@@ -34,7 +34,7 @@ public final class ManyKeys {
   private static final int PAGE = 1000;
   private static final int ROUNDS = 7;
 
-  private final Catalog catalog = new Catalog(new Watchers(new Copies(), _ -> {}));
+  private final Catalog catalog = new Catalog(new Watchers(new CopyDirectory(), _ -> {}));
   private final Random random = new Random(1);
   private final ByteString schema;
   private final ByteString layout;
@@ -111,7 +111,7 @@ public final class ManyKeys {
     double snapshot =
         median(1, _ -> SnapshotWriter.write(catalog, part -> sink.update(part.toByteArray())));
     System.out.println(
-        catalog.census().keys() + " " + heapBytes + " " + lookup + " " + page + " " + snapshot);
+        catalog.stats().keys() + " " + heapBytes + " " + lookup + " " + page + " " + snapshot);
   }
 
   private double median(int calls, Consumer<String> call) {

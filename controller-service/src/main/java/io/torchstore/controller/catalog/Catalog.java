@@ -21,26 +21,26 @@ import java.util.function.Predicate;
 public final class Catalog {
   final Blobs blobs = new Blobs();
   final Volumes volumes = new Volumes();
-  final Receipts receipts;
+  final RetryCache retryCache;
   final Pieces pieces;
   final Versions versions;
   final Moves moves;
   final Puts puts;
   private final Interruptions interruptions;
-  private final Attendance attendance;
+  private final VolumeLifecycle lifecycle;
   private int format = 1;
   private String storeId = "";
   private Settings settings = Settings.BEFORE_START;
   long nowMillis;
 
   public Catalog(Changes changes) {
-    receipts = new Receipts(blobs, changes);
+    retryCache = new RetryCache(blobs, changes);
     pieces = new Pieces(blobs, volumes, changes);
     versions = new Versions(pieces, new Durability(volumes, pieces), changes);
     moves = new Moves(volumes, pieces, versions, changes);
-    puts = new Puts(blobs, volumes, pieces, versions, moves, receipts, changes);
+    puts = new Puts(blobs, volumes, pieces, versions, moves, retryCache, changes);
     interruptions = new Interruptions(puts, pieces);
-    attendance = new Attendance(volumes, pieces, moves, puts, interruptions);
+    lifecycle = new VolumeLifecycle(volumes, pieces, moves, puts, interruptions);
   }
 
   public Outcome apply(Command command, long timeMillis) {
@@ -57,7 +57,7 @@ public final class Catalog {
         puts.replicateAll(nowMillis);
       }
       moves.advance();
-      attendance.advance(settings, nowMillis);
+      lifecycle.advance(settings, nowMillis);
     }
   }
 
@@ -82,14 +82,14 @@ public final class Catalog {
       }
       case Command.Tick _ -> {}
       case Command.Register it -> {
-        attendance.register(it.volume(), it.holding(), nowMillis);
+        lifecycle.register(it.volume(), it.holding(), nowMillis);
         markWritten(it.volume().id(), it.volume().incarnation(), it.written());
       }
       case Command.Written it -> markWritten(it.volume(), it.incarnation(), it.pieces());
-      case Command.Away away -> attendance.markAway(away.volume(), away.incarnation(), nowMillis);
-      case Command.Lose lose -> attendance.lose(lose, nowMillis);
+      case Command.Away away -> lifecycle.markAway(away.volume(), away.incarnation(), nowMillis);
+      case Command.Lose lose -> lifecycle.lose(lose, nowMillis);
       case Command.Drain it ->
-          once(it.requestId(), () -> attendance.drain(it.volume(), it.draining(), nowMillis));
+          once(it.requestId(), () -> lifecycle.drain(it.volume(), it.draining(), nowMillis));
       case Command.Adopted report -> {
         if (moves.finish(report, nowMillis)) {
           puts.moved(report, nowMillis);
@@ -157,14 +157,14 @@ public final class Catalog {
     for (KeyName key : delete.keys()) {
       interruptions.dropAll(key);
       puts.fence.deleted(key);
-      versions.of(key).forEach(version -> versions.remove(version, Census.Removal.DELETED));
+      versions.of(key).forEach(version -> versions.remove(version, CatalogStats.Removal.DELETED));
     }
   }
 
   private void once(String requestId, Runnable change) {
-    if (receipts.requests.get(requestId) == null) {
+    if (retryCache.requests.get(requestId) == null) {
       change.run();
-      receipts.requests.put(requestId, new Outcome.Done());
+      retryCache.requests.put(requestId, new Outcome.Done());
     }
   }
 
@@ -174,14 +174,14 @@ public final class Catalog {
     return Longs.min(
         versions.nextExpiryMillis(),
         moves.nextDeadlineMillis(nowMillis),
-        attendance.nextDeadlineMillis(settings),
+        lifecycle.nextDeadlineMillis(settings),
         idleSince == Version.NEVER ? Version.NEVER : idleSince + settings.openTimeoutMillis());
   }
 
   /** It looks at no key. */
-  public Census census() {
+  public CatalogStats stats() {
     int away = volumes.awaySinceMillis.size();
-    return versions.census(puts.openCount(), volumes.specs.size() - away, away);
+    return versions.stats(puts.openCount(), volumes.specs.size() - away, away);
   }
 
   /** That by which it reads and decides commands, and is saved. It only rises. */

@@ -38,7 +38,7 @@ final class Puts {
   private final Pieces pieces;
   private final Versions versions;
   private final Moves moves;
-  private final Receipts receipts;
+  private final RetryCache retryCache;
   private final Admission admission;
   private final LayoutChecks layouts = new LayoutChecks();
   private final Map<String, InFlight> inFlight = new TreeMap<>();
@@ -52,12 +52,12 @@ final class Puts {
       Pieces pieces,
       Versions versions,
       Moves moves,
-      Receipts receipts,
+      RetryCache retryCache,
       Changes changes) {
     this.pieces = pieces;
     this.versions = versions;
     this.moves = moves;
-    this.receipts = receipts;
+    this.retryCache = retryCache;
     this.open = new OpenVersions(blobs);
     this.dropped = new DroppedVersions(changes);
     this.runs =
@@ -87,10 +87,10 @@ final class Puts {
     if (repeated != null) {
       return new Outcome.Opened(repeated.version.number, repeated.slot().piece());
     }
-    Outcome receipt = receipts.puts.get(put.id());
-    if (receipt != null) {
-      receipt.orThrow();
-      return Optional.ofNullable(receipts.offers.get(put.id()))
+    Outcome cached = retryCache.puts.get(put.id());
+    if (cached != null) {
+      cached.orThrow();
+      return Optional.ofNullable(retryCache.offers.get(put.id()))
           .orElseThrow(() -> StoreException.invalid("this put has already finished"));
     }
     try {
@@ -142,7 +142,7 @@ final class Puts {
     var opened = new Outcome.Opened(version.number, piece);
     if (command.offer().isPresent()) {
       seal(new Command.Seal(put.id(), piece.id(), true, command.checksums()), nowMillis).orThrow();
-      receipts.offered(put.id(), opened);
+      retryCache.offered(put.id(), opened);
     }
     return opened;
   }
@@ -169,7 +169,7 @@ final class Puts {
   Outcome seal(Command.Seal seal, long nowMillis) {
     InFlight writing = inFlight.get(seal.putId());
     if (writing == null || writing.slot().piece().id() != seal.piece()) {
-      return Optional.ofNullable(receipts.puts.get(seal.putId()))
+      return Optional.ofNullable(retryCache.puts.get(seal.putId()))
           .orElseThrow(() -> new StoreException(ErrorCode.PUT_ABORTED, "the put is not open"));
     }
     Slot slot = writing.slot();
@@ -270,16 +270,16 @@ final class Puts {
 
   /** How the put has ended, if it has. */
   Optional<Outcome> outcome(String putId) {
-    return Optional.ofNullable(receipts.puts.get(putId));
+    return Optional.ofNullable(retryCache.puts.get(putId));
   }
 
   void abandon(Put put, Instance instance, long nowMillis) {
     String reason = "the put of rank %d failed".formatted(put.writer().rank());
     InFlight writing = inFlight.get(put.id());
-    Outcome receipt = receipts.puts.get(put.id());
+    Outcome cached = retryCache.puts.get(put.id());
     if (writing != null) {
       fail(writing, reason);
-    } else if (receipt == null) {
+    } else if (cached == null) {
       end(put, DroppedVersions.refusal(put, reason));
       if (put.isCounted() && fence.counts(put, instance, nowMillis)) {
         OpenVersion version = versionFor(put);
@@ -288,7 +288,7 @@ final class Puts {
         }
       }
     } else if (put.isCounted()
-        && receipt instanceof Outcome.Done
+        && cached instanceof Outcome.Done
         && fence.counts(put, instance, nowMillis)) {
       // It was sealed, but the rank never heard, and may put the same values again.
       remember(Series.of(put), new Dropped(0, reason, new BitSet(), true));
@@ -376,7 +376,7 @@ final class Puts {
     if (ended != null) {
       replicating.remove(ended.slot().piece().id());
     }
-    receipts.ended(put.id(), outcome);
+    retryCache.ended(put.id(), outcome);
     return outcome;
   }
 

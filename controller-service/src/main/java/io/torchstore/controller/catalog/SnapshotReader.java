@@ -14,12 +14,12 @@ import io.torchstore.protocol.layout.Box;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.log.SnapshotProto;
+import io.torchstore.wire.log.SnapshotProto.CachedReply;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
 import io.torchstore.wire.log.SnapshotProto.KeyRuns;
 import io.torchstore.wire.log.SnapshotProto.Part;
 import io.torchstore.wire.log.SnapshotProto.PutSeries;
-import io.torchstore.wire.log.SnapshotProto.Receipt;
 import io.torchstore.wire.log.SnapshotProto.StoredPiece;
 import io.torchstore.wire.log.SnapshotProto.Summary;
 import io.torchstore.wire.log.SnapshotProto.Unfinished;
@@ -48,7 +48,7 @@ public final class SnapshotReader implements Consumer<Part> {
       case VERSION -> version(part.getVersion());
       case OPEN -> unfinished(part.getOpen());
       case DROPPED -> dropped(part.getDropped());
-      case RECEIPT -> receipt(part.getReceipt());
+      case CACHED_REPLY -> cached(part.getCachedReply());
       case RUNS -> runs(part.getRuns());
       case KIND_NOT_SET -> throw new IllegalStateException("a snapshot of a later release");
     }
@@ -61,8 +61,8 @@ public final class SnapshotReader implements Consumer<Part> {
     catalog.pieces.lastId = summary.getLastPiece();
     summary
         .getRemovalsMap()
-        .forEach(
-            (cause, count) -> catalog.versions.removals.put(Census.Removal.valueOf(cause), count));
+        .forEach((cause, count) ->
+            catalog.versions.removals.put(CatalogStats.Removal.valueOf(cause), count));
     Volumes volumes = catalog.volumes;
     for (Summary.Volume volume : summary.getVolumesList()) {
       VolumeSpec spec = Records.volume(volume.getInfo());
@@ -207,15 +207,15 @@ public final class SnapshotReader implements Consumer<Part> {
     catalog.puts.dropped.bySeries.put(series(stored.getSeries()), versions);
   }
 
-  private void receipt(Receipt stored) {
-    Receipts receipts = catalog.receipts;
+  private void cached(CachedReply stored) {
+    RetryCache retryCache = catalog.retryCache;
     String id = stored.getId();
     switch (stored.getAnswerCase()) {
-      case REQUEST_DONE -> receipts.requests.put(id, new Outcome.Done());
-      case PUT_DONE -> receipts.puts.put(id, new Outcome.Done());
-      case PUT_REFUSED -> receipts.puts.put(id, refused(stored.getPutRefused()));
+      case REQUEST_DONE -> retryCache.requests.put(id, new Outcome.Done());
+      case PUT_DONE -> retryCache.puts.put(id, new Outcome.Done());
+      case PUT_REFUSED -> retryCache.puts.put(id, refused(stored.getPutRefused()));
       case OFFERED ->
-          receipts.offers.put(
+          retryCache.offers.put(
               id,
               new Outcome.Opened(
                   stored.getOffered().getVersion(), piece(stored.getOffered().getPiece())));
@@ -254,7 +254,7 @@ public final class SnapshotReader implements Consumer<Part> {
     catalog.puts.runs.restore(Records.key(stored.getKey()), all);
   }
 
-  private static Outcome refused(Receipt.Refused stored) {
+  private static Outcome refused(CachedReply.Refused stored) {
     return new Outcome.Refused(StoreException.of(stored.getFailure(), stored.getMessage()));
   }
 

@@ -11,12 +11,12 @@ import io.torchstore.wire.Done;
 import io.torchstore.wire.Key;
 import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.log.SnapshotProto;
+import io.torchstore.wire.log.SnapshotProto.CachedReply;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
 import io.torchstore.wire.log.SnapshotProto.KeyRuns;
 import io.torchstore.wire.log.SnapshotProto.Part;
 import io.torchstore.wire.log.SnapshotProto.PutSeries;
-import io.torchstore.wire.log.SnapshotProto.Receipt;
 import io.torchstore.wire.log.SnapshotProto.StoredPiece;
 import io.torchstore.wire.log.SnapshotProto.Summary;
 import io.torchstore.wire.log.SnapshotProto.Unfinished;
@@ -49,7 +49,7 @@ public final class SnapshotWriter {
     }
     catalog.puts.open.all().forEach(writer::unfinished);
     catalog.puts.dropped.bySeries.forEach(writer::dropped);
-    writer.receipts();
+    writer.retryCache();
     catalog.puts.runs.byKey.forEach(writer::runs);
   }
 
@@ -211,29 +211,29 @@ public final class SnapshotWriter {
     out.accept(Part.newBuilder().setDropped(stored).build());
   }
 
-  private void receipts() {
+  private void retryCache() {
     Done done = Done.getDefaultInstance();
-    catalog.receipts.requests.forEach(
-        (id, _) -> receipt(id, Receipt.newBuilder().setRequestDone(done)));
-    catalog.receipts.puts.forEach((id, outcome) -> {
-      var receipt = Receipt.newBuilder().setPutDone(done);
+    catalog.retryCache.requests.forEach(
+        (id, _) -> cached(id, CachedReply.newBuilder().setRequestDone(done)));
+    catalog.retryCache.puts.forEach((id, outcome) -> {
+      var cached = CachedReply.newBuilder().setPutDone(done);
       if (outcome instanceof Outcome.Refused(StoreException reason)) {
-        receipt
+        cached
             .getPutRefusedBuilder()
             .setMessage(reason.getMessage())
             .setFailure(reason.toFailure());
       }
-      receipt(id, receipt);
+      cached(id, cached);
     });
-    catalog.receipts.offers.forEach((id, opened) -> {
-      var receipt = Receipt.newBuilder();
-      receipt.getOfferedBuilder().setVersion(opened.version()).setPiece(piece(opened.piece()));
-      receipt(id, receipt);
+    catalog.retryCache.offers.forEach((id, opened) -> {
+      var cached = CachedReply.newBuilder();
+      cached.getOfferedBuilder().setVersion(opened.version()).setPiece(piece(opened.piece()));
+      cached(id, cached);
     });
   }
 
-  private void receipt(String id, Receipt.Builder receipt) {
-    out.accept(Part.newBuilder().setReceipt(receipt.setId(id)).build());
+  private void cached(String id, CachedReply.Builder cached) {
+    out.accept(Part.newBuilder().setCachedReply(cached.setId(id)).build());
   }
 
   private void runs(KeyName key, List<Run> runs) {

@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import com.google.common.collect.Iterables;
 import com.google.common.collect.ListMultimap;
 import com.google.common.collect.MultimapBuilder;
-import io.torchstore.controller.catalog.Census.Removal;
+import io.torchstore.controller.catalog.CatalogStats.Removal;
 import io.torchstore.controller.catalog.Durability.Need;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
@@ -374,8 +374,8 @@ final class Versions {
         .toList();
   }
 
-  Census census(int openVersions, int volumesPresent, int volumesAway) {
-    return new Census(
+  CatalogStats stats(int openVersions, int volumesPresent, int volumesAway) {
+    return new CatalogStats(
         keys.size(),
         count,
         openVersions,

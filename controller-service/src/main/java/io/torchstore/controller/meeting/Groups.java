@@ -54,7 +54,7 @@ public final class Groups {
         .asMap();
   }
 
-  public synchronized Meetings.Seat join(KeyName name, int rank, int size, ByteString word) {
+  public synchronized Meetings.Arrival join(KeyName name, int rank, int size, ByteString word) {
     check(rank, size);
     Quarrel quarrel = quarrels.get(name);
     if (quarrel != null && !quarrel.told.get(rank)) {

@@ -24,13 +24,13 @@ public final class Meetings {
   private record Topic(KeyName key, String name, String run, int size) {}
 
   /** One rank's place in a meeting. */
-  public final class Seat {
+  public final class Arrival {
     private final CompletableFuture<List<ByteString>> words = new CompletableFuture<>();
     private final Topic topic;
     private final int rank;
     private final ByteString word;
 
-    private Seat(Topic topic, int rank, ByteString word) {
+    private Arrival(Topic topic, int rank, ByteString word) {
       this.topic = topic;
       this.rank = rank;
       this.word = word;
@@ -44,14 +44,14 @@ public final class Meetings {
     /** Gives up, unless the meeting has been held. */
     public void leave() {
       synchronized (Meetings.this) {
-        SortedMap<Integer, Seat> seats = waiting.getOrDefault(topic, new TreeMap<>());
+        SortedMap<Integer, Arrival> arrivals = waiting.getOrDefault(topic, new TreeMap<>());
         List<Integer> absent =
             IntStream.range(0, topic.size)
-                .filter(other -> !seats.containsKey(other))
+                .filter(other -> !arrivals.containsKey(other))
                 .limit(ABSENT_NAMED)
                 .boxed()
                 .toList();
-        if (seats.remove(rank, this) && seats.isEmpty()) {
+        if (arrivals.remove(rank, this) && arrivals.isEmpty()) {
           waiting.remove(topic);
         }
         words.completeExceptionally(
@@ -62,7 +62,7 @@ public final class Meetings {
     }
   }
 
-  private final Map<Topic, SortedMap<Integer, Seat>> waiting = new HashMap<>();
+  private final Map<Topic, SortedMap<Integer, Arrival>> waiting = new HashMap<>();
 
   record Waiting(KeyName key, int size, List<Integer> ranks) {}
 
@@ -76,32 +76,32 @@ public final class Meetings {
 
   /** Sends away all that wait under that key. */
   synchronized void refuse(KeyName key, String cause) {
-    waiting.forEach((topic, seats) -> {
+    waiting.forEach((topic, arrivals) -> {
       if (topic.key.equals(key)) {
-        seats
+        arrivals
             .values()
-            .forEach(seat -> seat.words.completeExceptionally(StoreException.invalid(cause)));
+            .forEach(arrival -> arrival.words.completeExceptionally(StoreException.invalid(cause)));
       }
     });
     waiting.keySet().removeIf(topic -> topic.key.equals(key));
   }
 
-  /** A rank that is already seated, as after a lost connection, gives up its earlier seat. */
-  public synchronized Seat join(KeyName key, String name, Writer member, ByteString word) {
+  /** A rank that has already arrived, as after a lost connection, gives up its earlier place. */
+  public synchronized Arrival join(KeyName key, String name, Writer member, ByteString word) {
     var topic = new Topic(key, name, member.run(), member.size());
-    var seat = new Seat(topic, member.rank(), word);
-    SortedMap<Integer, Seat> seats = waiting.computeIfAbsent(topic, _ -> new TreeMap<>());
-    Seat earlier = seats.put(member.rank(), seat);
+    var arrival = new Arrival(topic, member.rank(), word);
+    SortedMap<Integer, Arrival> arrivals = waiting.computeIfAbsent(topic, _ -> new TreeMap<>());
+    Arrival earlier = arrivals.put(member.rank(), arrival);
     if (earlier != null) {
       earlier.words.completeExceptionally(
           StoreException.invalid(
               "another caller came as rank %d of the group".formatted(member.rank())));
     }
-    if (seats.size() == member.size()) {
+    if (arrivals.size() == member.size()) {
       waiting.remove(topic);
-      List<ByteString> words = seats.values().stream().map(each -> each.word).toList();
-      seats.values().forEach(each -> each.words.complete(words));
+      List<ByteString> words = arrivals.values().stream().map(each -> each.word).toList();
+      arrivals.values().forEach(each -> each.words.complete(words));
     }
-    return seat;
+    return arrival;
   }
 }

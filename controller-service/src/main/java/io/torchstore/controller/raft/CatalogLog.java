@@ -96,7 +96,7 @@ public final class CatalogLog implements AutoCloseable {
     quorum = new Quorum(member.info(), peers);
     start = Records.start(UUID.randomUUID().toString(), rules);
     leadership = new Leadership(settings, member, peers, () -> commitStart(commonFormat()));
-    toClose.push(() -> leadership.current().ifPresent(Reign::end));
+    toClose.push(() -> leadership.current().ifPresent(LeaderEpoch::end));
     Alarm alarm = owning(new Alarm(clock, this::tickIfLeading));
     machine.onNextDeadline = alarm::setFor;
     machine.onSnapshotDue = () -> Thread.startVirtualThread(member::snapshot);
@@ -149,7 +149,8 @@ public final class CatalogLog implements AutoCloseable {
   /** Turns this release's format on once every member runs a release that has it. */
   private boolean raiseFormat() throws InterruptedException {
     for (int format; (format = machine.format) < Records.FORMAT; ) {
-      int common = leadership.current().filter(Reign::isOwn).isPresent() ? commonFormat() : format;
+      int common =
+          leadership.current().filter(LeaderEpoch::isOwn).isPresent() ? commonFormat() : format;
       try {
         if (common > format) {
           commitStart(common);
@@ -211,7 +212,7 @@ public final class CatalogLog implements AutoCloseable {
   }
 
   /** Waits for the end of an election, and then refuses. */
-  public Reign reign() {
+  public LeaderEpoch epoch() {
     return leadership
         .await(ELECTION)
         .orElseThrow(() ->
@@ -219,19 +220,19 @@ public final class CatalogLog implements AutoCloseable {
                 "the controllers have no leader. More than half of them must run and reach each other."));
   }
 
-  /** Tells of each reign of this member's own, from the current one on. */
-  public void whenLeading(Consumer<Reign> listener) {
+  /** Tells of each epoch of this member's own, from the current one on. */
+  public void whenLeading(Consumer<LeaderEpoch> listener) {
     leadership.whenLeading(listener);
   }
 
   /** Logs a command and waits until it is applied. A refusal is thrown. */
   public Outcome submit(LogRecord.Builder command) {
-    ownReign();
+    ownEpoch();
     return commit(command, machine.format);
   }
 
-  private Reign ownReign() {
-    return leadership.current().filter(Reign::isOwn).orElseThrow(CatalogLog::deposed);
+  private LeaderEpoch ownEpoch() {
+    return leadership.current().filter(LeaderEpoch::isOwn).orElseThrow(CatalogLog::deposed);
   }
 
   public static StoreException deposed() {
@@ -260,7 +261,7 @@ public final class CatalogLog implements AutoCloseable {
     try {
       tick();
     } catch (StoreException _) {
-      // The next command or the next reign sets the alarm again.
+      // The next command or the next epoch sets the alarm again.
     }
   }
 
@@ -274,7 +275,7 @@ public final class CatalogLog implements AutoCloseable {
 
   /** As {@link #read}, and the query sees every command that any member has answered. */
   public <T> T readLatest(Function<Catalog, T> query) {
-    if (!settings.isLone() && !quorum.confirms(ownReign().term)) {
+    if (!settings.isLone() && !quorum.confirms(ownEpoch().term)) {
       throw patiently("the controllers' leader cannot reach more than half of them");
     }
     return read(query);

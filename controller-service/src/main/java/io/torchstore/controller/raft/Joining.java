@@ -50,7 +50,7 @@ record Joining(MemberFile file, Peers peers, RatisMember member, Leadership lead
 
   private long markedIndex() throws InterruptedException {
     while (true) {
-      Optional<Standing> marked = leadership.current().flatMap(reign -> peers.mark(reign.leader));
+      Optional<Standing> marked = leadership.current().flatMap(epoch -> peers.mark(epoch.leader));
       if (marked.isPresent()) {
         return marked.get().getAppliedIndex();
       }

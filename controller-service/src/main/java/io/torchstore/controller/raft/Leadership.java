@@ -16,7 +16,7 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * Owns the current reign. This member's own begins only when it has applied an entry of its term,
+ * Owns the current epoch. This member's own begins only when it has applied an entry of its term,
  * and with that every change that an earlier leader answered.
  */
 final class Leadership {
@@ -26,8 +26,8 @@ final class Leadership {
   private final RatisMember member;
   private final Peers peers;
   private final Runnable commitStart;
-  private final List<Consumer<Reign>> onLeading = new CopyOnWriteArrayList<>();
-  private volatile CompletableFuture<Reign> reign = new CompletableFuture<>();
+  private final List<Consumer<LeaderEpoch>> onLeading = new CopyOnWriteArrayList<>();
+  private volatile CompletableFuture<LeaderEpoch> epoch = new CompletableFuture<>();
 
   Leadership(LogSettings settings, RatisMember member, Peers peers, Runnable commitStart) {
     this.settings = settings;
@@ -36,39 +36,39 @@ final class Leadership {
     this.commitStart = commitStart;
   }
 
-  Optional<Reign> current() {
-    return Optional.ofNullable(reign.getNow(null));
+  Optional<LeaderEpoch> current() {
+    return Optional.ofNullable(epoch.getNow(null));
   }
 
   /** The current one, if there is one. */
-  Future<Reign> next() {
-    return reign;
+  Future<LeaderEpoch> next() {
+    return epoch;
   }
 
-  Optional<Reign> await(Duration patience) {
-    CompletableFuture<Reign> next = reign;
+  Optional<LeaderEpoch> await(Duration patience) {
+    CompletableFuture<LeaderEpoch> next = epoch;
     return Optional.ofNullable(
         next.isDone()
             ? next.join()
             : next.copy().completeOnTimeout(null, patience.toMillis(), MILLISECONDS).join());
   }
 
-  /** Tells of each reign of this member's own, from the current one on. */
-  synchronized void whenLeading(Consumer<Reign> listener) {
+  /** Tells of each epoch of this member's own, from the current one on. */
+  synchronized void whenLeading(Consumer<LeaderEpoch> listener) {
     onLeading.add(listener);
-    current().filter(Reign::isOwn).ifPresent(listener);
+    current().filter(LeaderEpoch::isOwn).ifPresent(listener);
   }
 
-  /** Brings the reign up to date with Ratis. Only one thread calls it. */
+  /** Brings the epoch up to date with Ratis. Only one thread calls it. */
   void look() {
     long term = member.info().getCurrentTerm();
     int leader = leader();
-    Reign last = reign.getNow(null);
+    LeaderEpoch last = epoch.getNow(null);
     if (last != null && last.term == term && last.leader == leader) {
       return;
     }
     if (last != null) {
-      reign = new CompletableFuture<>();
+      epoch = new CompletableFuture<>();
       last.end();
       if (last.isOwn() && !settings.isLone()) {
         LOG.info("This controller no longer leads.");
@@ -77,7 +77,7 @@ final class Leadership {
     if (leader == settings.self()) {
       lead(term);
     } else if (leader >= 0) {
-      reign.complete(new Reign(term, leader, peers.channelTo(leader)));
+      epoch.complete(new LeaderEpoch(term, leader, peers.channelTo(leader)));
     }
   }
 
@@ -98,9 +98,9 @@ final class Leadership {
     } catch (StoreException deposed) {
       return;
     }
-    var own = new Reign(term, settings.self(), null);
+    var own = new LeaderEpoch(term, settings.self(), null);
     synchronized (this) {
-      reign.complete(own);
+      epoch.complete(own);
       onLeading.forEach(listener -> listener.accept(own));
     }
     if (!settings.isLone()) {

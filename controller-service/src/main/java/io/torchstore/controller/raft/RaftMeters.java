@@ -3,7 +3,7 @@ package io.torchstore.controller.raft;
 import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Timer;
-import io.torchstore.metrics.Series;
+import io.torchstore.service.metrics.Series;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
 import org.apache.ratis.server.DivisionInfo;

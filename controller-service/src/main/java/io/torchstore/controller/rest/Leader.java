@@ -91,7 +91,7 @@ record Leader(CatalogLog log, Operations operations) {
     long giveUpNanos = System.nanoTime() + PATIENCE.toNanos();
     while (true) {
       try {
-        return log.reign()
+        return log.epoch()
             .toLeader()
             .map(leader -> askAt(leader, method, request))
             .orElseGet(() -> here.apply(request));

@@ -11,7 +11,7 @@ import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.meters.Loads;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.watch.Watchers;
@@ -20,7 +20,6 @@ import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.AbandonRequest;
-import io.torchstore.wire.Attendance;
 import io.torchstore.wire.BlobChunk;
 import io.torchstore.wire.BlobProgress;
 import io.torchstore.wire.ClientReport;
@@ -31,6 +30,7 @@ import io.torchstore.wire.Done;
 import io.torchstore.wire.DrainRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.GetBlobsRequest;
+import io.torchstore.wire.GroupHeartbeat;
 import io.torchstore.wire.HeartbeatReply;
 import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
@@ -62,13 +62,13 @@ import java.util.stream.Stream;
 public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase {
   private final CatalogLog log;
   private final Watchers watchers;
-  private final Copies copies;
+  private final CopyDirectory copies;
   private final Loads loads;
   private final Operations operations;
   private final Heartbeats heartbeats;
 
   public ControllerEndpoint(
-      CatalogLog log, Watchers watchers, Copies copies, Operations operations, Loads loads) {
+      CatalogLog log, Watchers watchers, CopyDirectory copies, Operations operations, Loads loads) {
     this.operations = operations;
     this.log = log;
     this.watchers = watchers;
@@ -280,7 +280,7 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   }
 
   @Override
-  public void attend(Attendance request, StreamObserver<Done> reply) {
+  public void attend(GroupHeartbeat request, StreamObserver<Done> reply) {
     acknowledge(reply, () -> operations.groups.attend(request));
   }
 

@@ -2,7 +2,7 @@ package io.torchstore.controller.rpc;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Piece;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
@@ -18,7 +18,7 @@ final class CopyReports {
   private CopyReports() {}
 
   /** Runs inside a read of the catalog, so that no piece is listed after it was freed. */
-  static CopyAdvice take(Catalog catalog, Copies copies, CopyReport report) {
+  static CopyAdvice take(Catalog catalog, CopyDirectory copies, CopyReport report) {
     String volume = report.getVolume().getId();
     if (!catalog.isPresent(volume, report.getVolume().getIncarnation())) {
       throw new StoreException(

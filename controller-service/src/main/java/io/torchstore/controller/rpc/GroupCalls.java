@@ -12,7 +12,7 @@ import io.torchstore.controller.meeting.Groups;
 import io.torchstore.controller.meeting.Meetings;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
-import io.torchstore.wire.Attendance;
+import io.torchstore.wire.GroupHeartbeat;
 import io.torchstore.wire.GroupInfo;
 import io.torchstore.wire.GroupRank;
 import io.torchstore.wire.JoinRequest;
@@ -45,25 +45,26 @@ public final class GroupCalls {
     return word;
   }
 
-  private static MeetReply await(Meetings.Seat seat, long waitMillis) {
-    Waits.onCallEnd(seat::leave);
-    if (!seat.words()
+  private static MeetReply await(Meetings.Arrival arrival, long waitMillis) {
+    Waits.onCallEnd(arrival::leave);
+    if (!arrival
+        .words()
         .handle((_, _) -> true)
         .completeOnTimeout(false, waitMillis, MILLISECONDS)
         .join()) {
-      seat.leave();
+      arrival.leave();
     }
-    return MeetReply.newBuilder().addAllWords(StoreException.join(seat.words())).build();
+    return MeetReply.newBuilder().addAllWords(StoreException.join(arrival.words())).build();
   }
 
-  void attend(Attendance attendance) {
-    GroupRank rank = attendance.getRank();
+  void attend(GroupHeartbeat heartbeat) {
+    GroupRank rank = heartbeat.getRank();
     Limits.check("the size of a host's name", Utf8.encodedLength(rank.getHost()), HOST_BYTES);
     groups.attend(
         new Groups.Identity(
-            Records.key(attendance.getGroup()), attendance.getId(), attendance.getSize()),
+            Records.key(heartbeat.getGroup()), heartbeat.getId(), heartbeat.getSize()),
         new Groups.Rank(rank.getRank(), rank.getHost(), rank.getBytesWritten()),
-        attendance.getHasLeft());
+        heartbeat.getHasLeft());
   }
 
   public ListGroupsReply list() {

@@ -9,9 +9,9 @@ import io.grpc.stub.StreamObserver;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Outcome;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.raft.CatalogLog;
-import io.torchstore.controller.raft.Reign;
+import io.torchstore.controller.raft.LeaderEpoch;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
@@ -19,13 +19,13 @@ import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
-import io.torchstore.wire.internal.Adoption;
 import io.torchstore.wire.internal.CopyAdvice;
 import io.torchstore.wire.internal.CopyReport;
 import io.torchstore.wire.internal.FollowRequest;
 import io.torchstore.wire.internal.GoneClient;
 import io.torchstore.wire.internal.LostPieces;
 import io.torchstore.wire.internal.MembershipGrpc;
+import io.torchstore.wire.internal.MoveOrder;
 import io.torchstore.wire.internal.Orders;
 import io.torchstore.wire.internal.RoomMade;
 import io.torchstore.wire.internal.SealVerdict;
@@ -43,14 +43,15 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
 
   private final CatalogLog log;
   private final Watchers watchers;
-  private final Copies copies;
-  private final Presence presence;
+  private final CopyDirectory copies;
+  private final FailureDetector detector;
 
-  public MembershipEndpoint(CatalogLog log, Watchers watchers, Copies copies, Presence presence) {
+  public MembershipEndpoint(
+      CatalogLog log, Watchers watchers, CopyDirectory copies, FailureDetector detector) {
     this.log = log;
     this.watchers = watchers;
     this.copies = copies;
-    this.presence = presence;
+    this.detector = detector;
   }
 
   @Override
@@ -58,17 +59,17 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
     // With a handler set, sending to a volume that has gone does not throw on the catalog's thread.
     ((ServerCallStreamObserver<Orders>) orders).setOnCancelHandler(() -> {});
     try {
-      Reign reign = log.reign();
+      LeaderEpoch epoch = log.epoch();
       var follower = new Sender(orders);
       // Read first, since the format may rise after the volume has been registered.
       boolean heeded = log.read(Catalog::heedsDisks);
-      presence.arrive(
+      detector.arrive(
           request,
           follower,
           catalog -> orders.onNext(missed(catalog, request).setDiskHeeded(heeded).build()));
       VolumeRef volume = request.getVolume().getRef();
       Waits.onCallEnd(
-          () -> Thread.startVirtualThread(() -> presence.depart(volume, follower, reign)));
+          () -> Thread.startVirtualThread(() -> detector.depart(volume, follower, epoch)));
     } catch (StoreException refusal) {
       orders.onError(Rpc.toStatus(refusal));
     }
@@ -81,7 +82,7 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
         .setThrough(catalog.lastOrder(volume))
         .addAllFree(
             request.getPiecesList().stream().filter(id -> !catalog.belongsOn(id, volume)).toList())
-        .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::adoption).toList());
+        .addAllAdopt(catalog.movesTo(volume).stream().map(Sender::incoming).toList());
   }
 
   private record Sender(StreamObserver<Orders> orders) implements Watchers.Follower {
@@ -92,11 +93,11 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
 
     @Override
     public void adopt(Move move) {
-      orders.onNext(Orders.newBuilder().addAdopt(adoption(move)).build());
+      orders.onNext(Orders.newBuilder().addAdopt(incoming(move)).build());
     }
 
-    static Adoption adoption(Move move) {
-      return Adoption.newBuilder()
+    static MoveOrder incoming(Move move) {
+      return MoveOrder.newBuilder()
           .setMove(move.id())
           .setPiece(move.piece().id())
           .setDurable(move.piece().durable())
@@ -154,7 +155,7 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
             throw new StoreException(
                 ErrorCode.UNAVAILABLE, "not every controller has format 2", StoreException.BRIEFLY);
           }
-          List<Long> news = presence.unwritten(report.getVolume(), report.getPiecesList());
+          List<Long> news = detector.unwritten(report.getVolume(), report.getPiecesList());
           if (!news.isEmpty()) {
             log.submit(
                 LogRecord.newBuilder()

@@ -4,7 +4,7 @@ import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.protocol.Limits;
 import io.torchstore.wire.ControllerStatus;
@@ -34,10 +34,10 @@ public final class Operations {
 
   public final GroupCalls groups = new GroupCalls();
   private final CatalogLog log;
-  private final Copies copies;
+  private final CopyDirectory copies;
   private final EntryPages entries = new EntryPages();
 
-  public Operations(CatalogLog log, Copies copies) {
+  public Operations(CatalogLog log, CopyDirectory copies) {
     this.log = log;
     this.copies = copies;
   }
@@ -51,10 +51,10 @@ public final class Operations {
             .setFormat(catalog.format())
             .setKeepVersions(catalog.settings().keepVersions())
             .setReplication(catalog.settings().replication())
-            .setKeys(catalog.census().keys())
-            .setOpenVersions(catalog.census().openVersions())
-            .setPiecesShort(catalog.census().piecesShort())
-            .setPiecesLost(catalog.census().piecesLost())
+            .setKeys(catalog.stats().keys())
+            .setOpenVersions(catalog.stats().openVersions())
+            .setPiecesShort(catalog.stats().piecesShort())
+            .setPiecesLost(catalog.stats().piecesLost())
             .addAllSpaces(catalog.spaces(SPACES_LISTED))
             .addAllVolumes(
                 catalog.volumes().stream().map(each -> Replies.status(catalog, each.id())).toList())

@@ -8,7 +8,7 @@ import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.catalog.Writer;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
@@ -50,7 +50,7 @@ final class Replies {
   }
 
   /** What a reader of the newest version is given. Fan-out copies may still hold a lost one. */
-  static Version orSurvivor(Catalog catalog, Copies copies, Version newest) {
+  static Version orSurvivor(Catalog catalog, CopyDirectory copies, Version newest) {
     boolean isGone =
         newest.pieces().stream()
             .anyMatch(piece ->
@@ -60,7 +60,7 @@ final class Replies {
   }
 
   /** For a reader that named no version: it hears of a later one that is lost. */
-  static Located asNewest(Catalog catalog, Copies copies, Version version) {
+  static Located asNewest(Catalog catalog, CopyDirectory copies, Version version) {
     Located located = located(catalog, copies, version);
     return catalog
         .newest(version.key())
@@ -70,7 +70,7 @@ final class Replies {
         .orElse(located);
   }
 
-  static Located located(Catalog catalog, Copies copies, Version version) {
+  static Located located(Catalog catalog, CopyDirectory copies, Version version) {
     Located located = placed(catalog, copies, version);
     for (PieceInfo piece : located.getPiecesList()) {
       if (piece.getHoldersCount() == 0 && piece.getSizeBytes() > 0) {
@@ -84,7 +84,7 @@ final class Replies {
   }
 
   /** A piece that is lost has no holder. */
-  static Located placed(Catalog catalog, Copies copies, Version version) {
+  static Located placed(Catalog catalog, CopyDirectory copies, Version version) {
     var reply =
         Located.newBuilder().setVersion(version(catalog, version)).setStoreId(catalog.storeId());
     var volumes = new LinkedHashMap<String, VolumeInfo>();

@@ -17,7 +17,7 @@ import io.grpc.stub.ServerCallStreamObserver;
 import io.grpc.stub.ServerCalls;
 import io.grpc.stub.StreamObserver;
 import io.torchstore.controller.raft.CatalogLog;
-import io.torchstore.controller.raft.Reign;
+import io.torchstore.controller.raft.LeaderEpoch;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
@@ -40,10 +40,10 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
       return next.startCall(call, headers);
     }
     var shared = new SharedCall<>(call);
-    Reign reign;
+    LeaderEpoch epoch;
     try {
-      reign = log.reign();
-      if (!reign.isOwn() && headers.containsKey(Controllers.LEADER_ONLY)) {
+      epoch = log.epoch();
+      if (!epoch.isOwn() && headers.containsKey(Controllers.LEADER_ONLY)) {
         throw CatalogLog.deposed();
       }
     } catch (StoreException noLeaderHere) {
@@ -52,8 +52,8 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
     }
     // The caller stays: this member will know the next leader, and another may be the frozen one.
     Waits.onCallEnd(
-        reign.whenEnded(() -> shared.refuse(CatalogLog.deposed(), /* tryAnother= */ false)));
-    return reign
+        epoch.whenEnded(() -> shared.refuse(CatalogLog.deposed(), /* tryAnother= */ false)));
+    return epoch
         .toLeader()
         .map(leader -> forwarding(leader, method, shared))
         .orElse(next)

@@ -6,7 +6,7 @@ import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -29,7 +29,7 @@ public final class Watchers implements Changes {
 
   private record Reader(long after, Consumer<Version> tell) {}
 
-  private final Copies copies;
+  private final CopyDirectory copies;
   private final LongConsumer onPublished;
   private final Multimap<KeyName, Reader> readers = HashMultimap.create();
   private final Map<String, Follower> followers = new HashMap<>();
@@ -37,7 +37,7 @@ public final class Watchers implements Changes {
   private CompletableFuture<Boolean> wayMade = new CompletableFuture<>();
 
   /** {@code onPublished} is given the number of each version that becomes the newest. */
-  public Watchers(Copies copies, LongConsumer onPublished) {
+  public Watchers(CopyDirectory copies, LongConsumer onPublished) {
     this.onPublished = onPublished;
     this.copies = copies;
   }

@@ -262,8 +262,8 @@ class CatalogSimulationTest {
             .mapToInt(key -> store.catalog.versions(key).size())
             .filter(n -> n > 0)
             .summaryStatistics();
-    assertThat(store.catalog.census().keys()).isEqualTo(held.getCount());
-    assertThat(store.catalog.census().versions()).isEqualTo(held.getSum());
+    assertThat(store.catalog.stats().keys()).isEqualTo(held.getCount());
+    assertThat(store.catalog.stats().versions()).isEqualTo(held.getSum());
   }
 
   private void checkWhole(Version version) {

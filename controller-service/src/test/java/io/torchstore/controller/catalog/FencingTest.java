@@ -280,7 +280,7 @@ class FencingTest {
 
     assertThat(steps()).containsExactly(4L, 5L);
     assertThat(store.newest().pieces()).doesNotContain(undone);
-    assertThat(store.catalog.census().openVersions()).isZero();
+    assertThat(store.catalog.stats().openVersions()).isZero();
   }
 
   @Test

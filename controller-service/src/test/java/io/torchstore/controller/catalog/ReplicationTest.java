@@ -81,13 +81,13 @@ class ReplicationTest {
 
     store.pass(Store.REPAIR_MILLIS - 1);
     assertThat(store.moves).hasSize(1);
-    assertThat(store.catalog.census().piecesShort()).isEqualTo(1);
+    assertThat(store.catalog.stats().piecesShort()).isEqualTo(1);
     store.pass(1);
     store.pass(store.catalog.nextDeadlineMillis() - store.nowMillis);
     finishMove();
 
     assertThat(holders(piece)).containsExactly("v0", "v2");
-    assertThat(store.catalog.census().piecesShort()).isZero();
+    assertThat(store.catalog.stats().piecesShort()).isZero();
   }
 
   @Test

@@ -8,7 +8,7 @@ import static io.torchstore.wire.ErrorCode.PUT_ABORTED;
 import static io.torchstore.wire.ErrorCode.VERSION_EVICTED;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.torchstore.controller.catalog.Census.Removal;
+import io.torchstore.controller.catalog.CatalogStats.Removal;
 import java.util.List;
 import java.util.Map;
 import java.util.OptionalLong;
@@ -34,15 +34,16 @@ class RetentionTest {
   }
 
   @Test
-  void censusTellsAVersionThatMadeRoomFromOneThatWasTooOld() {
+  void statsTellsAVersionThatMadeRoomFromOneThatWasTooOld() {
     IntStream.range(0, 3).forEach(_ -> store.lone(1).put());
-    assertThat(store.catalog.census().removals()).isEqualTo(Map.of(Removal.RETENTION, 1L));
+    assertThat(store.catalog.stats().removals()).isEqualTo(Map.of(Removal.RETENTION, 1L));
 
     store.lone(15).open();
 
-    assertThat(store.catalog.census())
+    assertThat(store.catalog.stats())
         .isEqualTo(
-            new Census(1, 1, 1, 1, 0, 0, 0, Map.of(Removal.RETENTION, 1L, Removal.SPACE, 1L)));
+            new CatalogStats(
+                1, 1, 1, 1, 0, 0, 0, Map.of(Removal.RETENTION, 1L, Removal.SPACE, 1L)));
   }
 
   @Test

@@ -14,22 +14,22 @@ class MeetingsTest {
 
   private final Meetings meetings = new Meetings();
 
-  private Meetings.Seat join(int rank, int size, String word) {
+  private Meetings.Arrival join(int rank, int size, String word) {
     return meetings.join(
         KEY, "topic", new Writer("run", rank, size), ByteString.copyFromUtf8(word));
   }
 
-  private static List<String> heard(Meetings.Seat seat) {
-    return seat.words().resultNow().stream().map(ByteString::toStringUtf8).toList();
+  private static List<String> heard(Meetings.Arrival arrival) {
+    return arrival.words().resultNow().stream().map(ByteString::toStringUtf8).toList();
   }
 
   @Test
   void allRanksHearEveryWordInRankOrderOnceTheLastArrives() {
-    Meetings.Seat two = join(2, 3, "c");
-    Meetings.Seat zero = join(0, 3, "a");
+    Meetings.Arrival two = join(2, 3, "c");
+    Meetings.Arrival zero = join(0, 3, "a");
     assertThat(two.words()).isNotDone();
 
-    Meetings.Seat one = join(1, 3, "b");
+    Meetings.Arrival one = join(1, 3, "b");
 
     assertThat(Stream.of(zero, one, two).map(MeetingsTest::heard))
         .containsOnly(List.of("a", "b", "c"));
@@ -37,18 +37,18 @@ class MeetingsTest {
 
   @Test
   void rankThatGivesUpIsToldWhoWasAbsent() {
-    Meetings.Seat seat = join(0, 4, "a");
+    Meetings.Arrival arrival = join(0, 4, "a");
     join(2, 4, "c");
 
-    seat.leave();
+    arrival.leave();
 
-    assertThat(seat.words().exceptionNow()).hasMessageContaining("ranks [1, 3]");
+    assertThat(arrival.words().exceptionNow()).hasMessageContaining("ranks [1, 3]");
   }
 
   @Test
   void meetingIsNotHeldWithARankThatHasLeft() {
     join(0, 2, "stale").leave();
-    Meetings.Seat one = join(1, 2, "b");
+    Meetings.Arrival one = join(1, 2, "b");
     assertThat(one.words()).isNotDone();
 
     join(0, 2, "fresh");
@@ -58,9 +58,9 @@ class MeetingsTest {
 
   @Test
   void leavingAMeetingThatWasHeldDisturbsNeitherItNorTheNext() {
-    Meetings.Seat first = join(0, 2, "a");
+    Meetings.Arrival first = join(0, 2, "a");
     join(1, 2, "b");
-    Meetings.Seat next = join(0, 2, "c");
+    Meetings.Arrival next = join(0, 2, "c");
 
     first.leave();
     join(1, 2, "d");
@@ -70,8 +70,8 @@ class MeetingsTest {
   }
 
   @Test
-  void rankThatComesAgainReplacesItsEarlierSeat() {
-    Meetings.Seat earlier = join(0, 2, "stale");
+  void rankThatComesAgainReplacesItsEarlierArrival() {
+    Meetings.Arrival earlier = join(0, 2, "stale");
     join(0, 2, "fresh");
     earlier.leave();
 
@@ -81,7 +81,7 @@ class MeetingsTest {
 
   @Test
   void ranksOfAnotherKeyTopicRunOrSizeDoNotMeet() {
-    Meetings.Seat seat = join(0, 2, "a");
+    Meetings.Arrival arrival = join(0, 2, "a");
     var one = new Writer("run", 1, 2);
 
     meetings.join(new KeyName("default", "other"), "topic", one, ByteString.EMPTY);
@@ -89,6 +89,6 @@ class MeetingsTest {
     meetings.join(KEY, "topic", new Writer("other", 1, 2), ByteString.EMPTY);
     join(1, 3, "b");
 
-    assertThat(seat.words()).isNotDone();
+    assertThat(arrival.words()).isNotDone();
   }
 }

@@ -9,7 +9,7 @@ import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Settings;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.access.Credentials;
@@ -34,7 +34,7 @@ import org.springframework.util.FileSystemUtils;
 @Timeout(60)
 class DefectTest {
   @TempDir Path root;
-  private final Watchers watchers = new Watchers(new Copies(), _ -> {});
+  private final Watchers watchers = new Watchers(new CopyDirectory(), _ -> {});
 
   private static Outcome failingAtDrains(Catalog catalog, LogRecord record) {
     Outcome outcome = CatalogMachine.Rules.OF_THIS_RELEASE.apply(catalog, record);

@@ -94,7 +94,7 @@ class GroupTest {
 
   private static boolean leads(Member member) {
     try {
-      return member.parts.log.reign().isOwn();
+      return member.parts.log.epoch().isOwn();
     } catch (StoreException none) {
       return false;
     }
@@ -194,7 +194,7 @@ class GroupTest {
     start(behind);
     start(forgetful);
     for (int election = 0; election < 2; election++) {
-      assertThatThrownBy(members.get(behind).parts.log::reign).hasMessageContaining("no leader");
+      assertThatThrownBy(members.get(behind).parts.log::epoch).hasMessageContaining("no leader");
     }
 
     start(leader);

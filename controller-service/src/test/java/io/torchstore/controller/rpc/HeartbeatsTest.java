@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.torchstore.controller.catalog.Settings;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.raft.LogSettings;
 import io.torchstore.controller.watch.Watchers;
@@ -31,7 +31,7 @@ class HeartbeatsTest {
         new CatalogLog(
             LogSettings.lone(folder, false),
             new Settings(2, 600_000, 1, 600_000, 600_000, true),
-            new Watchers(new Copies(), _ -> {}),
+            new Watchers(new CopyDirectory(), _ -> {}),
             Credentials.NONE,
             new SimpleMeterRegistry());
     heartbeats = new Heartbeats(log);

@@ -14,7 +14,7 @@ enum Bug {
   DELETE_APPLIES_TWICE,
   /** The catalog takes ranks of different steps for one version. */
   STEPS_MIX,
-  /** A snapshot leaves the receipts out. */
+  /** A snapshot leaves the retry cache out. */
   SNAPSHOT_FORGETS,
   /** A volume reports a durable piece before it is on disk. */
   NO_SYNC,

@@ -164,7 +164,7 @@ final class Leader extends Network.Host {
 
   void takeSnapshot() {
     snapshot = partsOf(catalog);
-    snapshot.removeIf(part -> bug == Bug.SNAPSHOT_FORGETS && part.hasReceipt());
+    snapshot.removeIf(part -> bug == Bug.SNAPSHOT_FORGETS && part.hasCachedReply());
     log.clear();
   }
 
@@ -183,7 +183,7 @@ final class Leader extends Network.Host {
   }
 
   /** Marks away the volumes that have no stream. */
-  void callRoll() {
+  void reconcile() {
     for (VolumeSpec volume : catalog.volumes()) {
       if (!streams.containsKey(volume.id()) && !catalog.isAway(volume.id())) {
         apply(LogRecord.newBuilder().setAway(Records.info(volume).getRef()));

@@ -23,11 +23,11 @@ import java.util.function.Consumer;
 /** Speaks a volume's side of the protocol. A piece's bytes are a record of who wrote them. */
 final class Volume extends Network.Host {
   /** One attempt at a move. Those of one piece take turns. */
-  private static final class Adoption {
+  private static final class MoveOrder {
     final Move move;
     String failure;
 
-    Adoption(Move move) {
+    MoveOrder(Move move) {
       this.move = move;
     }
   }
@@ -45,7 +45,7 @@ final class Volume extends Network.Host {
   private final Map<Long, Write> reserved = new TreeMap<>();
   private final Set<Long> withoutVerdict = new TreeSet<>();
   private final Set<Long> leasesUsed = new HashSet<>();
-  private final Map<Long, Deque<Adoption>> adoptions = new TreeMap<>();
+  private final Map<Long, Deque<MoveOrder>> moves = new TreeMap<>();
   private Deque<Consumer<Volume>> stream;
   private boolean listIsOnItsWay;
   private long listsAnswered;
@@ -84,7 +84,7 @@ final class Volume extends Network.Host {
     for (int orders = 0; orders < 3 && stream != null && !stream.isEmpty(); orders++) {
       stream.remove().accept(this);
     }
-    adoptions.values().forEach(turns -> advance(turns.getFirst()));
+    moves.values().forEach(turns -> advance(turns.getFirst()));
     if (!network.faulty || network.oneIn(4)) {
       withoutVerdict.forEach(this::askIfGone);
     }
@@ -100,7 +100,7 @@ final class Volume extends Network.Host {
     return stream != null
         && stream.isEmpty()
         && stream.equals(leader.streams.get(id))
-        && adoptions.isEmpty()
+        && moves.isEmpty()
         && !(disk.hasNews() && leader.catalog.heedsDisks());
   }
 
@@ -239,19 +239,19 @@ final class Volume extends Network.Host {
   }
 
   void adopt(Move move) {
-    adoptions.computeIfAbsent(move.piece().id(), _ -> new ArrayDeque<>()).add(new Adoption(move));
+    moves.computeIfAbsent(move.piece().id(), _ -> new ArrayDeque<>()).add(new MoveOrder(move));
   }
 
-  private void advance(Adoption adoption) {
-    Piece piece = adoption.move.piece();
-    if (adoption.failure == null) {
+  private void advance(MoveOrder incoming) {
+    Piece piece = incoming.move.piece();
+    if (incoming.failure == null) {
       Optional<Write> pulled =
           world.anyCopyOf(piece.id()).filter(_ -> !network.faulty || !network.oneIn(12));
       pulled.ifPresent(bytes -> keep(piece.id(), bytes, piece.durable() || bytes.kind().durable));
-      adoption.failure = pulled.isPresent() ? "" : "no holder answers";
+      incoming.failure = pulled.isPresent() ? "" : "no holder answers";
     }
-    var report = Adopted.newBuilder().setVolume(id).setFailure(adoption.failure);
-    report.getOrderBuilder().setMove(adoption.move.id()).setPiece(piece.id());
+    var report = Adopted.newBuilder().setVolume(id).setFailure(incoming.failure);
+    report.getOrderBuilder().setMove(incoming.move.id()).setPiece(piece.id());
     long listsBefore = listsAnswered;
     network.send(
         leader,
@@ -262,17 +262,17 @@ final class Volume extends Network.Host {
               this,
               () -> {
                 if (keep || (!listIsOnItsWay && listsAnswered == listsBefore)) {
-                  finish(adoption, keep);
+                  finish(incoming, keep);
                 }
               });
         });
   }
 
-  private void finish(Adoption adoption, boolean keep) {
-    long piece = adoption.move.piece().id();
-    Deque<Adoption> turns = adoptions.get(piece);
-    if (turns != null && turns.remove(adoption)) {
-      adoptions.values().removeIf(Deque::isEmpty);
+  private void finish(MoveOrder incoming, boolean keep) {
+    long piece = incoming.move.piece().id();
+    Deque<MoveOrder> turns = moves.get(piece);
+    if (turns != null && turns.remove(incoming)) {
+      moves.values().removeIf(Deque::isEmpty);
       if (!keep) {
         free(piece);
       }
@@ -289,7 +289,7 @@ final class Volume extends Network.Host {
     hangUp();
     reserved.clear();
     sealed.clear();
-    adoptions.clear();
+    moves.clear();
     withoutVerdict.clear();
     disk.crash(losesDisk);
     world.model.holdings.struck(id, disk.files.keySet());

@@ -92,8 +92,7 @@ final class World {
     KEYS.forEach(reader::read);
     settle();
     Model.require(
-        leader.catalog.census().piecesShort() == 0 || isCrowded(),
-        "a lost replica was not rebuilt");
+        leader.catalog.stats().piecesShort() == 0 || isCrowded(), "a lost replica was not rebuilt");
     for (Volume volume : volumes) {
       Model.require(
           volume.disk.files.keySet().stream()
@@ -273,7 +272,7 @@ final class World {
   private void recover() {
     switch (network.random.nextInt(4)) {
       case 0 -> hosts().forEach(host -> host.paused = false);
-      case 1 -> leader.callRoll();
+      case 1 -> leader.reconcile();
       default ->
           volumes.forEach(each -> {
             if (network.oneIn(2)) {
@@ -339,7 +338,7 @@ final class World {
     for (int round = 0; ; round++) {
       Model.require(round < 500, "the store does not come to rest");
       exchange();
-      leader.callRoll();
+      leader.reconcile();
       leader.pass(1000);
       noteForgottenVolumes();
       if (volumes.stream().allMatch(Volume::isSettled)

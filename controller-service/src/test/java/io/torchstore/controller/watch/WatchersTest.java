@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Move;
 import io.torchstore.controller.catalog.Version;
-import io.torchstore.controller.copies.Copies;
+import io.torchstore.controller.copies.CopyDirectory;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.OptionalLong;
@@ -16,7 +16,7 @@ import org.junit.jupiter.api.Test;
 class WatchersTest {
   private static final KeyName KEY = new KeyName("default", "policy");
 
-  private final Copies copies = new Copies();
+  private final CopyDirectory copies = new CopyDirectory();
   private final Watchers watchers = new Watchers(copies, _ -> {});
   private final List<Long> told = new ArrayList<>();
 

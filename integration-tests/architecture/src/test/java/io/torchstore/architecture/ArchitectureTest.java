@@ -101,8 +101,7 @@ class ArchitectureTest {
               only(
                   "java.lang.foreign.(Linker|SymbolLookup|FunctionDescriptor).*",
                   "transport.linux",
-                  "transport.copy",
-                  "transport.ucx"),
+                  "transport.copy"),
               "client",
               "java.lang.foreign.Linker"),
           new Rule(

@@ -12,8 +12,8 @@ import io.torchstore.operator.admin.Report;
 import io.torchstore.operator.children.Images;
 import io.torchstore.operator.children.Names;
 import io.torchstore.operator.plan.Note;
-import io.torchstore.operator.plan.Roster;
-import io.torchstore.operator.plan.Seat;
+import io.torchstore.operator.plan.PodInventory;
+import io.torchstore.operator.plan.PodSlot;
 import io.torchstore.operator.resource.VolumesSpec;
 import io.torchstore.operator.status.PodFaults;
 import java.time.Duration;
@@ -31,7 +31,7 @@ record Observer(Children children, Images images, Events events, Instant now) {
   private static final Duration STUCK = Duration.ofSeconds(30);
 
   /** {@code silence} says why controllers that should answer did not. */
-  record Seen(Roster roster, Optional<Note> silence) {}
+  record Seen(PodInventory inventory, Optional<Note> silence) {}
 
   Seen fromTheCache(AdminApi admin) {
     return observe(children.own(Pod.class), admin);
@@ -51,13 +51,13 @@ record Observer(Children children, Images images, Events events, Instant now) {
   }
 
   /** A pod that is outdated and does not run is being replaced, so its trouble is over. */
-  Optional<Note> whyNotRunning(Seat seat) {
-    if (seat.actual().isEmpty() || seat.isReady() || seat.isTerminating() || seat.isOutdated()) {
+  Optional<Note> whyNotRunning(PodSlot slot) {
+    if (slot.actual().isEmpty() || slot.isReady() || slot.isTerminating() || slot.isOutdated()) {
       return Optional.empty();
     }
-    Pod pod = seat.actual().get();
+    Pod pod = slot.actual().get();
     boolean isStuck =
-        seat.isPending() && pod.getSpec().getNodeName() != null && !isRecent(pod, "PodScheduled");
+        slot.isPending() && pod.getSpec().getNodeName() != null && !isRecent(pod, "PodScheduled");
     return PodFaults.of(pod).or(() -> isStuck ? events.whyStuck(pod) : Optional.empty());
   }
 
@@ -111,7 +111,7 @@ record Observer(Children children, Images images, Events events, Instant now) {
         }
       }
     }
-    return new Seen(Roster.of(names, images, pods, nodes(), report), silence);
+    return new Seen(PodInventory.of(names, images, pods, nodes(), report), silence);
   }
 
   private boolean hasJustChanged(Pod pod) {

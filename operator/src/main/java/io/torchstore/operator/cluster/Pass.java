@@ -17,9 +17,9 @@ import io.torchstore.operator.children.Policy;
 import io.torchstore.operator.children.Role;
 import io.torchstore.operator.children.Services;
 import io.torchstore.operator.plan.Note;
-import io.torchstore.operator.plan.Plan;
-import io.torchstore.operator.plan.Roster;
-import io.torchstore.operator.plan.Seat;
+import io.torchstore.operator.plan.PodInventory;
+import io.torchstore.operator.plan.PodSlot;
+import io.torchstore.operator.plan.RolloutPlan;
 import io.torchstore.operator.resource.Persistence;
 import io.torchstore.operator.resource.StoreSpec;
 import io.torchstore.operator.resource.StoreStatus;
@@ -60,20 +60,20 @@ final class Pass {
 
   private StoreStatus tend(AdminApi admin) {
     Observer.Seen seen = observer.fromTheCache(admin);
-    Plan plan = Plan.of(seen.roster());
+    RolloutPlan plan = RolloutPlan.of(seen.inventory());
     if (plan.takesAway()) {
       seen = observer.afresh(admin);
-      plan = Plan.of(seen.roster());
+      plan = RolloutPlan.of(seen.inventory());
     }
-    Roster roster = seen.roster();
+    PodInventory inventory = seen.inventory();
     seen.silence().ifPresent(faults::add);
-    guard(roster);
-    keepClaims(roster);
+    guard(inventory);
+    keepClaims(inventory);
     var steps = new Steps(children, admin, events);
     plan.steps().forEach(step -> attempt(() -> steps.take(step)));
-    roster.seats().forEach(seat -> observer.whyNotRunning(seat).ifPresent(faults::add));
+    inventory.slots().forEach(slot -> observer.whyNotRunning(slot).ifPresent(faults::add));
     plan.obstacle().ifPresent(faults::add);
-    return Statuses.of(roster, plan, faults, now);
+    return Statuses.of(inventory, plan, faults, now);
   }
 
   /** A mistyped id would otherwise give an empty store that looks restored. */
@@ -96,8 +96,8 @@ final class Pass {
     }
   }
 
-  private void guard(Roster roster) {
-    for (PodDisruptionBudget budget : Budgets.of(names, roster.wanted(Role.VOLUME).size())) {
+  private void guard(PodInventory inventory) {
+    for (PodDisruptionBudget budget : Budgets.of(names, inventory.wanted(Role.VOLUME).size())) {
       attempt(() -> children.apply(PodDisruptionBudget.class, budget));
     }
     attempt(() ->
@@ -107,19 +107,19 @@ final class Pass {
                 () -> children.own(NetworkPolicy.class).forEach(children::delete)));
   }
 
-  private void keepClaims(Roster roster) {
+  private void keepClaims(PodInventory inventory) {
     StoreSpec spec = names.store().getSpec();
-    for (Seat seat : roster.seats()) {
+    for (PodSlot slot : inventory.slots()) {
       Optional<Persistence> disk =
-          seat.role() == Role.CONTROLLER
+          slot.role() == Role.CONTROLLER
               ? spec.controllerDisks()
               : Optional.ofNullable(spec.volumes().persistence());
-      if (disk.isPresent() && !seat.isSurplus()) {
-        attempt(() -> keepClaim(names.claimOf(seat.name()), disk.get()));
+      if (disk.isPresent() && !slot.isSurplus()) {
+        attempt(() -> keepClaim(names.claimOf(slot.name()), disk.get()));
       }
     }
     for (PersistentVolumeClaim claim : children.own(PersistentVolumeClaim.class)) {
-      if (roster.isDoneWith(claim)) {
+      if (inventory.isDoneWith(claim)) {
         attempt(() -> children.delete(claim));
       }
     }

@@ -8,7 +8,7 @@ import io.fabric8.kubernetes.client.dsl.base.PatchType;
 import io.torchstore.operator.admin.AdminApi;
 import io.torchstore.operator.children.Pods;
 import io.torchstore.operator.plan.Note;
-import io.torchstore.operator.plan.Seat;
+import io.torchstore.operator.plan.PodSlot;
 import io.torchstore.operator.plan.Step;
 import java.net.HttpURLConnection;
 import java.util.Collections;
@@ -23,21 +23,21 @@ import tools.jackson.databind.json.JsonMapper;
 /** Carries out a plan's steps. */
 record Steps(Children children, AdminApi admin, Events events) {
   void take(Step step) {
-    Seat seat = step.seat();
+    PodSlot slot = step.slot();
     try {
       switch (step.action()) {
-        case CREATE -> create(seat.wanted().orElseThrow());
-        case RESTORE -> restore(seat.wanted().orElseThrow(), seat.hasEditedImage());
-        case DRAIN -> drain(seat);
-        case UNDRAIN -> undrain(seat);
-        case REMOVE -> remove(seat);
+        case CREATE -> create(slot.wanted().orElseThrow());
+        case RESTORE -> restore(slot.wanted().orElseThrow(), slot.hasEditedImage());
+        case DRAIN -> drain(slot);
+        case UNDRAIN -> undrain(slot);
+        case REMOVE -> remove(slot);
       }
     } catch (KubernetesClientException refusal) {
-      throw Fault.refused(seat.wanted().or(seat::actual).orElseThrow(), refusal);
+      throw Fault.refused(slot.wanted().or(slot::actual).orElseThrow(), refusal);
     } catch (RestClientException failure) {
       throw new Fault(
           "NoAnswer",
-          "The drain of %s got no answer: %s".formatted(seat.name(), failure.getMessage()));
+          "The drain of %s got no answer: %s".formatted(slot.name(), failure.getMessage()));
     }
   }
 
@@ -67,33 +67,33 @@ record Steps(Children children, AdminApi admin, Events events) {
     patch(wanted, patch);
   }
 
-  private void drain(Seat seat) {
-    checkSuccessor(seat);
-    mark(seat, "true");
-    admin.drain(seat.name(), true);
-    events.tell("Normal", new Note("Draining", "Draining %s.".formatted(seat.name())));
+  private void drain(PodSlot slot) {
+    checkSuccessor(slot);
+    mark(slot, "true");
+    admin.drain(slot.name(), true);
+    events.tell("Normal", new Note("Draining", "Draining %s.".formatted(slot.name())));
   }
 
-  private void undrain(Seat seat) {
-    admin.drain(seat.name(), false);
-    mark(seat, null);
+  private void undrain(PodSlot slot) {
+    admin.drain(slot.name(), false);
+    mark(slot, null);
     events.tell(
         "Normal",
-        new Note("DrainCancelled", "%s stays, and takes pieces again.".formatted(seat.name())));
+        new Note("DrainCancelled", "%s stays, and takes pieces again.".formatted(slot.name())));
   }
 
-  private void remove(Seat seat) {
-    checkSuccessor(seat);
-    if (children.delete(seat.actual().orElseThrow())) {
-      String reason = seat.isSurplus() ? "Removing" : "Replacing";
-      events.tell("Normal", new Note(reason, "%s %s.".formatted(reason, seat.name())));
+  private void remove(PodSlot slot) {
+    checkSuccessor(slot);
+    if (children.delete(slot.actual().orElseThrow())) {
+      String reason = slot.isSurplus() ? "Removing" : "Replacing";
+      events.tell("Normal", new Note(reason, "%s %s.".formatted(reason, slot.name())));
     }
   }
 
   /** A pod is not given up for one that the API server would refuse. */
-  private void checkSuccessor(Seat seat) {
+  private void checkSuccessor(PodSlot slot) {
     try {
-      seat.wanted()
+      slot.wanted()
           .ifPresent(pod ->
               children.client().resource(pod).dryRun().fieldValidation(Validation.STRICT).create());
     } catch (KubernetesClientException refusal) {
@@ -105,10 +105,11 @@ record Steps(Children children, AdminApi admin, Events events) {
     }
   }
 
-  private void mark(Seat seat, @Nullable String value) {
+  private void mark(PodSlot slot, @Nullable String value) {
     patch(
-        seat.actual().orElseThrow(),
-        Map.of("metadata", Map.of("annotations", Collections.singletonMap(Seat.DRAINING, value))));
+        slot.actual().orElseThrow(),
+        Map.of(
+            "metadata", Map.of("annotations", Collections.singletonMap(PodSlot.DRAINING, value))));
   }
 
   private void patch(Pod pod, Map<String, Object> patch) {

@@ -1,7 +1,7 @@
 package io.torchstore.operator.plan;
 
-/** One thing to do to a seat's pod. */
-public record Step(Action action, Seat seat) {
+/** One thing to do to a slot's pod. */
+public record Step(Action action, PodSlot slot) {
   public enum Action {
     CREATE,
     /** Puts back the labels and the image that somebody edited. */

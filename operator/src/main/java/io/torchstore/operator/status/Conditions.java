@@ -4,8 +4,8 @@ import io.fabric8.kubernetes.api.model.Condition;
 import io.fabric8.kubernetes.api.model.ConditionBuilder;
 import io.torchstore.operator.admin.Report;
 import io.torchstore.operator.plan.Note;
-import io.torchstore.operator.plan.Plan;
-import io.torchstore.operator.plan.Roster;
+import io.torchstore.operator.plan.PodInventory;
+import io.torchstore.operator.plan.RolloutPlan;
 import io.torchstore.operator.resource.StoreStatus;
 import io.torchstore.operator.resource.TorchStore;
 import java.time.Instant;
@@ -26,10 +26,10 @@ public record Conditions(TorchStore store, Instant now) {
   private static final int MESSAGE_CHARS = 1000;
 
   /** {@code faults} keep the store from being as its spec says. */
-  List<Condition> of(Roster roster, Plan plan, List<Note> faults) {
-    List<Note> warnings = Warnings.of(roster);
+  List<Condition> of(PodInventory inventory, RolloutPlan plan, List<Note> faults) {
+    List<Note> warnings = Warnings.of(inventory);
     List<Note> troubles = Stream.concat(faults.stream(), warnings.stream()).toList();
-    Optional<Note> unavailable = whyUnavailable(roster);
+    Optional<Note> unavailable = whyUnavailable(inventory);
     Optional<Note> unready = summary(faults).or(plan::activity).or(() -> unavailable);
     Optional<Note> degraded = summary(troubles);
     return List.of(
@@ -55,11 +55,11 @@ public record Conditions(TorchStore store, Instant now) {
         condition(DEGRADED, true, fault));
   }
 
-  private static Optional<Note> whyUnavailable(Roster roster) {
-    if (roster.report().isEmpty()) {
+  private static Optional<Note> whyUnavailable(PodInventory inventory) {
+    if (inventory.report().isEmpty()) {
       return Optional.of(new Note("NoLeader", "No controller answers for the store."));
     }
-    Report.Store totals = roster.report().get().store();
+    Report.Store totals = inventory.report().get().store();
     return totals.volumesUp() >= totals.replication()
         ? Optional.empty()
         : Optional.of(

@@ -9,9 +9,9 @@ import io.torchstore.operator.children.Names;
 import io.torchstore.operator.children.Role;
 import io.torchstore.operator.children.VolumePod;
 import io.torchstore.operator.plan.Note;
-import io.torchstore.operator.plan.Plan;
-import io.torchstore.operator.plan.Roster;
-import io.torchstore.operator.plan.Seat;
+import io.torchstore.operator.plan.PodInventory;
+import io.torchstore.operator.plan.PodSlot;
+import io.torchstore.operator.plan.RolloutPlan;
 import io.torchstore.operator.resource.StoreStatus;
 import io.torchstore.operator.resource.TorchStore;
 import java.time.Instant;
@@ -24,23 +24,25 @@ import java.util.stream.Collectors;
 public final class Statuses {
   private Statuses() {}
 
-  public static StoreStatus of(Roster roster, Plan plan, List<Note> faults, Instant now) {
-    return of(roster, new Conditions(roster.names().store(), now).of(roster, plan, faults));
+  public static StoreStatus of(
+      PodInventory inventory, RolloutPlan plan, List<Note> faults, Instant now) {
+    return of(
+        inventory, new Conditions(inventory.names().store(), now).of(inventory, plan, faults));
   }
 
   /** For a store that was not looked at. */
   public static StoreStatus of(Names names, Note fault, Instant now) {
     return of(
-        new Roster(names, List.of(), Optional.empty()),
+        new PodInventory(names, List.of(), Optional.empty()),
         new Conditions(names.store(), now).of(fault));
   }
 
-  private static StoreStatus of(Roster roster, List<Condition> conditions) {
-    Names names = roster.names();
+  private static StoreStatus of(PodInventory inventory, List<Condition> conditions) {
+    Names names = inventory.names();
     TorchStore store = names.store();
-    Optional<Report.Store> totals = roster.report().map(Report::store);
-    List<Seat> volumes =
-        roster.all(Role.VOLUME).stream().filter(seat -> seat.actual().isPresent()).toList();
+    Optional<Report.Store> totals = inventory.report().map(Report::store);
+    List<PodSlot> volumes =
+        inventory.all(Role.VOLUME).stream().filter(slot -> slot.actual().isPresent()).toList();
     return new StoreStatus(
         store.getMetadata().getGeneration(),
         conditions,
@@ -51,13 +53,13 @@ public final class Statuses {
             .map(Report.Store::id)
             .or(() -> Optional.ofNullable(store.getStatus()).map(StoreStatus::storeId))
             .orElse(null),
-        roster.all(Role.CONTROLLER).stream()
-            .filter(roster::leads)
-            .map(Seat::name)
+        inventory.all(Role.CONTROLLER).stream()
+            .filter(inventory::leads)
+            .map(PodSlot::name)
             .findFirst()
             .orElse(null),
-        howManyUp(roster, Role.CONTROLLER),
-        howManyUp(roster, Role.VOLUME),
+        howManyUp(inventory, Role.CONTROLLER),
+        howManyUp(inventory, Role.VOLUME),
         volumes.size(),
         names.selector(Role.VOLUME).entrySet().stream()
             .map(Object::toString)
@@ -67,19 +69,19 @@ public final class Statuses {
             .map(each ->
                 Math.ceilDiv(100 * each.usedBytes(), Math.max(1, each.capacityBytes())) + "%")
             .orElse(null),
-        volumes.stream().map(seat -> volume(seat, roster.volumeAt(seat))).toList());
+        volumes.stream().map(slot -> volume(slot, inventory.volumeAt(slot))).toList());
   }
 
-  private static String howManyUp(Roster roster, Role role) {
-    List<Seat> wanted = roster.wanted(role);
-    return wanted.stream().filter(roster::isUp).count() + "/" + wanted.size();
+  private static String howManyUp(PodInventory inventory, Role role) {
+    List<PodSlot> wanted = inventory.wanted(role);
+    return wanted.stream().filter(inventory::isUp).count() + "/" + wanted.size();
   }
 
-  private static StoreStatus.Volume volume(Seat seat, Optional<Report.Volume> listed) {
-    Pod pod = seat.actual().orElseThrow();
+  private static StoreStatus.Volume volume(PodSlot slot, Optional<Report.Volume> listed) {
+    Pod pod = slot.actual().orElseThrow();
     if (listed.isEmpty()) {
       return new StoreStatus.Volume(
-          seat.name(), pod.getSpec().getNodeName(), "UNKNOWN", List.of(), 0, 0, List.of());
+          slot.name(), pod.getSpec().getNodeName(), "UNKNOWN", List.of(), 0, 0, List.of());
     }
     Report.Volume volume = listed.get();
     Report.Pool host =
@@ -88,7 +90,7 @@ public final class Statuses {
             .findFirst()
             .orElse(new Report.Pool(null, 0, 0));
     return new StoreStatus.Volume(
-        seat.name(),
+        slot.name(),
         pod.getSpec().getNodeName(),
         volume.state(),
         transports(volume, VolumePod.isNodeLocal(pod)),

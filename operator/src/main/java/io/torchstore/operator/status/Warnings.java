@@ -4,8 +4,8 @@ import io.torchstore.operator.admin.Report;
 import io.torchstore.operator.children.Names;
 import io.torchstore.operator.children.Role;
 import io.torchstore.operator.plan.Note;
-import io.torchstore.operator.plan.Roster;
-import io.torchstore.operator.plan.Seat;
+import io.torchstore.operator.plan.PodInventory;
+import io.torchstore.operator.plan.PodSlot;
 import io.torchstore.operator.resource.StoreSpec;
 import java.time.Duration;
 import java.time.Instant;
@@ -20,16 +20,16 @@ final class Warnings {
 
   private Warnings() {}
 
-  private static Instant madeAt(Seat seat) {
-    return seat.actual()
+  private static Instant madeAt(PodSlot slot) {
+    return slot.actual()
         .map(pod -> Instant.parse(pod.getMetadata().getCreationTimestamp()))
         .orElse(Instant.MAX);
   }
 
-  static List<Note> of(Roster roster) {
+  static List<Note> of(PodInventory inventory) {
     var notes = new ArrayList<Note>();
-    StoreSpec spec = roster.names().store().getSpec();
-    int volumes = roster.wanted(Role.VOLUME).size();
+    StoreSpec spec = inventory.names().store().getSpec();
+    int volumes = inventory.wanted(Role.VOLUME).size();
     if (volumes < spec.replication()) {
       notes.add(
           new Note(
@@ -37,11 +37,11 @@ final class Warnings {
               "spec.replication is %d, and %d nodes take a volume. Change spec.volumes.nodeSelector or tolerations."
                   .formatted(spec.replication(), volumes)));
     }
-    roster
+    inventory
         .report()
         .ifPresentOrElse(
-            report -> addOf(report, spec, roster.names(), notes),
-            () -> lostFolders(roster).ifPresent(notes::add));
+            report -> addOf(report, spec, inventory.names(), notes),
+            () -> lostFolders(inventory).ifPresent(notes::add));
     return notes;
   }
 
@@ -78,11 +78,11 @@ final class Warnings {
   }
 
   /** A member that began with an empty folder is not ready until a leader has filled it. */
-  private static Optional<Note> lostFolders(Roster roster) {
-    List<Seat> controllers = roster.all(Role.CONTROLLER);
-    List<Seat> ready =
-        controllers.stream().filter(seat -> seat.isReady() && !seat.isTerminating()).toList();
-    if (!roster.hasFormed() || 2 * ready.size() > controllers.size()) {
+  private static Optional<Note> lostFolders(PodInventory inventory) {
+    List<PodSlot> controllers = inventory.all(Role.CONTROLLER);
+    List<PodSlot> ready =
+        controllers.stream().filter(slot -> slot.isReady() && !slot.isTerminating()).toList();
+    if (!inventory.hasFormed() || 2 * ready.size() > controllers.size()) {
       return Optional.empty();
     }
     String message =
@@ -93,7 +93,7 @@ final class Warnings {
             .anyMatch(one ->
                 controllers.stream()
                     .anyMatch(other -> madeAt(one).plus(TOGETHER).isBefore(madeAt(other))));
-    if (hasSurvivor && roster.names().store().getSpec().controllerDisks().isEmpty()) {
+    if (hasSurvivor && inventory.names().store().getSpec().controllerDisks().isEmpty()) {
       message +=
           " If the others' pods were replaced together, the catalog is lost: delete all the controller pods at once to start empty.";
     }

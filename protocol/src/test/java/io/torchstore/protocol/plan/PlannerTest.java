@@ -11,9 +11,9 @@ import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.protocol.layout.Box;
 import io.torchstore.protocol.layout.Layout;
 import io.torchstore.protocol.layout.Schema;
-import io.torchstore.protocol.plan.Copies.Span;
 import io.torchstore.protocol.plan.Copy.Dim;
 import io.torchstore.protocol.plan.Copy.End;
+import io.torchstore.protocol.plan.StridedCopies.Span;
 import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.Regions;
 import java.io.IOException;
@@ -184,12 +184,12 @@ class PlannerTest {
         LongStream.range(0, span.sizeBytes() / 64).forEach(i -> pages.add(span.address() + 64 * i));
       }
 
-      assertThat(moves(Copies.placed(copies, spans)))
+      assertThat(moves(StridedCopies.placed(copies, spans)))
           .as("seed %d", seed)
           .isEqualTo(
               Lists.transform(
                   moves, m -> new Move(pages.get((int) (m.stored / 64)) + m.stored % 64, m.local)));
-      assertThatThrownBy(() -> Copies.placed(copies, spans.subList(0, spans.size() - 1)))
+      assertThatThrownBy(() -> StridedCopies.placed(copies, spans.subList(0, spans.size() - 1)))
           .hasMessageContaining("smaller than its layout");
     }
   }
@@ -201,10 +201,12 @@ class PlannerTest {
       List<Copy> copies = randomCopies(random);
       int limit = 256 << random.nextInt(4);
       var found = new ArrayList<Move>();
-      for (List<Copy> batch : Copies.batches(copies, limit)) {
-        List<Long> sent = bytesOf(Copies.regions(batch));
-        assertThat(sent).hasSize((int) Copies.sizeBytes(batch)).hasSizeLessThanOrEqualTo(limit);
-        for (Copy packed : Copies.packed(batch, 0)) {
+      for (List<Copy> batch : StridedCopies.batches(copies, limit)) {
+        List<Long> sent = bytesOf(StridedCopies.regions(batch));
+        assertThat(sent)
+            .hasSize((int) StridedCopies.sizeBytes(batch))
+            .hasSizeLessThanOrEqualTo(limit);
+        for (Copy packed : StridedCopies.packed(batch, 0)) {
           assertThat(packed.stored().start() % packed.stored().element().sizeBytes()).isZero();
           moves(List.of(packed))
               .forEach(move -> found.add(new Move(sent.get((int) move.stored), move.local)));

@@ -4,8 +4,8 @@ import static java.util.stream.Collectors.groupingBy;
 
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.plan.Block;
-import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
+import io.torchstore.protocol.plan.StridedCopies;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.util.ArrayList;
@@ -63,7 +63,7 @@ public final class Copier implements AutoCloseable {
   public void through(List<Copy> batch, boolean reading, Consumer<Pinnable> across) {
     staged(buffer -> {
       buffer.pinFor(batch);
-      List<Copy> packed = Copies.packed(batch, buffer.bytes().address());
+      List<Copy> packed = StridedCopies.packed(batch, buffer.bytes().address());
       if (!reading) {
         runWithHost(packed, false);
       }
@@ -123,7 +123,7 @@ public final class Copier implements AutoCloseable {
     }
   }
 
-  /** Copies from a whole small piece, which came inside a message. */
+  /** StridedCopies from a whole small piece, which came inside a message. */
   public void unpack(List<Copy> copies, ByteString piece) {
     whole(copies, MemorySegment.ofArray(piece.toByteArray()), true);
   }
@@ -132,8 +132,8 @@ public final class Copier implements AutoCloseable {
     staged(buffer -> {
       buffer.pinFor(copies);
       MemorySegment bytes = buffer.bytes().asSlice(0, piece.byteSize()).copyFrom(piece);
-      var span = new Copies.Span(bytes.address(), bytes.byteSize());
-      runWithHost(Copies.placed(copies, List.of(span)), reading);
+      var span = new StridedCopies.Span(bytes.address(), bytes.byteSize());
+      runWithHost(StridedCopies.placed(copies, List.of(span)), reading);
       piece.copyFrom(bytes);
     });
   }

@@ -21,8 +21,8 @@ import java.util.concurrent.ConcurrentHashMap;
 
 /**
  * The CUDA driver, by the names that libcuda exports. JCuda cannot be given a caller's pointers and
- * streams. On x86-64 every integer or pointer argument takes one word and surplus ones are ignored,
- * so one downcall serves all functions but the one that takes a struct.
+ * streams. On x86-64 and AArch64 every integer or pointer argument takes one word and surplus ones
+ * are ignored, so one downcall serves all functions but the one that takes a struct.
  */
 final class Driver {
   private static final int MOST_ARGUMENTS = 11;

@@ -26,7 +26,7 @@ final class Launcher {
   private static final long DMA_BYTES = 1 << 20;
 
   /** A stream, with room on the device for its table. One thread uses it at a time. */
-  private static final class Lane {
+  private static final class CudaStream {
     long stream;
     long table;
     long tableBytes;
@@ -34,7 +34,7 @@ final class Launcher {
 
   private final Device device;
   private final Supplier<Long> kernel = Suppliers.memoize(this::load);
-  private final Queue<Lane> idle = new ConcurrentLinkedQueue<>();
+  private final Queue<CudaStream> idle = new ConcurrentLinkedQueue<>();
 
   Launcher(Device device) {
     this.device = device;
@@ -58,7 +58,7 @@ final class Launcher {
 
   /** Returns when the bytes have landed. One side of each copy may be pinned host memory. */
   void run(List<Copy> copies, boolean reading, boolean crossesBus) {
-    Lane lane = borrow();
+    CudaStream lent = borrow();
     try (var arena = Arena.ofConfined()) {
       try {
         var byKernel = new ArrayList<Copy>(copies.size());
@@ -68,48 +68,48 @@ final class Launcher {
             long local = CopyTable.localAddress(copy);
             long target = reading ? local : stored;
             long source = reading ? stored : local;
-            device.call("cuMemcpyAsync", target, source, copy.sizeBytes(), lane.stream);
+            device.call("cuMemcpyAsync", target, source, copy.sizeBytes(), lent.stream);
           } else {
             byKernel.add(copy);
           }
         }
         if (!byKernel.isEmpty()) {
-          launch(new CopyTable(byKernel, reading), lane, arena);
+          launch(new CopyTable(byKernel, reading), lent, arena);
         }
       } finally {
-        device.call("cuStreamSynchronize", lane.stream);
+        device.call("cuStreamSynchronize", lent.stream);
       }
     } finally {
-      idle.add(lane);
+      idle.add(lent);
     }
   }
 
-  private Lane borrow() {
-    Lane lane = idle.poll();
-    if (lane == null) {
-      lane = new Lane();
-      lane.stream = device.result("cuStreamCreate", STREAM_NON_BLOCKING);
+  private CudaStream borrow() {
+    CudaStream lent = idle.poll();
+    if (lent == null) {
+      lent = new CudaStream();
+      lent.stream = device.result("cuStreamCreate", STREAM_NON_BLOCKING);
     }
-    return lane;
+    return lent;
   }
 
-  private void launch(CopyTable table, Lane lane, Arena arena) {
+  private void launch(CopyTable table, CudaStream lent, Arena arena) {
     MemorySegment words = arena.allocateFrom(JAVA_LONG, table.words());
-    if (words.byteSize() > lane.tableBytes) {
-      long outgrown = lane.table;
+    if (words.byteSize() > lent.tableBytes) {
+      long outgrown = lent.table;
       long sizeBytes = Math.max(2 * words.byteSize(), LEAST_TABLE_BYTES);
-      lane.table = device.result("cuMemAlloc_v2", sizeBytes);
-      lane.tableBytes = sizeBytes;
+      lent.table = device.result("cuMemAlloc_v2", sizeBytes);
+      lent.tableBytes = sizeBytes;
       if (outgrown != 0) {
         device.call("cuMemFree_v2", outgrown);
       }
     }
-    device.call("cuMemcpyHtoDAsync_v2", lane.table, words.address(), words.byteSize(), lane.stream);
-    long values = arena.allocateFrom(JAVA_LONG, lane.table, table.families()).address();
+    device.call("cuMemcpyHtoDAsync_v2", lent.table, words.address(), words.byteSize(), lent.stream);
+    long values = arena.allocateFrom(JAVA_LONG, lent.table, table.families()).address();
     long parameters = arena.allocateFrom(JAVA_LONG, values, values + Long.BYTES).address();
     long function = requireNonNull(kernel.get());
     long[] arguments = {
-      function, table.tiles(), 1, 1, CopyTable.THREADS, 1, 1, 0, lane.stream, parameters, 0
+      function, table.tiles(), 1, 1, CopyTable.THREADS, 1, 1, 0, lent.stream, parameters, 0
     };
     device.call("cuLaunchKernel", arguments);
   }

@@ -4,16 +4,16 @@ import com.google.protobuf.ByteString;
 import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.plan.Block;
-import io.torchstore.protocol.plan.Copies;
-import io.torchstore.protocol.plan.Copies.Span;
 import io.torchstore.protocol.plan.Copy;
+import io.torchstore.protocol.plan.StridedCopies;
+import io.torchstore.protocol.plan.StridedCopies.Span;
+import io.torchstore.transport.Route;
 import io.torchstore.transport.copy.Copier;
 import io.torchstore.transport.copy.Device;
 import io.torchstore.transport.copy.Pinnable;
-import io.torchstore.transport.copy.Route;
+import io.torchstore.transport.local.VolumeSocket;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
-import io.torchstore.transport.shm.VolumeSocket;
 import io.torchstore.wire.CudaIpcHandle;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Extent;
@@ -21,9 +21,9 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** The client's end of cuda-ipc: opens each GPU arena once, and copies with one kernel launch. */
-public record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
+record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
   /** An arena as one device sees it. */
-  private record Opened(Device device, long address) implements VolumeLink.Detachable {
+  private record Opened(Device device, long address) implements HolderSession.Detachable {
     @Override
     public void detach() {
       device.closeHandle(address);
@@ -32,7 +32,7 @@ public record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route 
 
   @Override
   public String name() {
-    return "cuda-ipc";
+    return CudaIpcTransport.NAME;
   }
 
   @Override
@@ -55,10 +55,11 @@ public record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route 
           if (ordinal != Block.HOST) {
             steps.add(
                 new Step(
-                    there, _ -> Copier.runWithGpu(device, Copies.placed(there, spans), reading)));
+                    there,
+                    _ -> Copier.runWithGpu(device, StridedCopies.placed(there, spans), reading)));
             return;
           }
-          for (List<Copy> batch : Copies.batches(there, Copier.BUFFER_BYTES)) {
+          for (List<Copy> batch : StridedCopies.batches(there, Copier.BUFFER_BYTES)) {
             steps.add(
                 new Step(
                     batch,
@@ -83,7 +84,7 @@ public record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route 
       across.add(copy.packedIn(block, offset));
       offset += copy.sizeBytes();
     }
-    Copier.runWithGpu(device, Copies.placed(across, spans), reading);
+    Copier.runWithGpu(device, StridedCopies.placed(across, spans), reading);
   }
 
   private List<Span> spans(Leased piece, Device device) {
@@ -91,7 +92,7 @@ public record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route 
     for (Extent extent : piece.grant().getExtentsList()) {
       Opened arena =
           piece
-              .link()
+              .session()
               .attached(
                   name(),
                   extent.getArena(),

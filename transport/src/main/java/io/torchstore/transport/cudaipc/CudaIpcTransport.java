@@ -1,31 +1,34 @@
 package io.torchstore.transport.cudaipc;
 
-import com.google.protobuf.ByteString;
+import io.torchstore.transport.Exporter;
+import io.torchstore.transport.Route;
 import io.torchstore.transport.Transport;
-import io.torchstore.transport.memory.GpuMemory;
-import io.torchstore.transport.memory.Memory;
-import io.torchstore.wire.CudaIpcHandle;
+import io.torchstore.transport.VolumeContext;
+import io.torchstore.transport.copy.Copier;
+import io.torchstore.transport.local.VolumeSocket;
+import io.torchstore.wire.VolumeInfo;
 
-/** Shares GPU memory with processes on the same host. */
+/** Maps the GPU memory of a volume on this host. */
 public final class CudaIpcTransport implements Transport {
+  static final String NAME = "cuda-ipc";
+
   @Override
   public String name() {
-    return "cuda-ipc";
+    return NAME;
   }
 
   @Override
-  public boolean reaches(Memory memory) {
-    return memory instanceof GpuMemory;
+  public boolean suits(VolumeInfo holder, boolean onGpu, boolean isNear) {
+    return isNear && onGpu;
   }
 
   @Override
-  public ByteString export(Memory memory) {
-    var device = (GpuMemory) memory;
-    return CudaIpcHandle.newBuilder()
-        .setMemory(ByteString.copyFrom(device.ipcHandle()))
-        .setSizeBytes(device.sizeBytes())
-        .setGpu(device.gpu().uuid())
-        .build()
-        .toByteString();
+  public Route route(VolumeSocket socket, Copier copier) {
+    return new CudaIpcRoute(socket, copier);
+  }
+
+  @Override
+  public Exporter serve(VolumeContext volumes) {
+    return new CudaIpcExporter();
   }
 }

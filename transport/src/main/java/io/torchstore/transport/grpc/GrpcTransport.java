@@ -1,24 +1,22 @@
 package io.torchstore.transport.grpc;
 
+import static io.torchstore.wire.VolumeGrpc.getReadMethod;
+import static io.torchstore.wire.VolumeGrpc.getWriteMethod;
+
 import com.google.protobuf.ByteString;
-import com.google.protobuf.UnsafeByteOperations;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
-import io.torchstore.transport.Transport;
-import io.torchstore.transport.memory.Memory;
-import io.torchstore.transport.memory.Packing;
+import io.torchstore.transport.Exporter;
+import io.torchstore.transport.RemoteTransport;
+import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.Runs;
-import io.torchstore.transport.memory.Spans;
-import io.torchstore.wire.Regions;
+import io.torchstore.transport.remote.Leased;
+import io.torchstore.wire.ErrorCode;
 import java.lang.foreign.MemorySegment;
-import java.nio.ByteBuffer;
-import java.util.List;
 
-/** Carries bytes inside gRPC messages. The holder does the copying, so it needs no handle. */
-public final class GrpcTransport implements Transport {
+/** Carries bytes inside gRPC messages. */
+public final class GrpcTransport implements RemoteTransport {
   public static final String NAME = "grpc";
-
-  private static final int BUFFER_BYTES = 256 << 10;
 
   @Override
   public String name() {
@@ -26,36 +24,32 @@ public final class GrpcTransport implements Transport {
   }
 
   @Override
-  public ByteString export(Memory memory) {
-    return ByteString.EMPTY;
+  public boolean readsFiles() {
+    return true;
   }
 
-  /** The bytes of the regions, packed. */
-  public static ByteString gather(Spans piece, List<Regions> regions) {
-    var runs = new Runs(regions, piece.sizeBytes(), Limits.CHUNK_BYTES);
-    var packed = ByteBuffer.allocate(runs.sizeBytes());
-    Packing.read(piece, runs, bufferFor(runs), block -> packed.put(block.asByteBuffer()));
-    return UnsafeByteOperations.unsafeWrap(packed.array());
+  @Override
+  public Exporter serve(VolumeContext volumes) {
+    return new GrpcExporter();
   }
 
-  /** Stores packed bytes in the regions. */
-  public static void scatter(Spans piece, List<Regions> regions, ByteString packed) {
-    var runs = new Runs(regions, piece.sizeBytes(), Limits.CHUNK_BYTES);
-    if (runs.sizeBytes() != packed.size()) {
-      throw StoreException.invalid(
-          "the regions take %d bytes and the chunk has %d"
-              .formatted(runs.sizeBytes(), packed.size()));
+  @Override
+  public int limitBytes() {
+    return Limits.CHUNK_BYTES;
+  }
+
+  @Override
+  public void read(Leased piece, Runs runs, MemorySegment target) {
+    ByteString data = piece.ask(getReadMethod(), piece.chunk(runs)).getData();
+    if (data.size() != runs.sizeBytes()) {
+      throw new StoreException(ErrorCode.UNAVAILABLE, "the volume sent a chunk of the wrong size");
     }
-    ByteBuffer unread = packed.asReadOnlyByteBuffer().slice();
-    Packing.write(
-        piece,
-        runs,
-        bufferFor(runs),
-        block ->
-            block.asByteBuffer().put(unread.limit(unread.position() + (int) block.byteSize())));
+    data.copyTo(target.asByteBuffer());
   }
 
-  private static MemorySegment bufferFor(Runs runs) {
-    return MemorySegment.ofArray(new byte[Math.min(runs.sizeBytes(), BUFFER_BYTES)]);
+  @Override
+  public void write(Leased piece, Runs runs, MemorySegment source) {
+    ByteString data = ByteString.copyFrom(source.asByteBuffer());
+    piece.ask(getWriteMethod(), piece.chunk(runs).toBuilder().setData(data).build());
   }
 }

@@ -5,9 +5,6 @@ import java.nio.file.Path;
 
 /** The kernel's cache of files. */
 public final class PageCache {
-  private static final long READ_ONLY_CLOEXEC = 0x80000;
-  private static final long POSIX_FADV_DONTNEED = 4;
-
   private PageCache() {}
 
   /**
@@ -16,12 +13,7 @@ public final class PageCache {
    */
   public static void drop(Path file) {
     try (var arena = Arena.ofConfined()) {
-      long name = arena.allocateFrom(file.toString()).address();
-      long descriptor = Libc.OPEN.attempt(name, READ_ONLY_CLOEXEC);
-      if (descriptor >= 0) {
-        Libc.FADVISE64.attempt(descriptor, 0, 0, POSIX_FADV_DONTNEED);
-        Libc.CLOSE.call(descriptor);
-      }
+      Native.DROP_CACHED_PAGES.attempt(arena.allocateFrom(file.toString()).address());
     }
   }
 }

@@ -11,9 +11,13 @@ public final class ThisProcess {
 
   /** What a person could find it by. */
   public static String name() {
+    return "pid %d on %s".formatted(ProcessHandle.current().pid(), host());
+  }
+
+  /** The JDK would look the name up too, which can take seconds or fail. */
+  public static String host() {
     try {
-      String host = Files.readString(Path.of("/proc/sys/kernel/hostname")).strip();
-      return "pid %d on %s".formatted(ProcessHandle.current().pid(), host);
+      return Files.readString(Path.of("/proc/sys/kernel/hostname")).strip();
     } catch (IOException failure) {
       throw new UncheckedIOException(failure);
     }
@@ -24,6 +28,6 @@ public final class ThisProcess {
    * native code, and gRPC's stay there for a second after the last channel has closed.
    */
   public static void exitAtOnce(int status) {
-    Libc.EXIT_GROUP.call(status);
+    Native.EXIT.call(status);
   }
 }

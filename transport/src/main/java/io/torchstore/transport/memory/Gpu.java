@@ -50,7 +50,11 @@ public final class Gpu {
       cuDeviceGetCount(count);
       return IntStream.range(0, count[0]).mapToObj(Gpu::new).toList();
     } catch (LinkageError noDriver) {
-      throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, "no CUDA driver could be loaded");
+      throw new StoreException(
+          ErrorCode.TRANSPORT_UNAVAILABLE,
+          System.getProperty("os.arch").equals("amd64")
+              ? "no CUDA driver could be loaded"
+              : "JCuda has no library for this processor");
     } catch (CudaException refused) {
       throw new StoreException(
           ErrorCode.TRANSPORT_UNAVAILABLE, "CUDA says " + refused.getMessage());

@@ -13,7 +13,7 @@ import java.time.Duration;
  *
  * @param patience how long the holder may be silent
  */
-public record Leased(VolumeLink link, LeaseRef lease, Grant grant, Duration patience) {
+public record Leased(HolderSession session, LeaseRef lease, Grant grant, Duration patience) {
   public ChunkRequest chunk(Runs runs) {
     return ChunkRequest.newBuilder()
         .setLease(lease)
@@ -23,6 +23,6 @@ public record Leased(VolumeLink link, LeaseRef lease, Grant grant, Duration pati
   }
 
   public <Q extends Message, R extends Message> R ask(MethodDescriptor<Q, R> method, Q request) {
-    return link.ask(method, request, patience);
+    return session.ask(method, request, patience);
   }
 }

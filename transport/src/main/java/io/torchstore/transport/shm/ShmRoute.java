@@ -4,14 +4,15 @@ import com.google.protobuf.ByteString;
 import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.plan.Block;
-import io.torchstore.protocol.plan.Copies;
 import io.torchstore.protocol.plan.Copy;
+import io.torchstore.protocol.plan.StridedCopies;
+import io.torchstore.transport.Route;
 import io.torchstore.transport.copy.Copier;
 import io.torchstore.transport.copy.Pinnable;
-import io.torchstore.transport.copy.Route;
 import io.torchstore.transport.linux.MemoryFile;
+import io.torchstore.transport.local.VolumeSocket;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Extent;
 import io.torchstore.wire.ShmHandle;
@@ -20,11 +21,11 @@ import java.util.ArrayList;
 import java.util.List;
 
 /** The client's end of shm: maps each of a volume's host arenas once, and copies in place. */
-public record ShmRoute(VolumeSocket socket) implements Route {
+record ShmRoute(VolumeSocket socket) implements Route {
   private static final long STEP_BYTES = 4 << 20;
 
   private record Mapped(MemoryFile file, Pinnable memory, boolean readOnly)
-      implements VolumeLink.Detachable {
+      implements HolderSession.Detachable {
     @Override
     public void detach() {
       memory.unpin();
@@ -34,30 +35,31 @@ public record ShmRoute(VolumeSocket socket) implements Route {
 
   @Override
   public String name() {
-    return "shm";
+    return ShmTransport.NAME;
   }
 
   @Override
   public List<Step> prepare(Leased piece, List<Copy> copies, boolean reading) {
-    List<Copies.Span> spans = spans(piece, copies, reading);
+    List<StridedCopies.Span> spans = spans(piece, copies, reading);
     var steps = new ArrayList<Step>();
     Copier.byDevice(copies)
         .forEach((device, there) -> {
           for (List<Copy> batch :
-              device == Block.HOST ? Copies.batches(there, STEP_BYTES) : List.of(there)) {
+              device == Block.HOST ? StridedCopies.batches(there, STEP_BYTES) : List.of(there)) {
             steps.add(
-                new Step(batch, _ -> Copier.runWithHost(Copies.placed(batch, spans), reading)));
+                new Step(
+                    batch, _ -> Copier.runWithHost(StridedCopies.placed(batch, spans), reading)));
           }
         });
     return steps;
   }
 
   @Override
-  public List<Copies.Span> writableSpans(Leased piece) {
+  public List<StridedCopies.Span> writableSpans(Leased piece) {
     return spans(piece, List.of(), false);
   }
 
-  private List<Copies.Span> spans(Leased piece, List<Copy> copies, boolean reading) {
+  private List<StridedCopies.Span> spans(Leased piece, List<Copy> copies, boolean reading) {
     if (!piece.grant().getGpu().isEmpty()) {
       throw unavailable("the piece is in GPU memory");
     }
@@ -65,7 +67,7 @@ public record ShmRoute(VolumeSocket socket) implements Route {
     if (!obstacle.isEmpty()) {
       throw unavailable(obstacle);
     }
-    var spans = new ArrayList<Copies.Span>();
+    var spans = new ArrayList<StridedCopies.Span>();
     for (Extent extent : piece.grant().getExtentsList()) {
       Pinnable arena = arena(piece, extent.getArena(), reading);
       try {
@@ -74,7 +76,7 @@ public record ShmRoute(VolumeSocket socket) implements Route {
         throw unavailable("an arena cannot be pinned for the GPU (" + refused.getMessage() + ")");
       }
       long address = arena.bytes().asSlice(extent.getOffset(), extent.getSizeBytes()).address();
-      spans.add(new Copies.Span(address, extent.getSizeBytes()));
+      spans.add(new StridedCopies.Span(address, extent.getSizeBytes()));
     }
     return spans;
   }
@@ -82,7 +84,7 @@ public record ShmRoute(VolumeSocket socket) implements Route {
   private Pinnable arena(Leased piece, int arena, boolean reading) {
     Mapped mapped =
         piece
-            .link()
+            .session()
             .attached(
                 name(), arena, "", Mapped.class, handle -> map(handle, piece), piece.patience());
     if (mapped.readOnly && !reading) {

@@ -9,7 +9,7 @@ import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.access.Trust;
-import io.torchstore.transport.remote.VolumeLink;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.wire.DataHello;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.LocalReply;
@@ -23,7 +23,7 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /** Owns this process's idle connections to one data port. */
-final class Connections implements VolumeLink.Detachable {
+final class Connections implements HolderSession.Detachable {
   private static final int IDLE = 16;
   private static final Duration CONNECT = Duration.ofSeconds(10);
 

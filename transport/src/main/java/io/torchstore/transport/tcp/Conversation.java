@@ -8,6 +8,7 @@ import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Role;
 import io.torchstore.protocol.access.Tokens;
+import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.Packing;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
@@ -28,11 +29,11 @@ final class Conversation {
   private static final LocalReply OK = LocalReply.newBuilder().setReply(ByteString.EMPTY).build();
 
   private final Connection peer;
-  private final TcpTransport.Holder holder;
+  private final VolumeContext.Pieces holder;
   private final Tokens tokens;
   private final Duration silence;
 
-  Conversation(Connection peer, TcpTransport.Holder holder, Tokens tokens, Duration silence) {
+  Conversation(Connection peer, VolumeContext.Pieces holder, Tokens tokens, Duration silence) {
     this.peer = peer;
     this.holder = holder;
     this.tokens = tokens;
@@ -60,7 +61,7 @@ final class Conversation {
   private boolean read(DataRequest request) throws IOException {
     try {
       tokens.bearerOf(request.getToken()).require(Role.READ);
-      holder.copy(request.getRead(), false, this::sendBytes);
+      holder.copy(TcpTransport.NAME, request.getRead(), false, this::sendBytes);
     } catch (StoreException refusal) {
       refuse(refusal);
     }
@@ -80,7 +81,7 @@ final class Conversation {
   private boolean write(DataRequest request) throws IOException {
     try {
       tokens.bearerOf(request.getToken()).require(Role.WRITE);
-      holder.copy(request.getWrite(), true, this::receiveBytes);
+      holder.copy(TcpTransport.NAME, request.getWrite(), true, this::receiveBytes);
     } catch (StoreException refusal) {
       refuse(refusal);
       peer.drain(Limits.TRANSFER_BYTES);

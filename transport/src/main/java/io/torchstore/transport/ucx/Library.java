@@ -1,18 +1,13 @@
 package io.torchstore.transport.ucx;
 
-import static java.lang.foreign.ValueLayout.ADDRESS;
-import static java.lang.foreign.ValueLayout.JAVA_INT;
-
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.linux.Native;
 import io.torchstore.wire.ErrorCode;
 import java.lang.foreign.Arena;
-import java.lang.foreign.FunctionDescriptor;
-import java.lang.foreign.Linker;
-import java.lang.foreign.MemorySegment;
-import java.lang.foreign.SymbolLookup;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 import org.openucx.jucx.NativeLibs;
 import org.openucx.jucx.UcxException;
 
@@ -82,16 +77,7 @@ final class Library {
 
   /** Such as 113 for 1.13. */
   static int version() {
-    try (var arena = Arena.ofConfined()) {
-      MemorySegment parts = arena.allocate(JAVA_INT, 3);
-      call(
-          SymbolLookup.libraryLookup("libucp.so.0", arena).findOrThrow("ucp_get_version"),
-          FunctionDescriptor.ofVoid(ADDRESS, ADDRESS, ADDRESS),
-          parts,
-          parts.asSlice(4),
-          parts.asSlice(8));
-      return 100 * parts.getAtIndex(JAVA_INT, 0) + parts.getAtIndex(JAVA_INT, 1);
-    }
+    return (int) Native.UCX_LOAD.attempt();
   }
 
   /** UCX takes these from the environment alone. Later children of the process see none. */
@@ -104,39 +90,14 @@ final class Library {
     try {
       return make.get();
     } finally {
-      for (String name : ours.keySet()) {
-        String before = users.get(name);
-        if (before == null) {
-          unsetVariable(name);
-        } else {
-          setVariable(name, before);
-        }
-      }
+      ours.keySet().forEach(name -> setVariable(name, users.get(name)));
     }
   }
 
-  private static void setVariable(String name, String value) {
+  private static void setVariable(String name, @Nullable String value) {
     try (var arena = Arena.ofConfined()) {
-      var signature = FunctionDescriptor.of(JAVA_INT, ADDRESS, ADDRESS, JAVA_INT);
-      call(libc("setenv"), signature, arena.allocateFrom(name), arena.allocateFrom(value), 1);
-    }
-  }
-
-  private static void unsetVariable(String name) {
-    try (var arena = Arena.ofConfined()) {
-      call(libc("unsetenv"), FunctionDescriptor.of(JAVA_INT, ADDRESS), arena.allocateFrom(name));
-    }
-  }
-
-  private static MemorySegment libc(String name) {
-    return Linker.nativeLinker().defaultLookup().findOrThrow(name);
-  }
-
-  private static void call(MemorySegment function, FunctionDescriptor type, Object... arguments) {
-    try {
-      Linker.nativeLinker().downcallHandle(function, type).invokeWithArguments(arguments);
-    } catch (Throwable impossible) {
-      throw new LinkageError("a call of the C library", impossible);
+      long text = value == null ? 0 : arena.allocateFrom(value).address();
+      Native.SET_VARIABLE.call(arena.allocateFrom(name).address(), text);
     }
   }
 }

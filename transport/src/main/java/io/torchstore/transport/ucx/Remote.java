@@ -10,11 +10,11 @@ import org.openucx.jucx.ucp.UcpRemoteKey;
 /** A peer's registered memory. Its key belongs to the calling {@link Loop}. */
 final class Remote {
   final UcxHandle handle;
-  final Peer peer;
+  final Endpoint peer;
   private @Nullable UcpRemoteKey key;
   private long keyEpoch;
 
-  Remote(UcxHandle handle, Peer peer) {
+  Remote(UcxHandle handle, Endpoint peer) {
     this.handle = handle;
     this.peer = peer;
   }

@@ -1,63 +1,67 @@
 package io.torchstore.transport.ucx;
 
-import com.google.common.collect.Interner;
-import com.google.common.collect.Interners;
+import static io.torchstore.wire.VolumeGrpc.getConfirmMethod;
+import static io.torchstore.wire.VolumeGrpc.getRenewMethod;
+import static io.torchstore.wire.VolumeGrpc.getTransferMethod;
+
+import com.google.common.net.HostAndPort;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.StoreException;
-import io.torchstore.transport.Transport;
-import io.torchstore.transport.memory.Gpu;
-import io.torchstore.transport.memory.GpuMemory;
-import io.torchstore.transport.memory.HostMemory;
-import io.torchstore.transport.memory.Memory;
+import io.torchstore.transport.Exporter;
+import io.torchstore.transport.RemoteTransport;
+import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.Runs;
-import io.torchstore.transport.memory.Spans;
-import java.net.InetAddress;
+import io.torchstore.transport.remote.HolderSession;
+import io.torchstore.transport.remote.Leased;
+import io.torchstore.wire.ConfirmRequest;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Extent;
+import io.torchstore.wire.Handle;
+import io.torchstore.wire.Regions;
+import io.torchstore.wire.TransferRequest;
+import io.torchstore.wire.VolumeInfo;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
-import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The holder's end of the ucx transport. Owns the registrations of a volume's arenas, which must
- * stay mapped for as long as the process runs. UCX starts when the first is needed.
+ * One-sided reads, by RDMA where there is a device. It gets long runs from the holder's arenas. For
+ * short ones, and for writes, it registers the caller's segment for the call and has the holder do
+ * the moving.
  */
-public final class UcxTransport implements Transport {
+public final class UcxTransport implements RemoteTransport {
   public static final String NAME = "ucx";
 
-  private static final Duration PATIENCE = Duration.ofSeconds(30);
+  private static final int SHORTEST_RUN_BYTES = 32 << 10;
 
-  /**
-   * @param whole has no registration if this is GPU memory that UCX cannot reach
-   */
-  private record Served(Worker worker, Local whole) {}
+  /** So many gets cost less than a call, however short they are. */
+  private static final int FEW_RUNS = 16;
 
-  private final Function<@Nullable Gpu, Worker> workers;
-  private final Duration patience;
-  private final Map<Memory, Served> arenas = new ConcurrentHashMap<>();
-  private final Interner<ByteString> remotes = Interners.newWeakInterner();
+  private static final Duration PROBE = Duration.ofSeconds(2);
+  private static final Duration UNREACHED = Duration.ofMinutes(10);
 
-  /** {@code host} is where the volume's clients find it. */
-  public UcxTransport(InetAddress host, boolean mayUseTcp) {
-    this(
-        gpu -> {
-          if (!mayUseTcp && !hasRdma()) {
-            throw Library.unavailable("there is no RDMA device, and UCX's TCP port has no TLS");
-          }
-          return Workers.choose(host.getHostAddress(), true, gpu);
-        },
-        PATIENCE);
-  }
+  /** An arena of the holder. It has no remote if only the holder reaches it. */
+  private static final class Attached implements HolderSession.Detachable {
+    final Worker worker;
+    final @Nullable Remote remote;
+    volatile boolean isConnected;
+    volatile String whyUnreached = "";
+    volatile long unreachedNanos;
 
-  UcxTransport(Function<@Nullable Gpu, Worker> workers, Duration patience) {
-    this.workers = workers;
-    this.patience = patience;
-  }
+    Attached(Worker worker, ByteString handle) {
+      this.worker = worker;
+      remote = handle.isEmpty() ? null : worker.reach(handle);
+    }
 
-  /** Whether this host has an RDMA device and a UCX library. */
-  public static boolean hasRdma() {
-    return Workers.hasRdma();
+    @Override
+    public void detach() {
+      if (remote != null) {
+        worker.forget(remote);
+      }
+    }
   }
 
   @Override
@@ -66,74 +70,131 @@ public final class UcxTransport implements Transport {
   }
 
   @Override
-  public ByteString export(Memory memory) {
-    Registration registration = served(memory).whole.lasting();
-    return registration == null ? ByteString.EMPTY : registration.handle().toByteString();
-  }
-
-  private Served served(Memory memory) {
-    try {
-      return arenas.computeIfAbsent(
-          memory,
-          _ ->
-              switch (memory) {
-                case GpuMemory onGpu -> serve(onGpu);
-                case HostMemory onHost -> serve(onHost);
-                default -> throw StoreException.invalid("the piece is not in memory");
-              });
-    } catch (StoreException refusal) {
-      throw Library.unavailable("on the volume, " + refusal.getMessage());
-    }
-  }
-
-  private Served serve(HostMemory memory) {
-    return registered(workers.apply(null), Local.of(memory.bytes()));
-  }
-
-  private Served serve(GpuMemory memory) {
-    Worker worker = workers.apply(memory.gpu());
-    var bare = new Local(memory.address(), memory.sizeBytes(), true, null);
-    try {
-      return worker.reachesGpu() ? registered(worker, bare) : new Served(worker, bare);
-    } catch (StoreException _) {
-      // The GPU's window for other devices may be too small for it.
-      return new Served(worker, bare);
-    }
-  }
-
-  private static Served registered(Worker worker, Local bare) {
-    Registration registration = worker.register(bare, true);
-    return new Served(
-        worker, new Local(bare.address(), bare.sizeBytes(), bare.onGpu(), registration));
+  public boolean suits(VolumeInfo holder, boolean onGpu, boolean isNear) {
+    return holder.getHasRdma() && hasRdma();
   }
 
   @Override
-  public void transfer(Spans piece, Runs runs, boolean write, ByteString remote) {
+  public Exporter serve(VolumeContext volumes) {
+    return new UcxExporter(volumes.realHost(), volumes.guard().tls().isEmpty());
+  }
+
+  /** Whether this host has an RDMA device and a UCX library. */
+  public static boolean hasRdma() {
+    return Workers.hasRdma();
+  }
+
+  @Override
+  public void read(Leased piece, Runs runs, MemorySegment target) {
     if (runs.sizeBytes() == 0) {
       return;
     }
-    Worker worker = served(piece.spans().getFirst().memory()).worker;
-    // A call that is repeated after a lost connection must not overtake its first attempt, which
-    // would then go on after the client has moved on.
-    synchronized (remotes.intern(remote)) {
-      Remote client = worker.reach(remote);
-      try {
-        new Transfer(worker, client, write, patience, memory -> served(memory).whole)
-            .run(piece, runs);
-      } finally {
-        worker.forget(client);
-      }
+    List<Attached> arenas = attach(piece);
+    Local whole = Local.of(target.asSlice(0, runs.sizeBytes()));
+    if (!suitsGets(runs) || arenas.stream().anyMatch(arena -> arena.remote == null)) {
+      transfer(piece, runs, false, arenas.getFirst().worker, whole);
+      return;
+    }
+    var moves = new ArrayList<Worker.Move>();
+    runs.visit(
+        (offset, packed, size) -> locate(piece, arenas, offset, whole.slice(packed, size), moves));
+    arenas.getFirst().worker.move(false, moves, piece.patience(), () -> false);
+    if (piece.lease().getCaller().getLocal()) {
+      piece.session().tally().readUnseen(name(), runs.sizeBytes());
+    } else {
+      var confirm = ConfirmRequest.newBuilder().setLease(piece.lease()).setTransport(name());
+      piece.ask(getConfirmMethod(), confirm.setSizeBytes(runs.sizeBytes()).build());
     }
   }
 
   @Override
-  public void close() {
-    for (Memory memory : List.copyOf(arenas.keySet())) {
-      Served served = arenas.remove(memory);
-      Registration registration = served == null ? null : served.whole.lasting();
-      if (registration != null) {
-        registration.close();
+  public void write(Leased piece, Runs runs, MemorySegment source) {
+    if (runs.sizeBytes() > 0) {
+      Local whole = Local.of(source.asSlice(0, runs.sizeBytes()));
+      transfer(piece, runs, true, attach(piece).getFirst().worker, whole);
+    }
+  }
+
+  private static boolean suitsGets(Runs runs) {
+    long count = 0;
+    for (Regions each : runs.regions()) {
+      count += each.getCountsList().stream().reduce((long) each.getOffsetsCount(), (a, b) -> a * b);
+    }
+    return count <= FEW_RUNS + runs.sizeBytes() / SHORTEST_RUN_BYTES;
+  }
+
+  /** Adds the gets that fill a target from an offset of the piece. */
+  private static void locate(
+      Leased piece, List<Attached> arenas, long offset, Local target, List<Worker.Move> moves) {
+    long start = 0;
+    for (int i = 0; i < arenas.size(); i++) {
+      Extent extent = piece.grant().getExtents(i);
+      Remote remote = arenas.get(i).remote;
+      long from = Math.max(offset, start);
+      long to = Math.min(offset + target.sizeBytes(), start + extent.getSizeBytes());
+      if (from < to && remote != null) {
+        Local part = target.slice(from - offset, to - from);
+        moves.add(new Worker.Move(remote, extent.getOffset() + from - start, part));
       }
+      start += extent.getSizeBytes();
+    }
+    if (offset + target.sizeBytes() > start) {
+      throw StoreException.invalid("a region reaches outside its piece");
+    }
+  }
+
+  private void transfer(Leased piece, Runs runs, boolean write, Worker worker, Local packed) {
+    try (Registration memory = worker.register(packed, false)) {
+      var remote = Handle.newBuilder().setTransport(name()).setData(memory.handle().toByteString());
+      var request = TransferRequest.newBuilder().setChunk(piece.chunk(runs)).setWrite(write);
+      piece.ask(getTransferMethod(), request.setRemote(remote).build());
+    }
+  }
+
+  /** One for each extent, and connected: after this a get by RDMA needs only the holder's NIC. */
+  private List<Attached> attach(Leased piece) {
+    VolumeInfo holder = piece.session().info();
+    String host = HostAndPort.fromString(holder.getAddress()).getHost();
+    var arenas = new ArrayList<Attached>();
+    for (Extent extent : piece.grant().getExtentsList()) {
+      Attached arena =
+          piece
+              .session()
+              .attached(
+                  name(),
+                  extent.getArena(),
+                  Attached.class,
+                  Attached.class,
+                  handle -> new Attached(Workers.choose(host, holder.getHasRdma(), null), handle),
+                  piece.patience());
+      connect(piece, arena);
+      arenas.add(arena);
+    }
+    return arenas;
+  }
+
+  /** Two hosts may each have RDMA, and no fabric in common. Such a holder still answers calls. */
+  private static void connect(Leased piece, Attached arena) {
+    if (arena.isConnected || arena.remote == null) {
+      return;
+    }
+    if (!arena.whyUnreached.isEmpty()
+        && System.nanoTime() - arena.unreachedNanos < UNREACHED.toNanos()) {
+      throw Library.unavailable(arena.whyUnreached);
+    }
+    try (var scratch = Arena.ofConfined()) {
+      var firstByte = new Worker.Move(arena.remote, 0, Local.of(scratch.allocate(1)));
+      arena.worker.move(false, List.of(firstByte), piece.patience(), () -> false);
+      arena.isConnected = true;
+    } catch (StoreException failure) {
+      if (failure.code() != ErrorCode.UNAVAILABLE || Thread.currentThread().isInterrupted()) {
+        throw failure;
+      }
+      piece.session().ask(getRenewMethod(), piece.lease().getCaller(), PROBE);
+      arena.unreachedNanos = System.nanoTime();
+      arena.whyUnreached =
+          "UCX does not reach the holder, which answers otherwise: " + failure.getMessage();
+      throw Library.unavailable(arena.whyUnreached);
     }
   }
 }

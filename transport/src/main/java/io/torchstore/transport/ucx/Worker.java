@@ -39,7 +39,7 @@ final class Worker {
   private final Loop server;
   private final Loop caller;
   private final Wire wire;
-  private final Peers peers;
+  private final Endpoints peers;
 
   Worker(Choice choice, int mostPeers, Duration idle) {
     hasRdma = choice.hasRdma;
@@ -53,7 +53,7 @@ final class Worker {
     caller = new Loop(context);
     Messages messages = hasRdma ? null : new Messages(server, caller);
     wire = messages == null ? new Verbs(context, server.address()) : messages;
-    var known = new Peers(wire, caller.worker(), mostPeers);
+    var known = new Endpoints(wire, caller.worker(), mostPeers);
     peers = known;
     if (choice.gpu != null) {
       server.post(choice.gpu::bind);
@@ -153,10 +153,10 @@ final class Worker {
       return;
     }
     Remote first = moves.getFirst().remote;
-    var job = new Job(steps(puts, moves));
+    var batch = new Batch(steps(puts, moves));
     long began = System.nanoTime();
-    caller.post(() -> peers.submit(first, job));
-    while (!Uninterruptibles.awaitUninterruptibly(job.ended, CHECK_MILLIS, MILLISECONDS)) {
+    caller.post(() -> peers.submit(first, batch));
+    while (!Uninterruptibles.awaitUninterruptibly(batch.ended, CHECK_MILLIS, MILLISECONDS)) {
       long now = System.nanoTime();
       boolean isSilent = Math.min(now - began, now - first.peer.heardNanos) > patience.toNanos();
       if (isSilent || Thread.currentThread().isInterrupted() || isGivenUp.getAsBoolean()) {
@@ -164,17 +164,17 @@ final class Worker {
             isSilent
                 ? "the peer's UCX has been silent for %d ms".formatted(patience.toMillis())
                 : "the copy was given up";
-        caller.post(() -> job.fail(new StoreException(ErrorCode.UNAVAILABLE, cause)));
+        caller.post(() -> batch.fail(new StoreException(ErrorCode.UNAVAILABLE, cause)));
       }
     }
-    StoreException error = job.error();
+    StoreException error = batch.error();
     if (error != null) {
       throw error;
     }
   }
 
-  private List<Job.Step> steps(boolean puts, List<Move> moves) {
-    var steps = new ArrayList<Job.Step>();
+  private List<Batch.Step> steps(boolean puts, List<Move> moves) {
+    var steps = new ArrayList<Batch.Step>();
     for (Move move : moves) {
       UcxHandle there = move.remote.handle;
       long size = move.local.sizeBytes();
@@ -186,7 +186,7 @@ final class Worker {
       for (long done = 0; done < size; done += wire.operationBytes()) {
         Local part = move.local.slice(done, Math.min(wire.operationBytes(), size - done));
         steps.add(
-            new Job.Step(move.remote, new Wire.Operation(puts, there, move.offset + done, part)));
+            new Batch.Step(move.remote, new Wire.Operation(puts, there, move.offset + done, part)));
       }
     }
     return steps;

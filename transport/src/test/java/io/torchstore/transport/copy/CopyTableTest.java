@@ -35,7 +35,7 @@ class CopyTableTest {
 
   @Test
   void theConstantsAreTheKernels() throws IOException {
-    assertThat(Files.readString(Path.of("../protocol/src/main/kernels/copy_table.cu")))
+    assertThat(Files.readString(Path.of("../native/kernels/copy_table.cu")))
         .contains(
             " THREADS = " + CopyTable.THREADS + ";",
             " IN_FLIGHT = " + CopyTable.IN_FLIGHT + ";",

@@ -58,7 +58,7 @@ class GrpcTransportTest {
         expected[i] = bytes[indices[i]];
       }
 
-      assertThat(GrpcTransport.gather(piece, regions).toByteArray())
+      assertThat(GrpcExporter.gather(piece, regions).toByteArray())
           .as("seed %d, round %d", seed, round)
           .isEqualTo(expected);
     }
@@ -79,7 +79,7 @@ class GrpcTransportTest {
         expected[indices[i]] = packed.byteAt(i);
       }
 
-      GrpcTransport.scatter(piece, regions, packed);
+      GrpcExporter.scatter(piece, regions, packed);
 
       assertThat(contents()).as("seed %d, round %d", seed, round).isEqualTo(expected);
     }
@@ -89,7 +89,7 @@ class GrpcTransportTest {
   void regionMayEndOnThePiecesLastByte() {
     Regions ends = runAt(0, 1).addCounts(2).addStrides(SIZE - 1).build();
 
-    GrpcTransport.scatter(piece, List.of(ends), ByteString.copyFrom(new byte[] {1, 2}));
+    GrpcExporter.scatter(piece, List.of(ends), ByteString.copyFrom(new byte[] {1, 2}));
 
     assertThat(contents()).startsWith(1, 0).endsWith(0, 2);
   }
@@ -117,10 +117,10 @@ class GrpcTransportTest {
   void regionThatIsEmptyOrOutsideIsRefusedBeforeAnyByteMoves(Regions bad) {
     List<Regions> regions = List.of(runAt(0, 1).build(), bad);
 
-    assertThatThrownBy(() -> GrpcTransport.gather(piece, regions))
+    assertThatThrownBy(() -> GrpcExporter.gather(piece, regions))
         .isInstanceOf(StoreException.class)
         .hasMessageContaining("outside its piece");
-    assertThatThrownBy(() -> GrpcTransport.scatter(piece, regions, ByteString.copyFromUtf8("ab")))
+    assertThatThrownBy(() -> GrpcExporter.scatter(piece, regions, ByteString.copyFromUtf8("ab")))
         .isInstanceOf(StoreException.class)
         .hasMessageContaining("outside its piece");
     assertThat(contents()).containsOnly(0);
@@ -130,14 +130,14 @@ class GrpcTransportTest {
   void repeatingOneRunCannotAskForMoreThanAChunk() {
     Regions repeated = runAt(0, 1).addCounts(Limits.CHUNK_BYTES + 1).addStrides(0).build();
 
-    assertThatThrownBy(() -> GrpcTransport.gather(piece, List.of(repeated)))
+    assertThatThrownBy(() -> GrpcExporter.gather(piece, List.of(repeated)))
         .hasMessageContaining("the size of a chunk");
   }
 
   @Test
   void chunkMustBeAsLongAsItsRegions() {
     assertThatThrownBy(() ->
-            GrpcTransport.scatter(
+            GrpcExporter.scatter(
                 piece, List.of(runAt(0, 3).build()), ByteString.copyFromUtf8("ab")))
         .hasMessage("the regions take 3 bytes and the chunk has 2");
   }

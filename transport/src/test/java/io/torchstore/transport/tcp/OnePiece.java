@@ -6,12 +6,13 @@ import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.HostMemory;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.remote.Calls;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.ChunkRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Extent;
@@ -32,7 +33,7 @@ final class OnePiece implements AutoCloseable {
   private static final int FIRST_BYTES = 100_000;
 
   final Spans spans;
-  final TcpTransport port;
+  final TcpExporter port;
 
   /** Gains a permit when a copy lets go of the piece. */
   final Semaphore letGo = new Semaphore(0);
@@ -47,11 +48,13 @@ final class OnePiece implements AutoCloseable {
             List.of(new Spans.Span(memory, rest, FIRST_BYTES), new Spans.Span(memory, 0, rest)));
     var loopback = new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
     port =
-        new TcpTransport(
-            loopback, loopback.getHostString(), this::copy, TcpTransport.Guard.NONE, silence);
+        new TcpExporter(
+            new VolumeContext(
+                loopback, loopback.getHostString(), VolumeContext.Guard.NONE, this::copy, silence));
   }
 
-  private void copy(ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
+  private void copy(
+      String transport, ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
     if (chunk.getPiece() != ID) {
       throw new StoreException(ErrorCode.VERSION_EVICTED, "no such piece", Duration.ofSeconds(3));
     }
@@ -67,9 +70,9 @@ final class OnePiece implements AutoCloseable {
     return TcpHandle.parseFrom(port.export(memory));
   }
 
-  /** A link whose every call is answered as Attach. */
-  static VolumeLink linkTo(ByteString handle) {
-    return new VolumeLink(
+  /** A session whose every call is answered as Attach. */
+  static HolderSession linkTo(ByteString handle) {
+    return new HolderSession(
         VolumeInfo.getDefaultInstance(),
         "client",
         false,
@@ -86,9 +89,9 @@ final class OnePiece implements AutoCloseable {
         });
   }
 
-  static Leased leased(VolumeLink link, long piece, Duration patience) {
+  static Leased leased(HolderSession session, long piece, Duration patience) {
     var grant = Grant.newBuilder().setPiece(piece).addExtents(Extent.getDefaultInstance());
-    return new Leased(link, link.newLease(), grant.build(), patience);
+    return new Leased(session, session.newLease(), grant.build(), patience);
   }
 
   /** As in a volume, the memory outlasts the port, whose threads may still be leaving it. */

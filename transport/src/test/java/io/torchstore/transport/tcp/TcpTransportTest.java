@@ -10,8 +10,8 @@ import com.google.protobuf.MessageLite;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.DataHello;
 import io.torchstore.wire.DataRequest;
 import io.torchstore.wire.ErrorCode;
@@ -52,16 +52,16 @@ class TcpTransportTest {
   private static final Duration LONG = Duration.ofSeconds(30);
   private static final Duration SHORT = Duration.ofMillis(500);
 
-  private final TcpCarrier carrier = new TcpCarrier();
+  private final TcpTransport transport = new TcpTransport();
   @AutoClose private final Arena arena = Arena.ofShared();
   @AutoClose private OnePiece holder;
-  @AutoClose private VolumeLink link;
+  @AutoClose private HolderSession session;
   private Leased piece;
 
   private void start(Duration silence) throws IOException {
     holder = new OnePiece(SIZE, silence);
-    link = OnePiece.linkTo(holder.handle().toByteString());
-    piece = OnePiece.leased(link, OnePiece.ID, LONG);
+    session = OnePiece.linkTo(holder.handle().toByteString());
+    piece = OnePiece.leased(session, OnePiece.ID, LONG);
   }
 
   private static byte[] random(int size) {
@@ -72,12 +72,12 @@ class TcpTransportTest {
 
   private byte[] read(Runs runs) {
     MemorySegment target = arena.allocate(runs.sizeBytes());
-    carrier.read(piece, runs, target);
+    transport.read(piece, runs, target);
     return target.toArray(JAVA_BYTE);
   }
 
   private void assertStillServes() {
-    carrier.write(piece, Runs.of(5, 100), arena.allocateFrom(JAVA_BYTE, random(100)));
+    transport.write(piece, Runs.of(5, 100), arena.allocateFrom(JAVA_BYTE, random(100)));
     assertThat(read(Runs.of(5, 100))).isEqualTo(random(100));
   }
 
@@ -139,8 +139,8 @@ class TcpTransportTest {
         new Runs(List.of(half.addCounts(rows).addStrides(2L * rowBytes).build()), SIZE, SIZE);
     byte[] packed = random(rows * rowBytes);
 
-    carrier.write(piece, Runs.of(0, whole.length), arena.allocateFrom(JAVA_BYTE, whole));
-    carrier.write(piece, column, arena.allocateFrom(JAVA_BYTE, packed));
+    transport.write(piece, Runs.of(0, whole.length), arena.allocateFrom(JAVA_BYTE, whole));
+    transport.write(piece, column, arena.allocateFrom(JAVA_BYTE, packed));
 
     for (int row = 0; row < rows; row++) {
       System.arraycopy(packed, row * rowBytes, whole, (2 * row + 1) * rowBytes, rowBytes);
@@ -152,14 +152,16 @@ class TcpTransportTest {
   @Test
   void refusalArrivesAsItWasWordedEvenBehindALargeWrite() throws IOException {
     start(LONG);
-    Leased other = OnePiece.leased(link, 8, LONG);
+    Leased other = OnePiece.leased(session, 8, LONG);
     MemorySegment bytes = arena.allocate(SIZE);
 
     for (StoreException refusal :
         List.of(
-            assertFails(ErrorCode.VERSION_EVICTED, () -> carrier.read(other, Runs.of(0, 9), bytes)),
             assertFails(
-                ErrorCode.VERSION_EVICTED, () -> carrier.write(other, Runs.of(0, SIZE), bytes)))) {
+                ErrorCode.VERSION_EVICTED, () -> transport.read(other, Runs.of(0, 9), bytes)),
+            assertFails(
+                ErrorCode.VERSION_EVICTED,
+                () -> transport.write(other, Runs.of(0, SIZE), bytes)))) {
       assertThat(refusal).hasMessage("no such piece");
       assertThat(refusal.patience()).hasSeconds(3);
     }
@@ -237,12 +239,12 @@ class TcpTransportTest {
   @Test
   void frozenHolderIsUnavailableAfterThePatience() throws IOException {
     try (ServerSocket frozen = listen();
-        VolumeLink silent = OnePiece.linkTo(handleOf(frozen))) {
+        HolderSession silent = OnePiece.linkTo(handleOf(frozen))) {
       Leased leased = OnePiece.leased(silent, OnePiece.ID, SHORT);
       MemorySegment bytes = arena.allocate(SIZE);
 
-      assertFails(ErrorCode.UNAVAILABLE, () -> carrier.read(leased, Runs.of(0, SIZE), bytes));
-      assertFails(ErrorCode.UNAVAILABLE, () -> carrier.write(leased, Runs.of(0, SIZE), bytes));
+      assertFails(ErrorCode.UNAVAILABLE, () -> transport.read(leased, Runs.of(0, SIZE), bytes));
+      assertFails(ErrorCode.UNAVAILABLE, () -> transport.write(leased, Runs.of(0, SIZE), bytes));
     }
   }
 
@@ -254,7 +256,7 @@ class TcpTransportTest {
 
     assertFails(ErrorCode.UNAVAILABLE, () -> read(Runs.of(0, 1)));
     assertFails(ErrorCode.UNAVAILABLE, () -> read(Runs.of(0, 1)));
-    try (VolumeLink fresh = OnePiece.linkTo(holder.handle().toByteString())) {
+    try (HolderSession fresh = OnePiece.linkTo(holder.handle().toByteString())) {
       piece = OnePiece.leased(fresh, OnePiece.ID, LONG);
       assertFails(ErrorCode.TRANSPORT_UNAVAILABLE, () -> read(Runs.of(0, 1)));
     }

@@ -18,14 +18,14 @@ final class DevicesTest {
     Files.writeString(root.resolve(file), text + "\n");
   }
 
-  private void link(String name, String place, int node) throws IOException {
+  private void session(String name, String place, int node) throws IOException {
     write("sys/devices/" + place + "/numa_node", Integer.toString(node));
     Files.createDirectories(root.resolve(name).getParent());
     Files.createSymbolicLink(root.resolve(name), root.resolve("sys/devices/" + place));
   }
 
   private void nic(int number, String place, int node, String state) throws IOException {
-    link("sys/class/infiniband/mlx5_" + number + "/device", place, node);
+    session("sys/class/infiniband/mlx5_" + number + "/device", place, node);
     write("sys/class/infiniband/mlx5_" + number + "/ports/1/state", state);
     write("sys/class/infiniband_verbs/uverbs" + number + "/ibdev", "mlx5_" + number);
     write("dev/infiniband/uverbs" + number, "");
@@ -33,8 +33,8 @@ final class DevicesTest {
 
   private String gpu(String place, int node) throws IOException {
     String address = Path.of(place).getFileName().toString();
-    link("sys/bus/pci/devices/" + address, place, node);
-    link("sys/bus/pci/drivers/nvidia/" + address, place, node);
+    session("sys/bus/pci/devices/" + address, place, node);
+    session("sys/bus/pci/drivers/nvidia/" + address, place, node);
     return address;
   }
 

@@ -8,8 +8,8 @@ import io.torchstore.transport.memory.HostMemory;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.remote.Calls;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.Extent;
@@ -23,7 +23,7 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.function.Consumer;
 import java.util.function.Function;
 
-/** Answers a carrier's calls for one piece, which lies in two arenas. */
+/** Answers a transport's calls for one piece, which lies in two arenas. */
 final class Holder implements Calls {
   static final int FIRST_BYTES = 25 * 4096;
   static final int PIECE_BYTES = 8 << 20;
@@ -41,12 +41,12 @@ final class Holder implements Calls {
               .map(it ->
                   new Spans.Span(ARENAS.get(it.getArena()), it.getOffset(), it.getSizeBytes()))
               .toList());
-  final UcxTransport transport;
+  final UcxExporter transport;
   final List<String> calls = new CopyOnWriteArrayList<>();
   volatile Consumer<Message> before = _ -> {};
   volatile Function<Integer, ByteString> handles;
 
-  Holder(UcxTransport transport) {
+  Holder(UcxExporter transport) {
     this.transport = transport;
     handles = arena -> transport.export(ARENAS.get(arena));
   }
@@ -55,14 +55,14 @@ final class Holder implements Calls {
     return Extent.newBuilder().setArena(arena).setOffset(offset).setSizeBytes(sizeBytes).build();
   }
 
-  VolumeLink link(boolean local) {
+  HolderSession session(boolean local) {
     var info = VolumeInfo.newBuilder().setAddress("127.0.0.1:1").setHasRdma(UcxTransport.hasRdma());
-    return new VolumeLink(info.build(), "client", local, this);
+    return new HolderSession(info.build(), "client", local, this);
   }
 
-  static Leased leased(VolumeLink link, Duration patience) {
+  static Leased leased(HolderSession session, Duration patience) {
     Grant grant = Grant.newBuilder().addAllExtents(EXTENTS).build();
-    return new Leased(link, link.newLease(), grant, patience);
+    return new Leased(session, session.newLease(), grant, patience);
   }
 
   @Override

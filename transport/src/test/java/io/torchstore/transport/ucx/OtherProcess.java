@@ -50,7 +50,7 @@ final class OtherProcess implements AutoCloseable {
     boolean wasLoaded = Files.readString(Path.of("/proc/self/maps")).contains("libucp");
     String handlers = caughtSignals();
     try {
-      var transport = new UcxTransport(InetAddress.getLoopbackAddress(), true);
+      var transport = new UcxExporter(InetAddress.getLoopbackAddress(), true);
       System.out.println(HexFormat.of().formatHex(transport.export(memory).toByteArray()));
     } catch (StoreException refusal) {
       System.out.println(refusal.code() + ": " + refusal.getMessage());

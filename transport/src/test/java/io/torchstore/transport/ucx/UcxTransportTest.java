@@ -11,8 +11,8 @@ import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.ConfirmRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Regions;
@@ -43,11 +43,10 @@ final class UcxTransportTest {
   private static final Duration LITTLE = Duration.ofMillis(300);
   private static final Runs WHOLE = Runs.of(0, PIECE_BYTES);
 
-  private final UcxCarrier carrier = new UcxCarrier();
-  private final Holder holder =
-      new Holder(new UcxTransport(InetAddress.getLoopbackAddress(), true));
-  private final VolumeLink link = holder.link(false);
-  private final Leased piece = Holder.leased(link, PATIENCE);
+  private final UcxTransport transport = new UcxTransport();
+  private final Holder holder = new Holder(new UcxExporter(InetAddress.getLoopbackAddress(), true));
+  private final HolderSession session = holder.session(false);
+  private final Leased piece = Holder.leased(session, PATIENCE);
 
   @BeforeAll
   static void needUcx() {
@@ -56,7 +55,7 @@ final class UcxTransportTest {
 
   @AfterEach
   void closeLink() {
-    link.close();
+    session.close();
   }
 
   private static Runs rows(long offset, long count, long stride, long runBytes) {
@@ -98,7 +97,7 @@ final class UcxTransportTest {
     byte[] expected = new byte[runs.sizeBytes()];
     runs.visit((at, packed, size) -> System.arraycopy(stored, (int) at, expected, packed, size));
     MemorySegment target = blank(runs.sizeBytes());
-    carrier.read(piece, runs, target);
+    transport.read(piece, runs, target);
     assertThat(target.mismatch(MemorySegment.ofArray(expected))).isEqualTo(-1);
   }
 
@@ -109,7 +108,7 @@ final class UcxTransportTest {
     holder.spans.write(0, ByteBuffer.wrap(expected));
     byte[] source = randomBytes(runs.sizeBytes());
     runs.visit((at, packed, size) -> System.arraycopy(source, packed, expected, (int) at, size));
-    carrier.write(piece, runs, Arena.ofAuto().allocateFrom(JAVA_BYTE, source));
+    transport.write(piece, runs, Arena.ofAuto().allocateFrom(JAVA_BYTE, source));
     ByteBuffer stored = ByteBuffer.allocate(PIECE_BYTES);
     holder.spans.read(0, stored);
     assertThat(stored.mismatch(ByteBuffer.wrap(expected))).isEqualTo(-1);
@@ -117,16 +116,16 @@ final class UcxTransportTest {
 
   @Test
   void longRunsNeedOnlyAConfirmationAndShortOnesAreLeftToTheHolder() {
-    carrier.read(piece, WHOLE, blank(PIECE_BYTES));
-    carrier.read(piece, WHOLE, blank(PIECE_BYTES));
-    carrier.read(piece, rows(0, 1000, 100, 10), blank(10_000));
+    transport.read(piece, WHOLE, blank(PIECE_BYTES));
+    transport.read(piece, WHOLE, blank(PIECE_BYTES));
+    transport.read(piece, rows(0, 1000, 100, 10), blank(10_000));
     assertThat(holder.calls).containsExactly("Attach", "Attach", "Confirm", "Confirm", "Transfer");
   }
 
   @Test
   void aLocalLeaseIsNotConfirmed() {
-    try (VolumeLink local = holder.link(true)) {
-      carrier.read(Holder.leased(local, PATIENCE), WHOLE, blank(PIECE_BYTES));
+    try (HolderSession local = holder.session(true)) {
+      transport.read(Holder.leased(local, PATIENCE), WHOLE, blank(PIECE_BYTES));
     }
     assertThat(holder.calls).containsOnly("Attach");
   }
@@ -139,7 +138,7 @@ final class UcxTransportTest {
             throw new StoreException(ErrorCode.VERSION_EVICTED, "lapsed");
           }
         };
-    refusal(ErrorCode.VERSION_EVICTED, () -> carrier.read(piece, WHOLE, blank(PIECE_BYTES)));
+    refusal(ErrorCode.VERSION_EVICTED, () -> transport.read(piece, WHOLE, blank(PIECE_BYTES)));
   }
 
   @Test
@@ -148,7 +147,7 @@ final class UcxTransportTest {
     holder.spans.write(0, ByteBuffer.wrap(stored));
     holder.handles = _ -> ByteString.EMPTY;
     MemorySegment target = blank(PIECE_BYTES);
-    carrier.read(piece, WHOLE, target);
+    transport.read(piece, WHOLE, target);
     assertThat(target.mismatch(MemorySegment.ofArray(stored))).isEqualTo(-1);
     assertThat(holder.calls).endsWith("Transfer");
   }
@@ -162,7 +161,7 @@ final class UcxTransportTest {
             CompletableFuture.supplyAsync(
                 () -> {
                   MemorySegment target = blank(1 << 20);
-                  carrier.read(piece, Runs.of(n * 1000L, 1 << 20), target);
+                  transport.read(piece, Runs.of(n * 1000L, 1 << 20), target);
                   return target.mismatch(MemorySegment.ofArray(stored).asSlice(n * 1000L, 1 << 20));
                 },
                 Thread::startVirtualThread))
@@ -182,7 +181,7 @@ final class UcxTransportTest {
           }
         };
     MemorySegment target = blank(10_000);
-    refusal(ErrorCode.UNAVAILABLE, () -> carrier.read(piece, rows(0, 1000, 100, 10), target));
+    refusal(ErrorCode.UNAVAILABLE, () -> transport.read(piece, rows(0, 1000, 100, 10), target));
     refusal(ErrorCode.UNAVAILABLE, () -> holder.transfer(late.get()));
     assertThat(target.mismatch(blank(10_000))).isEqualTo(-1);
   }
@@ -211,29 +210,29 @@ final class UcxTransportTest {
     assumeTrue(!UcxTransport.hasRdma(), "a NIC serves a frozen holder's memory");
     try (var other = new OtherProcess(Map.of())) {
       holder.handles = _ -> other.handle();
-      carrier.read(piece, Runs.of(0, 1), blank(1));
+      transport.read(piece, Runs.of(0, 1), blank(1));
       other.freeze();
       MemorySegment target = blank(PIECE_BYTES);
-      Leased impatient = Holder.leased(link, LITTLE);
-      assertThat(refusal(ErrorCode.UNAVAILABLE, () -> carrier.read(impatient, WHOLE, target)))
+      Leased impatient = Holder.leased(session, LITTLE);
+      assertThat(refusal(ErrorCode.UNAVAILABLE, () -> transport.read(impatient, WHOLE, target)))
           .hasMessageContaining("silent");
       other.signal("CONT");
       MemorySegment second = blank(PIECE_BYTES);
-      carrier.read(piece, WHOLE, second);
+      transport.read(piece, WHOLE, second);
       assertThat(second.mismatch(blank(PIECE_BYTES).fill(OtherProcess.FILL))).isEqualTo(-1);
       assertThat(target.mismatch(blank(PIECE_BYTES))).isEqualTo(-1);
 
       other.signal("KILL");
       other.awaitExit();
-      refusal(ErrorCode.UNAVAILABLE, () -> carrier.read(piece, WHOLE, target));
+      refusal(ErrorCode.UNAVAILABLE, () -> transport.read(piece, WHOLE, target));
     }
   }
 
   @Test
   void aFrozenClientFailsItsTransferAndADeadOneLosesItsEndpoint() throws Exception {
     var worker = new Worker(new Worker.Choice("lo", false, null), 8, Duration.ofDays(1));
-    var patient = new UcxTransport(_ -> worker, PATIENCE);
-    var impatient = new UcxTransport(_ -> worker, LITTLE);
+    var patient = new UcxExporter(_ -> worker, PATIENCE);
+    var impatient = new UcxExporter(_ -> worker, LITTLE);
     try (var other = new OtherProcess(Map.of("UCX_TLS", "tcp"))) {
       patient.transfer(holder.spans, WHOLE, true, other.handle());
       other.freeze();
@@ -255,7 +254,7 @@ final class UcxTransportTest {
   void endpointsToClientsAreBoundedAndDroppedWhenIdle() throws InterruptedException {
     var choice = new Worker.Choice("lo", false, null);
     var worker = new Worker(choice, 2, LITTLE);
-    var transport = new UcxTransport(_ -> worker, PATIENCE);
+    var transport = new UcxExporter(_ -> worker, PATIENCE);
     MemorySegment memory = Arena.global().allocate(100);
     List<ByteString> clients =
         Stream.generate(() -> new Worker(choice, 1, PATIENCE).register(Local.of(memory), true))
@@ -283,11 +282,11 @@ final class UcxTransportTest {
     try (var other = new OtherProcess(Map.of())) {
       holder.handles = _ -> other.handle();
       other.freeze();
-      Leased impatient = Holder.leased(link, LITTLE);
+      Leased impatient = Holder.leased(session, LITTLE);
       for (int attempt = 0; attempt < 2; attempt++) {
         refusal(
             ErrorCode.TRANSPORT_UNAVAILABLE,
-            () -> carrier.read(impatient, Runs.of(0, 1), blank(1)));
+            () -> transport.read(impatient, Runs.of(0, 1), blank(1)));
       }
       assertThat(holder.calls).containsExactly("Attach", "Renew");
     }

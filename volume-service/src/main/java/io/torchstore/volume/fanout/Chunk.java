@@ -3,7 +3,9 @@ package io.torchstore.volume.fanout;
 import com.google.common.util.concurrent.Uninterruptibles;
 import org.jspecify.annotations.Nullable;
 
-/** One read into an arena. Its thread is not virtual, since a carrier may block in native code. */
+/**
+ * One read into an arena. Its thread is not virtual, since a transport may block in native code.
+ */
 final class Chunk {
   /** In the piece. */
   final long end;

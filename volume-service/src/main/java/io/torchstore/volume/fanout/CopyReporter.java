@@ -1,10 +1,10 @@
 package io.torchstore.volume.fanout;
 
 import io.torchstore.protocol.StoreException;
-import io.torchstore.volume.ledger.Copies;
 import io.torchstore.volume.ledger.Copy;
+import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.membership.Batcher;
-import io.torchstore.volume.membership.ControllerLink;
+import io.torchstore.volume.membership.ControllerClient;
 import io.torchstore.wire.internal.CopyReport;
 import java.util.List;
 
@@ -13,11 +13,11 @@ import java.util.List;
  * changed are when the call is made.
  */
 final class CopyReporter {
-  private final Copies copies;
-  private final ControllerLink controller;
+  private final CopyCache copies;
+  private final ControllerClient controller;
   private final Batcher changed = new Batcher(this::send);
 
-  CopyReporter(Copies copies, ControllerLink controller) {
+  CopyReporter(CopyCache copies, ControllerClient controller) {
     this.copies = copies;
     this.controller = controller;
   }

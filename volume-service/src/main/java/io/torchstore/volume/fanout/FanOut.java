@@ -4,11 +4,11 @@ import com.google.common.collect.Lists;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.arena.Arenas;
-import io.torchstore.volume.ledger.Copies;
 import io.torchstore.volume.ledger.Copy;
+import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.ledger.LeaseId;
 import io.torchstore.volume.ledger.Piece;
-import io.torchstore.volume.membership.ControllerLink;
+import io.torchstore.volume.membership.ControllerClient;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.FetchRequest;
 import io.torchstore.wire.VolumeInfo;
@@ -24,18 +24,18 @@ public final class FanOut {
   private static final int PIECES_IN_A_CALL = 4096;
   private static final long WAIT_MILLIS = 10_000;
 
-  private final Copies copies;
+  private final CopyCache copies;
   private final Arenas arenas;
-  private final ControllerLink controller;
-  private final Peers peers;
+  private final ControllerClient controller;
+  private final Upstreams upstreams;
   private final CopyReporter reporter;
   private final Demand demand = new Demand();
 
-  public FanOut(Copies copies, Arenas arenas, ControllerLink controller, Peers peers) {
+  public FanOut(CopyCache copies, Arenas arenas, ControllerClient controller, Upstreams upstreams) {
     this.copies = copies;
     this.arenas = arenas;
     this.controller = controller;
-    this.peers = peers;
+    this.upstreams = upstreams;
     reporter = new CopyReporter(copies, controller);
   }
 
@@ -43,16 +43,16 @@ public final class FanOut {
   public List<Piece> fetch(LeaseId lease, FetchRequest request) {
     Limits.check("the number of pieces", request.getPiecesCount(), Limits.WRITERS);
     request.getPiecesList().forEach(FanOut::check);
-    List<Copies.Wanted> wanted =
+    List<CopyCache.Wanted> wanted =
         request.getPiecesList().stream()
             .map(each ->
-                new Copies.Wanted(each.getPiece(), each.getSizeBytes(), demand.add(lease, each)))
+                new CopyCache.Wanted(each.getPiece(), each.getSizeBytes(), demand.add(lease, each)))
             .toList();
     var added = new ArrayList<Copy>();
     try {
       copies.beginFetch(lease, wanted, added::add);
     } finally {
-      // Warming an arena would hold a virtual thread's carrier for seconds.
+      // Warming an arena would hold a virtual thread's transport for seconds.
       Lists.partition(added, PIECES_IN_A_CALL)
           .forEach(
               some -> Thread.ofPlatform().daemon().name("pull-start").start(() -> start(some)));
@@ -101,7 +101,7 @@ public final class FanOut {
     try {
       List<VolumeInfo> sources = advice.sources(copy);
       if (!sources.isEmpty()) {
-        new Pull(copy, arenas.spans(copy.extents()), copies, peers)
+        new Pull(copy, arenas.spans(copy.extents()), copies, upstreams)
             .run(sources, () -> askForSources(List.of(copy)).sources(copy));
       }
     } catch (StoreException gaveUp) {

@@ -3,8 +3,8 @@ package io.torchstore.volume.fanout;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.volume.ledger.Copies;
 import io.torchstore.volume.ledger.Copy;
+import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.VolumeInfo;
@@ -27,8 +27,8 @@ final class Pull {
 
   private final Copy copy;
   private final Spans target;
-  private final Copies copies;
-  private final Peers peers;
+  private final CopyCache copies;
+  private final Upstreams upstreams;
   private final Duration refusedAtOnce;
   private final Duration refusedTooLong;
   private final Duration silentTooLong;
@@ -36,14 +36,14 @@ final class Pull {
   private long doneBytes;
   private long movedNanos = System.nanoTime();
 
-  Pull(Copy copy, Spans target, Copies copies, Peers peers) {
+  Pull(Copy copy, Spans target, CopyCache copies, Upstreams upstreams) {
     this.copy = copy;
     this.target = target;
     this.copies = copies;
-    this.peers = peers;
-    refusedAtOnce = peers.silence.dividedBy(5);
+    this.upstreams = upstreams;
+    refusedAtOnce = upstreams.silence.dividedBy(5);
     refusedTooLong = refusedAtOnce.multipliedBy(3);
-    silentTooLong = peers.silence.multipliedBy(6);
+    silentTooLong = upstreams.silence.multipliedBy(6);
   }
 
   /** When it returns or throws, nothing writes to the copy. An interrupt cancels it. */
@@ -87,41 +87,43 @@ final class Pull {
   }
 
   private void pullFrom(VolumeInfo source) throws InterruptedException {
-    Peer peer = peers.borrow(source);
-    LeaseRef lease = peer.link.newLease();
+    Upstream upstream = upstreams.borrow(source);
+    LeaseRef lease = upstream.session.newLease();
     try {
       long startNanos = System.nanoTime();
       long askedNanos = startNanos;
       while (doneBytes < copy.sizeBytes()) {
-        ReadyBytes ready = peer.awaitBytes(lease, copy.id(), doneBytes).orElse(null);
+        ReadyBytes ready = upstream.awaitBytes(lease, copy.id(), doneBytes).orElse(null);
         if (ready == null) {
           askedNanos = System.nanoTime();
         } else if (ready.getReadyBytes() > doneBytes) {
-          var piece = new Leased(peer.link, lease, ready.getGrant(), peers.silence);
-          readUpTo(Math.min(ready.getReadyBytes(), copy.sizeBytes()), peer, piece);
+          var piece = new Leased(upstream.session, lease, ready.getGrant(), upstreams.silence);
+          readUpTo(Math.min(ready.getReadyBytes(), copy.sizeBytes()), upstream, piece);
           askedNanos = System.nanoTime();
         } else if (hasPassed(askedNanos, silentTooLong)) {
           throw new StoreException(ErrorCode.UNAVAILABLE, "its own copy has stopped arriving");
         }
       }
-      peer.notePulled(startNanos);
+      upstream.notePulled(startNanos);
     } finally {
       inFlight.forEach(Chunk::cancel);
       inFlight.forEach(Chunk::awaitEnd);
       inFlight.clear();
-      peer.link.release(lease);
-      peers.giveBack(peer);
+      upstream.session.release(lease);
+      upstreams.giveBack(upstream);
     }
   }
 
-  private void readUpTo(long end, Peer peer, Leased piece) throws InterruptedException {
+  private void readUpTo(long end, Upstream upstream, Leased piece) throws InterruptedException {
     for (long next = doneBytes; next < end; ) {
       var blocks = new ArrayList<MemorySegment>();
       target.inPlace(next, (int) Math.min(end - next, CHUNK_BYTES), blocks::add);
-      inFlight.add(peer.start(piece, next, blocks.getFirst()));
+      inFlight.add(upstream.start(piece, next, blocks.getFirst()));
       next = inFlight.getLast().end;
       while (!inFlight.isEmpty()
-          && (next == end || inFlight.size() == Peer.CHUNKS || inFlight.getFirst().hasEnded())) {
+          && (next == end
+              || inFlight.size() == Upstream.CHUNKS
+              || inFlight.getFirst().hasEnded())) {
         inFlight.getFirst().await();
         doneBytes = inFlight.removeFirst().end;
         movedNanos = System.nanoTime();

@@ -4,7 +4,9 @@ import io.torchstore.protocol.StoreException;
 import java.util.Optional;
 import java.util.Set;
 
-/** What a shelf knows of the disk behind it. The defaults are for none. Guarded by the ledger. */
+/**
+ * What a piece table knows of the disk behind it. The defaults are for none. Guarded by the ledger.
+ */
 interface Backing {
   Backing NONE = new Backing() {};
 

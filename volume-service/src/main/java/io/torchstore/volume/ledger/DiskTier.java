@@ -32,7 +32,7 @@ public final class DiskTier implements AutoCloseable {
   private final Arenas arenas;
   private final DataFolder folder;
   private final DiskThreads threads = new DiskThreads();
-  private final Filing filing;
+  private final WriteBehind writeBehind;
   private final Loads loads;
   private final FileReads fileReads;
   private final long foundOfHostBytes;
@@ -54,9 +54,10 @@ public final class DiskTier implements AutoCloseable {
     this.ledger = ledger;
     this.arenas = arenas;
     this.folder = folder;
-    filing = new Filing(volume, ledger, arenas, folder, threads, reportWritten, reportLost);
-    loads = new Loads(volume, ledger, arenas, filing, threads.loads);
-    fileReads = new FileReads(volume, ledger, filing, threads.loads);
+    writeBehind =
+        new WriteBehind(volume, ledger, arenas, folder, threads, reportWritten, reportLost);
+    loads = new Loads(volume, ledger, arenas, writeBehind, threads.loads);
+    fileReads = new FileReads(volume, ledger, writeBehind, threads.loads);
     DataFolder.Found found = folder.scan();
     foundOfHostBytes =
         found.pieces().stream()
@@ -64,8 +65,8 @@ public final class DiskTier implements AutoCloseable {
             .mapToLong(file -> Limits.footprint(file.sizeBytes()))
             .sum();
     synchronized (ledger) {
-      DiskCounts counts = ledger.shelf.disk;
-      found.pieces().forEach(filing::addFound);
+      DiskCounts counts = ledger.pieceTable.disk;
+      found.pieces().forEach(writeBehind::addFound);
       counts.damagedFiles = found.damaged();
       long askedBytes = limit.applyAsLong(counts.usedBytes, folder.freeBytes());
       counts.limitBytes = Math.max(askedBytes, counts.usedBytes);
@@ -75,8 +76,8 @@ public final class DiskTier implements AutoCloseable {
             volume,
             format(askedBytes));
       }
-      ledger.shelf.backing = filing;
-      filing.scrubber.start();
+      ledger.pieceTable.backing = writeBehind;
+      writeBehind.scrubber.start();
       LOG.info(
           "Volume {} has {} pieces in {}, which take {} of {}.",
           volume,
@@ -115,7 +116,7 @@ public final class DiskTier implements AutoCloseable {
               .filter(pool -> !pool.equals(Arenas.HOST))
               .mapToLong(gpu -> arenas.pool(gpu).capacityBytes())
               .sum();
-      long leftBytes = Math.max(ledger.shelf.disk.limitBytes - onGpus, foundOfHostBytes);
+      long leftBytes = Math.max(ledger.pieceTable.disk.limitBytes - onGpus, foundOfHostBytes);
       return Math.max(1, leftBytes / Limits.PAGE_BYTES) * Limits.PAGE_BYTES;
     }
   }
@@ -145,7 +146,7 @@ public final class DiskTier implements AutoCloseable {
    */
   public boolean awaitWritten(long pieceId) {
     synchronized (ledger) {
-      return filing.awaitWritten(pieceId, SLICE);
+      return writeBehind.awaitWritten(pieceId, SLICE);
     }
   }
 
@@ -166,16 +167,17 @@ public final class DiskTier implements AutoCloseable {
   /** Waits a while for the disk to free host memory. Returns whether it has, or still will. */
   public boolean awaitRoom(long sizeBytes) {
     synchronized (ledger) {
-      Shelf shelf = ledger.shelf;
-      if (shelf.missingBytes(Arenas.HOST, sizeBytes) <= 0 && !ledger.hasWaitingWriter()) {
+      PieceTable pieceTable = ledger.pieceTable;
+      if (pieceTable.missingBytes(Arenas.HOST, sizeBytes) <= 0 && !ledger.hasWaitingWriter()) {
         return false;
       }
       BooleanSupplier hasRoom =
           () ->
               !ledger.hasWaitingWriter()
-                  && shelf.spill(Arenas.HOST, shelf.missingBytes(Arenas.HOST, sizeBytes)) <= 0;
+                  && pieceTable.spill(Arenas.HOST, pieceTable.missingBytes(Arenas.HOST, sizeBytes))
+                      <= 0;
       ledger.await(hasRoom, SLICE);
-      return hasRoom.getAsBoolean() || filing.isFreeingRoom(Arenas.HOST);
+      return hasRoom.getAsBoolean() || writeBehind.isFreeingRoom(Arenas.HOST);
     }
   }
 
@@ -185,7 +187,7 @@ public final class DiskTier implements AutoCloseable {
     try (folder;
         threads) {
       synchronized (ledger) {
-        filing.flush(STALL);
+        writeBehind.flush(STALL);
       }
     }
   }

@@ -22,14 +22,14 @@ import java.util.function.Function;
 final class FileReads {
   private final String volume;
   private final Ledger ledger;
-  private final Filing filing;
+  private final WriteBehind writeBehind;
   private final Executor threads;
   private final Map<PieceFile, FiledPiece> open = new HashMap<>();
 
-  FileReads(String volume, Ledger ledger, Filing filing, Executor threads) {
+  FileReads(String volume, Ledger ledger, WriteBehind writeBehind, Executor threads) {
     this.volume = volume;
     this.ledger = ledger;
-    this.filing = filing;
+    this.writeBehind = writeBehind;
     this.threads = threads;
   }
 
@@ -65,13 +65,13 @@ final class FileReads {
 
   /** A lease that may last leaves memory, which is short, to the writers. */
   private Piece choose(long pieceId, boolean openEnded) {
-    Piece inMemory = ledger.shelf.get(pieceId);
-    PieceFile file = filing.fileOf(pieceId);
+    Piece inMemory = ledger.pieceTable.get(pieceId);
+    PieceFile file = writeBehind.fileOf(pieceId);
     if (inMemory != null && inMemory.isReadable() && (file == null || !openEnded)) {
       return inMemory;
     }
     if (file == null) {
-      throw filing.repairs.whyGone(pieceId);
+      throw writeBehind.repairs.whyGone(pieceId);
     }
     return open.compute(
         file, (_, shared) -> shared == null || shared.failure != null ? open(file) : shared);
@@ -82,7 +82,7 @@ final class FileReads {
     var piece = new FiledPiece(file, closed -> open.remove(file, closed));
     Function<IOException, RuntimeException> fail =
         failure -> {
-          StoreException refusal = filing.repairs.mend(file, failure);
+          StoreException refusal = writeBehind.repairs.mend(file, failure);
           piece.failure = refusal;
           return refusal;
         };

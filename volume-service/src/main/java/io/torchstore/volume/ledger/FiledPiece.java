@@ -12,8 +12,8 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A piece that leases hold on disk, since memory has no room for it. It is on no shelf, is sealed
- * once its file has been verified, and keeps that open until its last hold ends.
+ * A piece that leases hold on disk, since memory has no room for it. It is on no piece table, is
+ * sealed once its file has been verified, and keeps that open until its last hold ends.
  */
 final class FiledPiece extends Piece {
   @Nullable OpenFile file;

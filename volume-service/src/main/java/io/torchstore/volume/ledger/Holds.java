@@ -6,9 +6,9 @@ import static java.util.concurrent.TimeUnit.NANOSECONDS;
 
 import com.google.common.base.Ascii;
 import com.google.common.hash.Hashing;
-import io.torchstore.metrics.Series;
 import io.torchstore.protocol.access.Bearer;
 import io.torchstore.protocol.access.Role;
+import io.torchstore.service.metrics.Series;
 import io.torchstore.volume.ledger.Session.Lease;
 import io.torchstore.volume.ledger.Session.Purpose;
 import io.torchstore.volume.ledger.Session.Recalled;

@@ -3,7 +3,7 @@ package io.torchstore.volume.ledger;
 import com.google.common.base.Ticker;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
-import io.torchstore.transport.shm.RecallPage;
+import io.torchstore.transport.local.RecallPage;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Session.Lease;
 import io.torchstore.volume.ledger.Session.Purpose;
@@ -22,13 +22,13 @@ import java.util.function.Function;
 import java.util.stream.Stream;
 
 /**
- * Owns the leases of a volume's clients, and the lock on its shelf. A piece's pages are reused only
- * when nothing holds it, and, if it is sealed, the controller has ordered it freed.
+ * Owns the leases of a volume's clients, and the lock on its piece table. A piece's pages are
+ * reused only when nothing holds it, and, if it is sealed, the controller has ordered it freed.
  */
 public final class Ledger {
   public static final Duration REMOTE_LEASE = Duration.ofSeconds(Limits.REMOTE_LEASE_SECONDS);
 
-  final Shelf shelf;
+  final PieceTable pieceTable;
   long abandonedLeases;
   final Ticker clock;
   private final Map<String, Session> sessions = new HashMap<>();
@@ -36,7 +36,7 @@ public final class Ledger {
   private int waitingWriters;
 
   public Ledger(Arenas arenas, Ticker clock) {
-    this.shelf = new Shelf(arenas, this::notifyAll);
+    this.pieceTable = new PieceTable(arenas, this::notifyAll);
     this.clock = clock;
   }
 
@@ -98,11 +98,13 @@ public final class Ledger {
     Optional<Piece> spare =
         spareOf(id).filter(held -> held.sizeBytes() == sizeBytes && held.gpu().equals(gpu));
     if (spare.isPresent() && !has(pieceId)) {
-      return Optional.of(grantToWriter(id, shelf.rename(spare.get(), pieceId)));
+      return Optional.of(grantToWriter(id, pieceTable.rename(spare.get(), pieceId)));
     }
     waitingWriters++;
     try {
-      await(() -> has(pieceId) || shelf.spill(gpu, shelf.missingBytes(gpu, sizeBytes)) <= 0, wait);
+      await(
+          () -> has(pieceId) || pieceTable.spill(gpu, pieceTable.missingBytes(gpu, sizeBytes)) <= 0,
+          wait);
     } finally {
       waitingWriters--;
     }
@@ -110,16 +112,16 @@ public final class Ledger {
     if (has(pieceId)) {
       return Optional.of(leased(id, pieceId, true));
     }
-    return shelf.add(pieceId, gpu, sizeBytes).map(added -> grantToWriter(id, added));
+    return pieceTable.add(pieceId, gpu, sizeBytes).map(added -> grantToWriter(id, added));
   }
 
   /** In any state, in memory or on disk. */
   boolean has(long pieceId) {
-    return shelf.get(pieceId) != null || isOnDisk(pieceId);
+    return pieceTable.get(pieceId) != null || isOnDisk(pieceId);
   }
 
   public synchronized boolean isOnDisk(long pieceId) {
-    return shelf.backing.filed().contains(pieceId);
+    return pieceTable.backing.filed().contains(pieceId);
   }
 
   /** Takes pages that nobody is waiting for, which a later {@link #reserve} makes a piece's. */
@@ -129,7 +131,7 @@ public final class Ledger {
         .or(() ->
             hasWaitingWriter()
                 ? Optional.empty()
-                : shelf.addSpare(gpu, sizeBytes).map(added -> grantToWriter(id, added)));
+                : pieceTable.addSpare(gpu, sizeBytes).map(added -> grantToWriter(id, added)));
   }
 
   private Optional<Piece> spareOf(LeaseId id) {
@@ -154,25 +156,25 @@ public final class Ledger {
   }
 
   public synchronized long missingBytes(String gpu, long sizeBytes) {
-    return shelf.missingBytes(gpu, sizeBytes);
+    return pieceTable.missingBytes(gpu, sizeBytes);
   }
 
   /** Why a piece that the controller admitted does not fit. */
   public synchronized StoreException full(String volume, String gpu, long sizeBytes) {
-    return shelf
+    return pieceTable
         .backing
-        .shortage(gpu, shelf.missingBytes(gpu, sizeBytes))
-        .orElseGet(() -> shelf.full(volume, gpu, sizeBytes));
+        .shortage(gpu, pieceTable.missingBytes(gpu, sizeBytes))
+        .orElseGet(() -> pieceTable.full(volume, gpu, sizeBytes));
   }
 
   public synchronized boolean isSealed(long pieceId) {
-    Piece piece = shelf.get(pieceId);
+    Piece piece = pieceTable.get(pieceId);
     return isOnDisk(pieceId) || (piece != null && piece.sealed && !piece.condemned);
   }
 
   /** Whether it is sealed, and no copy. */
   public synchronized boolean keeps(long pieceId) {
-    Piece piece = shelf.get(pieceId);
+    Piece piece = pieceTable.get(pieceId);
     return isSealed(pieceId) && (piece == null || !piece.yields());
   }
 
@@ -183,7 +185,7 @@ public final class Ledger {
       Piece piece = leased(id, pieceId, true);
       piece.sealed = true;
       if (!piece.condemned) {
-        shelf.backing.add(piece);
+        pieceTable.backing.add(piece);
       }
     }
     release(id);
@@ -200,7 +202,7 @@ public final class Ledger {
     touch(id.clientId(), id.local());
     var found = new ArrayList<Piece>();
     for (long pieceId : pieceIds) {
-      Piece piece = shelf.get(pieceId);
+      Piece piece = pieceTable.get(pieceId);
       if (piece == null || !piece.isReadable()) {
         throw evicted();
       }
@@ -253,7 +255,7 @@ public final class Ledger {
     } finally {
       synchronized (this) {
         piece.holds--;
-        shelf.freeIfUnwanted(piece);
+        pieceTable.freeIfUnwanted(piece);
       }
     }
   }
@@ -284,7 +286,7 @@ public final class Ledger {
   }
 
   public synchronized void condemn(long pieceId) {
-    shelf.condemn(pieceId);
+    pieceTable.condemn(pieceId);
   }
 
   /**
@@ -296,7 +298,8 @@ public final class Ledger {
 
   /** All that it {@link #keeps}. */
   public synchronized List<Long> pieceIds() {
-    return Stream.concat(shelf.all().stream().map(Piece::id), shelf.backing.filed().stream())
+    return Stream.concat(
+            pieceTable.all().stream().map(Piece::id), pieceTable.backing.filed().stream())
         .distinct()
         .filter(this::keeps)
         .toList();
@@ -311,7 +314,7 @@ public final class Ledger {
     Lease earlier = session.leases.put(id.number(), lease);
     for (Piece piece : lease.pieces()) {
       piece.count(lease.purpose(), 1);
-      shelf.markUsed(piece);
+      pieceTable.markUsed(piece);
     }
     if (earlier != null) {
       letGo(earlier);
@@ -321,7 +324,7 @@ public final class Ledger {
   void letGo(Lease lease) {
     for (Piece piece : lease.pieces()) {
       piece.count(lease.purpose(), -1);
-      shelf.freeIfUnwanted(piece);
+      pieceTable.freeIfUnwanted(piece);
     }
   }
 

@@ -5,7 +5,7 @@ import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.binder.MeterBinder;
-import io.torchstore.metrics.Series;
+import io.torchstore.service.metrics.Series;
 import io.torchstore.volume.arena.Allocator;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Session.Purpose;
@@ -19,7 +19,7 @@ public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implemen
   @Override
   public void bindTo(MeterRegistry meters) {
     arenas.poolNames().forEach(gpu -> bindPool(meters, gpu));
-    bindDisk(meters, ledger.shelf.disk);
+    bindDisk(meters, ledger.pieceTable.disk);
     for (Purpose purpose : Purpose.values()) {
       gauge("torchstore.leases", "Leases that are held", () -> ledger.leaseCount(purpose))
           .tag("purpose", Series.label(purpose))
@@ -30,11 +30,11 @@ public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implemen
             "Leases that ended because their client left or fell silent",
             () -> ledger.abandonedLeases)
         .register(meters);
-    for (Shelf.Eviction cause : Shelf.Eviction.values()) {
+    for (PieceTable.Eviction cause : PieceTable.Eviction.values()) {
       counter(
               "torchstore.copy.evictions",
               "Fan-out copies that the volume has let go",
-              () -> ledger.shelf.evictions.count(cause))
+              () -> ledger.pieceTable.evictions.count(cause))
           .tag("cause", Series.label(cause))
           .register(meters);
     }
@@ -59,7 +59,7 @@ public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implemen
     gauge(
             "torchstore.arena.copies.bytes",
             "What fan-out copies take",
-            () -> onHost ? ledger.shelf.copyBytes() : 0)
+            () -> onHost ? ledger.pieceTable.copyBytes() : 0)
         .tags(tags)
         .register(meters);
   }

@@ -34,20 +34,20 @@ final class Loads {
 
   private final String volume;
   private final Ledger ledger;
-  private final Shelf shelf;
+  private final PieceTable pieceTable;
   private final Arenas arenas;
-  private final Filing filing;
+  private final WriteBehind writeBehind;
   private final Executor threads;
   private final Set<Long> loading = new HashSet<>();
   private final Map<Long, StoreException> unreadable = recent();
   private final Map<LeaseId, Long> blockedSinceNanos = recent();
 
-  Loads(String volume, Ledger ledger, Arenas arenas, Filing filing, Executor threads) {
+  Loads(String volume, Ledger ledger, Arenas arenas, WriteBehind writeBehind, Executor threads) {
     this.volume = volume;
     this.ledger = ledger;
-    this.shelf = ledger.shelf;
+    this.pieceTable = ledger.pieceTable;
     this.arenas = arenas;
-    this.filing = filing;
+    this.writeBehind = writeBehind;
     this.threads = threads;
   }
 
@@ -81,27 +81,29 @@ final class Loads {
   private boolean areAllHere(List<Long> pieceIds) {
     boolean all = true;
     for (long id : pieceIds) {
-      if (shelf.get(id) == null) {
+      if (pieceTable.get(id) == null) {
         StoreException failure =
-            filing.fileOf(id) == null ? filing.repairs.whyGone(id) : unreadable.remove(id);
+            writeBehind.fileOf(id) == null
+                ? writeBehind.repairs.whyGone(id)
+                : unreadable.remove(id);
         if (failure != null) {
           throw failure;
         }
       }
-      all &= shelf.get(id) != null && !loading.contains(id);
+      all &= pieceTable.get(id) != null && !loading.contains(id);
     }
     return all;
   }
 
   private List<Piece> inMemory(List<Long> pieceIds) {
-    return pieceIds.stream().distinct().map(shelf::get).filter(Objects::nonNull).toList();
+    return pieceIds.stream().distinct().map(pieceTable::get).filter(Objects::nonNull).toList();
   }
 
   private List<PieceFile> absent(List<Long> pieceIds) {
     return pieceIds.stream()
         .distinct()
-        .filter(id -> shelf.get(id) == null)
-        .map(filing::fileOf)
+        .filter(id -> pieceTable.get(id) == null)
+        .map(writeBehind::fileOf)
         .filter(Objects::nonNull)
         .toList();
   }
@@ -116,7 +118,7 @@ final class Loads {
     List<Piece> here = onHost(pieceIds);
     long needBytes = footprintOf(absent);
     here.forEach(piece -> piece.holds++);
-    long missing = new Copies(ledger).evictIdle(shelf.missingBytes(HOST, needBytes));
+    long missing = new CopyCache(ledger).evictIdle(pieceTable.missingBytes(HOST, needBytes));
     here.forEach(piece -> piece.holds--);
     if (missing <= 0) {
       absent.forEach(file -> start(file, HOST));
@@ -128,7 +130,7 @@ final class Loads {
     String gpu = file.gpu();
     if (!gpu.equals(HOST)
         && arenas.poolNames().contains(gpu)
-        && shelf.missingBytes(gpu, file.sizeBytes()) <= 0) {
+        && pieceTable.missingBytes(gpu, file.sizeBytes()) <= 0) {
       try {
         start(file, gpu);
       } catch (StoreException _) {
@@ -167,7 +169,7 @@ final class Loads {
                   format(arenas.pool(HOST).capacityBytes())));
     }
     long nowNanos = ledger.clock.read();
-    if (!loading.isEmpty() || filing.isFreeingRoom(HOST)) {
+    if (!loading.isEmpty() || writeBehind.isFreeingRoom(HOST)) {
       blockedSinceNanos.remove(id);
     }
     if (nowNanos - blockedSinceNanos.computeIfAbsent(id, _ -> nowNanos)
@@ -183,7 +185,7 @@ final class Loads {
   }
 
   private void start(PieceFile file, String gpu) {
-    Piece piece = shelf.add(file.id(), gpu, file.sizeBytes()).orElseThrow();
+    Piece piece = pieceTable.add(file.id(), gpu, file.sizeBytes()).orElseThrow();
     piece.holds++;
     loading.add(file.id());
     threads.execute(() -> load(file, piece));
@@ -196,18 +198,18 @@ final class Loads {
       synchronized (ledger) {
         end(piece);
         piece.sealed = true;
-        filing.scrubber.notePassed(file, verified);
-        shelf.disk.loadedBytes += piece.sizeBytes();
-        shelf.markUsed(piece);
-        shelf.freeIfUnwanted(piece);
+        writeBehind.scrubber.notePassed(file, verified);
+        pieceTable.disk.loadedBytes += piece.sizeBytes();
+        pieceTable.markUsed(piece);
+        pieceTable.freeIfUnwanted(piece);
       }
     } catch (IOException | RuntimeException failure) {
-      StoreException refusal = filing.repairs.mend(file, failure);
+      StoreException refusal = writeBehind.repairs.mend(file, failure);
       synchronized (ledger) {
         end(piece);
         // The leases that wait for it have not been told where it lies.
-        shelf.free(piece);
-        if (filing.fileOf(piece.id()) != null) {
+        pieceTable.free(piece);
+        if (writeBehind.fileOf(piece.id()) != null) {
           unreadable.put(piece.id(), refusal);
         }
       }

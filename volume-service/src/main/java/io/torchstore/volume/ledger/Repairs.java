@@ -19,16 +19,16 @@ final class Repairs {
 
   private final String volume;
   private final Ledger ledger;
-  private final Filing filing;
+  private final WriteBehind writeBehind;
   private final LongConsumer reportLost;
 
   /** Guarded by the ledger. */
   private final Map<Long, StoreException> lost = Loads.recent();
 
-  Repairs(String volume, Ledger ledger, Filing filing, LongConsumer reportLost) {
+  Repairs(String volume, Ledger ledger, WriteBehind writeBehind, LongConsumer reportLost) {
     this.volume = volume;
     this.ledger = ledger;
-    this.filing = filing;
+    this.writeBehind = writeBehind;
     this.reportLost = reportLost;
   }
 
@@ -49,25 +49,25 @@ final class Repairs {
                 ErrorCode.UNAVAILABLE,
                 "volume %s cannot read its disk: %s".formatted(volume, cause));
     synchronized (ledger) {
-      if (!file.equals(filing.fileOf(file.id()))) {
+      if (!file.equals(writeBehind.fileOf(file.id()))) {
         return whyGone(file.id());
       }
       if (isDamaged) {
         LOG.error("Removing a damaged file: {}", cause);
-        ledger.shelf.disk.damagedFiles++;
-        filing.remove(file.id());
+        ledger.pieceTable.disk.damagedFiles++;
+        writeBehind.remove(file.id());
       } else {
         LOG.warn("Could not read {}: {}", file.path(), cause);
       }
-      Piece inMemory = ledger.shelf.get(file.id());
+      Piece inMemory = ledger.pieceTable.get(file.id());
       if (inMemory != null && inMemory.sealed) {
-        filing.writeAgain(inMemory);
+        writeBehind.writeAgain(inMemory);
         return refusal;
       }
       if (!isDamaged) {
         return refusal;
       }
-      ledger.shelf.condemn(file.id());
+      ledger.pieceTable.condemn(file.id());
       lost.put(file.id(), refusal);
     }
     reportLost.accept(file.id());

@@ -174,7 +174,7 @@ final class Scrubber {
         health.dueNanos = ledger.clock.read() + AFTER_A_FAULT.toNanos();
       } else if (health.wanted) {
         notePassed(health.file, passedAs);
-        ledger.shelf.disk.scrubbedBytes += health.file.sizeBytes();
+        ledger.pieceTable.disk.scrubbedBytes += health.file.sizeBytes();
       }
       ledger.notifyAll();
     }

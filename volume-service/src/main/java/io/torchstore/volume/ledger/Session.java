@@ -1,7 +1,7 @@
 package io.torchstore.volume.ledger;
 
 import io.torchstore.protocol.access.Bearer;
-import io.torchstore.transport.shm.RecallPage;
+import io.torchstore.transport.local.RecallPage;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;

@@ -4,9 +4,9 @@ import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Role;
 import io.torchstore.protocol.access.Tokens;
+import io.torchstore.transport.Exporter;
 import io.torchstore.transport.linux.PacketSocket;
-import io.torchstore.transport.shm.RecallPage;
-import io.torchstore.transport.shm.ShmTransport;
+import io.torchstore.transport.local.RecallPage;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Session;
 import io.torchstore.wire.Hello;
@@ -18,6 +18,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
 import java.time.Duration;
+import java.util.Collection;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -39,7 +40,7 @@ public final class LocalSocket implements AutoCloseable {
   private final Set<PacketSocket> clients = ConcurrentHashMap.newKeySet();
   private final VolumeRef self;
   private final Ledger ledger;
-  private final ShmTransport shm;
+  private final Collection<Exporter> exporters;
   private final Tokens tokens;
   private final Relay relay;
   private final Consumer<String> clientGone;
@@ -49,7 +50,7 @@ public final class LocalSocket implements AutoCloseable {
       Path path,
       VolumeRef self,
       Ledger ledger,
-      ShmTransport shm,
+      Collection<Exporter> exporters,
       Tokens tokens,
       Relay relay,
       Consumer<String> clientGone) {
@@ -57,7 +58,7 @@ public final class LocalSocket implements AutoCloseable {
     this.listener = PacketSocket.listen(path);
     this.self = self;
     this.ledger = ledger;
-    this.shm = shm;
+    this.exporters = exporters;
     this.tokens = tokens;
     this.relay = relay;
     openToUsers();
@@ -121,13 +122,14 @@ public final class LocalSocket implements AutoCloseable {
     }
   }
 
-  private void attend(PacketSocket client, String clientId, Optional<RecallPage> recalls)
-      throws InvalidProtocolBufferException {
+  private void attend(PacketSocket client, String clientId, Optional<RecallPage> recalls) {
     Session session = ledger.beginLocal(clientId, recalls);
     try {
-      client.send(self.toByteArray(), recalls.stream().mapToInt(RecallPage::descriptor).toArray());
+      client.send(
+          self.toByteArray(),
+          recalls.map(RecallPage::descriptor).orElse(PacketSocket.NO_DESCRIPTOR));
       for (var handle = client.receive(); handle.isPresent(); handle = client.receive()) {
-        shm.redeem(handle.get(), client);
+        client.send(handle.get(), descriptorFor(handle.get()));
       }
     } finally {
       // When the volume itself hangs up, clients may still be copying, so nothing is reused.
@@ -136,6 +138,13 @@ public final class LocalSocket implements AutoCloseable {
         clientGone.accept(clientId);
       }
     }
+  }
+
+  private int descriptorFor(byte[] handle) {
+    return exporters.stream()
+        .flatMapToInt(each -> each.descriptorFor(handle).stream())
+        .findFirst()
+        .orElseThrow(() -> StoreException.invalid("this volume gave out no such handle"));
   }
 
   @Override

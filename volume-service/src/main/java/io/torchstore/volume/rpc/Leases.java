@@ -5,7 +5,7 @@ import static io.torchstore.volume.rpc.Wire.id;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.fanout.FanOut;
-import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
@@ -22,7 +22,7 @@ import java.util.function.Supplier;
 
 /** Answers the calls that keep pieces in place for readers and for other volumes. */
 record Leases(
-    Ledger ledger, Copies copies, Optional<DiskTier> disk, FanOut fanOut, Transfers transfers) {
+    Ledger ledger, CopyCache copies, Optional<DiskTier> disk, FanOut fanOut, Transfers transfers) {
   /** Well short of the silence after which a volume turns to another source. */
   private static final Duration BYTES_WAIT = Duration.ofSeconds(1);
 
@@ -78,7 +78,7 @@ record Leases(
 
   ReadyBytes awaitBytes(AwaitBytesRequest request) {
     try {
-      Copies.Ready ready =
+      CopyCache.Ready ready =
           withPieces(
               request.getLease(),
               List.of(request.getPiece()),

@@ -3,12 +3,13 @@ package io.torchstore.volume.rpc;
 import static io.torchstore.volume.rpc.Wire.id;
 
 import com.google.protobuf.ByteString;
-import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
 import io.torchstore.protocol.access.Role;
-import io.torchstore.transport.Transport;
+import io.torchstore.service.metrics.Traffic;
+import io.torchstore.transport.Exporter;
+import io.torchstore.transport.grpc.GrpcExporter;
 import io.torchstore.transport.grpc.GrpcTransport;
 import io.torchstore.transport.memory.Memory;
 import io.torchstore.transport.memory.Runs;
@@ -25,36 +26,36 @@ import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.Regions;
 import io.torchstore.wire.TransferRequest;
 import java.util.List;
+import java.util.Map;
 import java.util.function.BiConsumer;
 
 /** Answers the calls by which transports reach leased pieces, and counts what they move. */
-record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traffic traffic) {
+record Transfers(Ledger ledger, Arenas arenas, Map<String, Exporter> exporters, Traffic traffic) {
   Handle attach(AttachRequest request) {
-    Transport transport = transport(request.getTransport());
+    Exporter exporter = exporter(request.getTransport());
     return Handle.newBuilder()
-        .setTransport(transport.name())
+        .setTransport(request.getTransport())
         .setData(
-            transport
+            exporter
                 .exportAll()
-                .orElseGet(() -> export(transport, arenas.arena(request.getArena()))))
+                .orElseGet(() -> export(exporter, arenas.arena(request.getArena()))))
         .build();
   }
 
-  private static ByteString export(Transport transport, Memory arena) {
-    if (!transport.reaches(arena)) {
+  private static ByteString export(Exporter exporter, Memory arena) {
+    if (!exporter.reaches(arena)) {
       throw new StoreException(
           ErrorCode.TRANSPORT_UNAVAILABLE, "that transport does not reach this arena");
     }
-    return Bearer.CURRENT.get().trusted() ? transport.export(arena) : transport.exportToRead(arena);
+    return Bearer.CURRENT.get().trusted() ? exporter.export(arena) : exporter.exportToRead(arena);
   }
 
-  private Transport transport(String name) {
-    return transports.stream()
-        .filter(each -> each.name().equals(name))
-        .findFirst()
-        .orElseThrow(() ->
-            new StoreException(
-                ErrorCode.TRANSPORT_UNAVAILABLE, "the volume has no such transport"));
+  private Exporter exporter(String transport) {
+    Exporter exporter = exporters.get(transport);
+    if (exporter == null) {
+      throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, "the volume has no such transport");
+    }
+    return exporter;
   }
 
   void confirm(ConfirmRequest request) {
@@ -65,13 +66,13 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
 
   void transfer(TransferRequest request) {
     Bearer.CURRENT.get().require(request.getWrite() ? Role.WRITE : Role.READ);
-    Transport transport = transport(request.getRemote().getTransport());
+    Exporter exporter = exporter(request.getRemote().getTransport());
     copy(
-        transport.name(),
+        request.getRemote().getTransport(),
         request.getChunk(),
         request.getWrite(),
         (spans, runs) ->
-            transport.transfer(spans, runs, request.getWrite(), request.getRemote().getData()));
+            exporter.transfer(spans, runs, request.getWrite(), request.getRemote().getData()));
   }
 
   void copy(String transport, ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
@@ -101,7 +102,7 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
             id(lease),
             pieceId,
             false,
-            piece -> GrpcTransport.gather(piece.bytesIn(arenas), regions));
+            piece -> GrpcExporter.gather(piece.bytesIn(arenas), regions));
     traffic.count(GrpcTransport.NAME, false, data.size());
     return data;
   }
@@ -116,7 +117,7 @@ record Transfers(Ledger ledger, Arenas arenas, List<Transport> transports, Traff
         pieceId,
         true,
         piece -> {
-          GrpcTransport.scatter(arenas.spans(piece.extents()), regions, data);
+          GrpcExporter.scatter(arenas.spans(piece.extents()), regions, data);
           return piece;
         });
     traffic.count(GrpcTransport.NAME, true, data.size());

@@ -2,36 +2,31 @@ package io.torchstore.volume.rpc;
 
 import com.google.common.base.Ticker;
 import io.micrometer.core.instrument.MeterRegistry;
-import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Role;
 import io.torchstore.protocol.access.Tokens;
 import io.torchstore.protocol.routing.Controllers;
-import io.torchstore.transport.Transport;
-import io.torchstore.transport.cudaipc.CudaIpcTransport;
-import io.torchstore.transport.grpc.GrpcTransport;
-import io.torchstore.transport.shm.ShmTransport;
-import io.torchstore.transport.tcp.TcpTransport;
+import io.torchstore.service.metrics.Traffic;
+import io.torchstore.transport.Exporter;
 import io.torchstore.transport.ucx.UcxTransport;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.disk.DataFolder;
-import io.torchstore.volume.fanout.Adoptions;
 import io.torchstore.volume.fanout.FanOut;
-import io.torchstore.volume.fanout.Peers;
-import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.fanout.Replicator;
+import io.torchstore.volume.fanout.Upstreams;
+import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Holds;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.LedgerMeters;
 import io.torchstore.volume.local.LocalSocket;
 import io.torchstore.volume.local.Relay;
-import io.torchstore.volume.membership.ControllerLink;
+import io.torchstore.volume.membership.ControllerClient;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
-import java.net.InetAddress;
 import java.nio.file.Path;
-import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ThreadLocalRandom;
@@ -42,12 +37,11 @@ import java.util.function.LongBinaryOperator;
 public final class Volume implements AutoCloseable {
   /** What the volumes of a process have in common. */
   public record Shared(
-      InetAddress host,
       Controllers controllers,
       Relay relay,
-      TcpTransport dataPort,
-      TcpTransport.Guard guard,
-      Peers peers,
+      Map<String, Exporter> exporters,
+      Tokens tokens,
+      Upstreams upstreams,
       Traffic traffic,
       MeterRegistry meters) {}
 
@@ -60,11 +54,10 @@ public final class Volume implements AutoCloseable {
   private final Path socketPath;
   private final Arenas arenas;
   private final Ledger ledger;
-  private final Copies copies;
-  private final ControllerLink controller;
+  private final CopyCache copies;
+  private final ControllerClient controller;
   private final Optional<DiskTier> disk;
   private final FanOut fanOut;
-  private final UcxTransport ucx;
   private final LocalSocket socket;
   private final Tokens tokens;
 
@@ -84,10 +77,10 @@ public final class Volume implements AutoCloseable {
     this.arenas = arenas;
     ledger = new Ledger(arenas, Ticker.systemTicker());
     new LedgerMeters(id, ledger, arenas).bindTo(shared.meters);
-    copies = new Copies(ledger);
-    controller = new ControllerLink(shared.controllers, self, ledger);
+    copies = new CopyCache(ledger);
+    controller = new ControllerClient(shared.controllers, self, ledger);
     holds = new Holds(ledger, controller::reportGone);
-    tokens = shared.guard.tokens();
+    tokens = shared.tokens;
     disk =
         folder.map(its ->
             new DiskTier(
@@ -98,17 +91,19 @@ public final class Volume implements AutoCloseable {
                 diskLimit,
                 controller::reportWritten,
                 controller::reportLost));
-    fanOut = new FanOut(copies, arenas, controller, shared.peers);
-    ucx = new UcxTransport(shared.host, shared.guard.tls().isEmpty());
-    var shm = new ShmTransport();
-    List<Transport> transports =
-        List.of(new CudaIpcTransport(), shm, ucx, shared.dataPort, new GrpcTransport());
-    transfers = new Transfers(ledger, arenas, transports, shared.traffic);
+    fanOut = new FanOut(copies, arenas, controller, shared.upstreams);
+    transfers = new Transfers(ledger, arenas, shared.exporters, shared.traffic);
     writes = new Writes(id, ledger, copies, disk, arenas, controller, transfers);
     leases = new Leases(ledger, copies, disk, fanOut, transfers);
     socket =
         new LocalSocket(
-            socketPath, self, ledger, shm, tokens, shared.relay, controller::reportGone);
+            socketPath,
+            self,
+            ledger,
+            shared.exporters.values(),
+            tokens,
+            shared.relay,
+            controller::reportGone);
   }
 
   public VolumeRef ref() {
@@ -137,7 +132,7 @@ public final class Volume implements AutoCloseable {
     controller.follow(
         info.build(),
         folder.map(DataFolder::storeId).orElse(""),
-        new Adoptions(self.getId(), ledger, copies, disk, fanOut, controller)::begin,
+        new Replicator(self.getId(), ledger, copies, disk, fanOut, controller)::begin,
         storeId -> {
           folder.ifPresent(its -> its.join(storeId));
           fanOut.reportAll();
@@ -179,7 +174,6 @@ public final class Volume implements AutoCloseable {
     controller.close();
     socket.close();
     copies.evictAll();
-    ucx.close();
     disk.ifPresent(DiskTier::close);
   }
 }

@@ -5,13 +5,13 @@ import static io.torchstore.protocol.Rpc.answer;
 
 import io.grpc.stub.StreamObserver;
 import io.micrometer.core.instrument.MeterRegistry;
-import io.torchstore.metrics.ClientReports;
-import io.torchstore.metrics.Traffic;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
+import io.torchstore.service.metrics.ClientReports;
+import io.torchstore.service.metrics.Traffic;
+import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
-import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.Chunk;
@@ -44,7 +44,8 @@ import java.util.function.BiConsumer;
  * Routes gRPC calls and data port requests to the volumes of this process. Its calls block, and run
  * on virtual threads.
  */
-public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements TcpTransport.Holder {
+public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase
+    implements VolumeContext.Pieces {
   private final Map<VolumeRef, Volume> volumes = new ConcurrentHashMap<>();
   private final ClientReports reports;
 
@@ -76,8 +77,9 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase implements T
   }
 
   @Override
-  public void copy(ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
-    volumeOf(chunk.getLease()).transfers.copy(TcpTransport.NAME, chunk, write, copy);
+  public void copy(
+      String transport, ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
+    volumeOf(chunk.getLease()).transfers.copy(transport, chunk, write, copy);
   }
 
   @Override

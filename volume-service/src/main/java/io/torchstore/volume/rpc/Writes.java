@@ -5,11 +5,11 @@ import static io.torchstore.volume.rpc.Wire.id;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.arena.Arenas;
-import io.torchstore.volume.ledger.Copies;
+import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
-import io.torchstore.volume.membership.ControllerLink;
+import io.torchstore.volume.membership.ControllerClient;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
 import io.torchstore.wire.ReserveRequest;
@@ -25,10 +25,10 @@ import java.util.Set;
 record Writes(
     String volume,
     Ledger ledger,
-    Copies copies,
+    CopyCache copies,
     Optional<DiskTier> disk,
     Arenas arenas,
-    ControllerLink controller,
+    ControllerClient controller,
     Transfers transfers) {
   private static final Set<ErrorCode> FINAL_REFUSALS =
       Set.of(ErrorCode.PUT_ABORTED, ErrorCode.SUPERSEDED, ErrorCode.INVALID_INPUT);

@@ -127,7 +127,7 @@ abstract class DiskFixture {
 
   List<Long> inMemory() {
     synchronized (ledger) {
-      return ledger.shelf.all().stream().map(Piece::id).sorted().toList();
+      return ledger.pieceTable.all().stream().map(Piece::id).sorted().toList();
     }
   }
 
@@ -143,7 +143,7 @@ abstract class DiskFixture {
   }
 
   void awaitVerified(long id) {
-    await(() -> ledger.shelf.backing.vouchesFor(id));
+    await(() -> ledger.pieceTable.backing.vouchesFor(id));
   }
 
   void await(BooleanSupplier condition) {

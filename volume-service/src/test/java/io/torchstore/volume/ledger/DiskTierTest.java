@@ -32,14 +32,14 @@ class DiskTierTest extends DiskFixture {
 
     awaitOnDisk(2);
 
-    assertThat(ledger.shelf.disk.writtenBytes).isEqualTo(PAGE);
-    assertThat(ledger.shelf.disk.unwrittenBytes).isZero();
+    assertThat(ledger.pieceTable.disk.writtenBytes).isEqualTo(PAGE);
+    assertThat(ledger.pieceTable.disk.unwrittenBytes).isZero();
     assertThat(written).containsExactly(2L);
   }
 
   @Test
   void copiesMakeWayFirstAndThenTheLeastRecentlyUsedPieceThatNobodyHolds() {
-    var copies = new Copies(ledger);
+    var copies = new CopyCache(ledger);
     List.of(1L, 2L, 3L).forEach(id -> putDurably(id, 1));
     List.of(1L, 2L, 3L).forEach(this::awaitVerified);
     hold(1L);
@@ -48,7 +48,7 @@ class DiskTierTest extends DiskFixture {
     LeaseId fetch = newLease();
     copies.beginFetch(
         fetch,
-        List.of(new Copies.Wanted(9, PAGE, true)),
+        List.of(new CopyCache.Wanted(9, PAGE, true)),
         copy -> {
           copies.advance(copy, PAGE);
           copies.endPull(copy, null);
@@ -111,7 +111,7 @@ class DiskTierTest extends DiskFixture {
     LeaseId lease = newLease();
     Piece piece = tryLease(lease, 1L).getFirst();
     volume.orderFreed(1);
-    assertThat(new Copies(ledger).keep(piece)).isTrue();
+    assertThat(new CopyCache(ledger).keep(piece)).isTrue();
     ledger.release(lease);
 
     put(2, 4);
@@ -140,7 +140,7 @@ class DiskTierTest extends DiskFixture {
         each.get();
       }
     }
-    assertThat(ledger.shelf.disk.loadedBytes).isPositive();
+    assertThat(ledger.pieceTable.disk.loadedBytes).isPositive();
     assertThat(ledger.pieceIds()).hasSize(80);
 
     ledger.obey(ledger.pieceIds(), 1000);
@@ -206,7 +206,7 @@ class DiskTierTest extends DiskFixture {
               throw ledger.full("v", HOST, 2 * PAGE);
             }));
     assertThat(ledger.full("v", HOST, 2 * PAGE)).hasMessageContaining("that --disk allows");
-    assertThat(ledger.shelf.disk.failedWrites).isEqualTo(2);
+    assertThat(ledger.pieceTable.disk.failedWrites).isEqualTo(2);
     assertReads(3L);
 
     volume.orderFreed(1);

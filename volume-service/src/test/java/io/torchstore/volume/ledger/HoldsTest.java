@@ -12,7 +12,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
 import io.torchstore.protocol.access.Role;
-import io.torchstore.transport.shm.RecallPage;
+import io.torchstore.transport.local.RecallPage;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Leaseholder;

@@ -26,7 +26,7 @@ class ScrubTest extends DiskFixture {
     put(2, 4);
 
     assertReads(1L);
-    assertThat(ledger.shelf.disk.damagedFiles).isEqualTo(1);
+    assertThat(ledger.pieceTable.disk.damagedFiles).isEqualTo(1);
     assertThat(lost).isEmpty();
   }
 
@@ -52,7 +52,7 @@ class ScrubTest extends DiskFixture {
     put(2, 4);
 
     assertReads(1L);
-    assertThat(ledger.shelf.disk.usedBytes).isEqualTo(8 * PAGE);
+    assertThat(ledger.pieceTable.disk.usedBytes).isEqualTo(8 * PAGE);
   }
 
   @Test
@@ -61,7 +61,7 @@ class ScrubTest extends DiskFixture {
     awaitVerified(1);
     flipABit(1);
 
-    await(() -> ledger.shelf.disk.damagedFiles == 1 && ledger.isOnDisk(1));
+    await(() -> ledger.pieceTable.disk.damagedFiles == 1 && ledger.isOnDisk(1));
 
     restart(1000 * PAGE);
     assertReads(1L);
@@ -84,10 +84,10 @@ class ScrubTest extends DiskFixture {
   void untouchedFileIsReadAgainAfterADay() {
     putDurably(1, 2);
     awaitVerified(1);
-    assertThat(ledger.shelf.disk.scrubbedBytes).isEqualTo(2 * PAGE);
+    assertThat(ledger.pieceTable.disk.scrubbedBytes).isEqualTo(2 * PAGE);
 
     volume.pass(Scrubber.PERIOD);
 
-    await(() -> ledger.shelf.disk.scrubbedBytes == 4 * PAGE);
+    await(() -> ledger.pieceTable.disk.scrubbedBytes == 4 * PAGE);
   }
 }

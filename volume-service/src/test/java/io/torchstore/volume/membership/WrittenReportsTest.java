@@ -48,7 +48,7 @@ class WrittenReportsTest extends MembershipGrpc.MembershipImplBase {
   private final Ledger ledger = new Ledger(arenas, Ticker.systemTicker());
   private Server server;
   private Controllers controllers;
-  private ControllerLink link;
+  private ControllerClient link;
   private DiskTier disk;
 
   @Override
@@ -73,7 +73,7 @@ class WrittenReportsTest extends MembershipGrpc.MembershipImplBase {
     var address = new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
     server = NettyServerBuilder.forAddress(address).addService(this).build().start();
     controllers = Controllers.lastingAt(List.of("127.0.0.1:" + server.getPort()), Credentials.NONE);
-    link = new ControllerLink(controllers, VolumeRef.getDefaultInstance(), ledger);
+    link = new ControllerClient(controllers, VolumeRef.getDefaultInstance(), ledger);
     DataFolder folder = DataFolder.open(path, "v");
     folder.join("store");
     disk = new DiskTier("v", ledger, arenas, folder, Long::sum, link::reportWritten, _ -> {});

@@ -1,0 +1,110 @@
+package io.torchstore.service.metrics;
+
+import static io.torchstore.wire.Direction.DIRECTION_DIRECT;
+import static io.torchstore.wire.Direction.DIRECTION_IN;
+import static io.torchstore.wire.Direction.DIRECTION_OUT;
+
+import io.micrometer.core.instrument.Counter;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.core.instrument.Tags;
+import io.micrometer.core.instrument.Timer;
+import io.torchstore.transport.registry.Transports;
+import io.torchstore.wire.Direction;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.TimeUnit;
+
+/**
+ * Owns the metrics of the transports. Every series exists from the start, so that its first event
+ * shows in a rate. Clients name transports, so a name that is unknown makes no label.
+ */
+public final class Traffic {
+  private static final Map<Direction, String> DIRECTIONS =
+      Map.of(DIRECTION_IN, "in", DIRECTION_OUT, "out", DIRECTION_DIRECT, "direct");
+
+  private record Way(String transport, Direction direction) {}
+
+  private record Flow(Counter bytes, Timer duration, Counter errors, Counter fallbacks) {}
+
+  private record Cache(Counter hits, Counter misses) {}
+
+  private final Map<Way, Flow> flows = new HashMap<>();
+  private final Map<String, Cache> caches = new HashMap<>();
+
+  public Traffic(MeterRegistry meters) {
+    for (String transport : Transports.NAMES) {
+      Tags tags = Tags.of("transport", transport);
+      caches.put(transport, new Cache(lookups(meters, tags, "hit"), lookups(meters, tags, "miss")));
+      DIRECTIONS.forEach((direction, label) ->
+          flows.put(new Way(transport, direction), register(meters, tags.and("direction", label))));
+    }
+    // Only a group's sends use these.
+    for (String backend : List.of("nccl", "gloo")) {
+      flows.put(
+          new Way(backend, DIRECTION_DIRECT),
+          register(meters, Tags.of("transport", backend, "direction", "direct")));
+    }
+  }
+
+  private static Flow register(MeterRegistry meters, Tags tags) {
+    return new Flow(
+        Counter.builder("torchstore.transfer")
+            .baseUnit("bytes")
+            .description("Bytes that went into a volume, out of one, or from client to client")
+            .tags(tags)
+            .register(meters),
+        Series.histogram("torchstore.transfer.duration", "How long a copy took")
+            .tags(tags)
+            .register(meters),
+        Counter.builder("torchstore.transfer.errors")
+            .description("Copies that failed")
+            .tags(tags)
+            .register(meters),
+        Counter.builder("torchstore.transfer.fallbacks")
+            .description("Uses of a transport in place of a better one")
+            .tags(tags)
+            .register(meters));
+  }
+
+  private static Counter lookups(MeterRegistry meters, Tags tags, String result) {
+    return Counter.builder("torchstore.handle.cache.lookups")
+        .description("Searches for an arena's mapping, registration or connection")
+        .tags(tags.and("result", result))
+        .register(meters);
+  }
+
+  private Optional<Flow> flow(String transport, Direction direction) {
+    return Optional.ofNullable(flows.get(new Way(transport, direction)));
+  }
+
+  /** Counts bytes that went into or out of a volume of this process. */
+  public void count(String transport, boolean inward, long bytes) {
+    moved(transport, inward ? DIRECTION_IN : DIRECTION_OUT, bytes);
+  }
+
+  void moved(String transport, Direction direction, long bytes) {
+    flow(transport, direction).ifPresent(flow -> flow.bytes.increment((double) bytes));
+  }
+
+  public void took(String transport, Direction direction, long nanos) {
+    flow(transport, direction).ifPresent(flow -> flow.duration.record(nanos, TimeUnit.NANOSECONDS));
+  }
+
+  public void failed(String transport, Direction direction, int times) {
+    flow(transport, direction).ifPresent(flow -> flow.errors.increment(times));
+  }
+
+  public void fellBackTo(String transport, Direction direction, int times) {
+    flow(transport, direction).ifPresent(flow -> flow.fallbacks.increment(times));
+  }
+
+  public void lookedUp(String transport, int hits, int misses) {
+    Cache cache = caches.get(transport);
+    if (cache != null) {
+      cache.hits.increment(hits);
+      cache.misses.increment(misses);
+    }
+  }
+}

@@ -1,0 +1,48 @@
+package io.torchstore.transport;
+
+import com.google.protobuf.ByteString;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.memory.Memory;
+import io.torchstore.transport.memory.Runs;
+import io.torchstore.transport.memory.Spans;
+import io.torchstore.wire.ErrorCode;
+import java.util.Optional;
+import java.util.OptionalInt;
+
+/** A transport's end in the volumes of one process. */
+public interface Exporter extends AutoCloseable {
+  default boolean reaches(Memory memory) {
+    return true;
+  }
+
+  /**
+   * The handle by which this transport's other end reaches the memory. It is the same for every
+   * call, so that clients can cache what they make of it.
+   */
+  ByteString export(Memory memory);
+
+  /** For a transport that has one handle for all, and so works before there is any arena. */
+  default Optional<ByteString> exportAll() {
+    return Optional.empty();
+  }
+
+  /** As {@link #export}, for a client that must not be able to write to the memory. */
+  default ByteString exportToRead(Memory memory) {
+    throw new StoreException(
+        ErrorCode.TRANSPORT_UNAVAILABLE,
+        "its handles can write, so a read token gets them only with --trust-readers");
+  }
+
+  /** The descriptor for a handle of its own that a client has sent on a volume's Unix socket. */
+  default OptionalInt descriptorFor(byte[] handle) {
+    return OptionalInt.empty();
+  }
+
+  /** Answers Volume.Transfer. When it returns or throws, nothing touches the piece any more. */
+  default void transfer(Spans piece, Runs runs, boolean write, ByteString remote) {
+    throw new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, "that transport is not one-sided");
+  }
+
+  @Override
+  default void close() {}
+}

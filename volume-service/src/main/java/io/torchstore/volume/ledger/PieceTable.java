@@ -1,0 +1,211 @@
+package io.torchstore.volume.ledger;
+
+import static io.torchstore.protocol.Sizes.format;
+
+import com.google.common.collect.EnumMultiset;
+import com.google.common.collect.Multiset;
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.arena.Allocator;
+import io.torchstore.volume.arena.Arenas;
+import io.torchstore.wire.ErrorCode;
+import java.util.Collection;
+import java.util.HashMap;
+import java.util.Iterator;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/** Owns a volume's pieces and the pages that they take. Guarded by the ledger. */
+final class PieceTable {
+  /** Why a copy was let go. */
+  enum Eviction {
+    /** A writer needed its memory. */
+    PUT,
+    /** Another copy did. */
+    COPY,
+    /** The catalog no longer has its version. */
+    OBSOLETE
+  }
+
+  final Multiset<Eviction> evictions = EnumMultiset.create(Eviction.class);
+  final DiskCounts disk = new DiskCounts();
+  Backing backing = Backing.NONE;
+
+  private final Arenas arenas;
+  private final Runnable pagesFreed;
+  private final Map<Long, Piece> pieces = new HashMap<>();
+  private final LinkedHashSet<Copy> copiesByUse = new LinkedHashSet<>();
+
+  /** The sealed pieces that are on disk too, or are being written again. */
+  private final LinkedHashSet<Piece> filedByUse = new LinkedHashSet<>();
+
+  private long lastSpareId;
+
+  PieceTable(Arenas arenas, Runnable pagesFreed) {
+    this.arenas = arenas;
+    this.pagesFreed = pagesFreed;
+  }
+
+  @Nullable Piece get(long id) {
+    return pieces.get(id);
+  }
+
+  Collection<Piece> all() {
+    return pieces.values();
+  }
+
+  /** Least recently used first. */
+  List<Copy> copies() {
+    return List.copyOf(copiesByUse);
+  }
+
+  long copyBytes() {
+    return copiesByUse.stream().mapToLong(Piece::footprint).sum();
+  }
+
+  Optional<Piece> add(long id, String gpu, long sizeBytes) {
+    return arenas
+        .pool(gpu)
+        .allocate(sizeBytes)
+        .map(pages -> put(new Piece(id, gpu, sizeBytes, pages)));
+  }
+
+  /** Pages for a piece that has no id yet. It goes by a negative one, which no catalog gives. */
+  Optional<Piece> addSpare(String gpu, long sizeBytes) {
+    return arenas.pool(gpu).hasSpare(sizeBytes)
+        ? add(--lastSpareId, gpu, sizeBytes)
+        : Optional.empty();
+  }
+
+  Piece rename(Piece spare, long id) {
+    pieces.remove(spare.id());
+    return put(new Piece(id, spare.gpu(), spare.sizeBytes(), spare.extents()));
+  }
+
+  Optional<Copy> addCopy(long id, long sizeBytes) {
+    return arenas
+        .pool(Arenas.HOST)
+        .allocate(sizeBytes)
+        .map(pages -> put(new Copy(id, sizeBytes, pages)));
+  }
+
+  private <T extends Piece> T put(T piece) {
+    pieces.put(piece.id(), piece);
+    markUsed(piece);
+    return piece;
+  }
+
+  void markUsed(Piece piece) {
+    if (piece instanceof Copy copy && copy.yields() && !copy.isEvicted()) {
+      copiesByUse.addLast(copy);
+    } else if (piece.sealed && !piece.staysOnDisk() && backing.filed().contains(piece.id())) {
+      filedByUse.addLast(piece);
+    }
+  }
+
+  /** Makes it this volume's own, even if it had been ordered freed while a reader held it. */
+  void keep(Piece piece) {
+    piece.condemned = false;
+    if (piece instanceof Copy copy) {
+      copy.kept = true;
+      copiesByUse.remove(copy);
+    }
+    backing.add(piece);
+  }
+
+  /** Its file goes at once, and its pages with its last hold. */
+  void condemn(long id) {
+    backing.remove(id);
+    Piece piece = pieces.get(id);
+    if (piece != null) {
+      piece.condemned = true;
+      filedByUse.remove(piece);
+      freeIfUnwanted(piece);
+    }
+  }
+
+  long spillableBytes(String gpu) {
+    return filedByUse.stream()
+        .filter(piece -> piece.isIdle() && piece.gpu().equals(gpu))
+        .mapToLong(Piece::footprint)
+        .sum();
+  }
+
+  /** Frees the pages of idle pieces whose files are verified. Returns what is still missing. */
+  long spill(String gpu, long missingBytes) {
+    long missing = missingBytes;
+    for (Iterator<Piece> byUse = filedByUse.iterator(); missing > 0 && byUse.hasNext(); ) {
+      Piece piece = byUse.next();
+      if (piece.isIdle() && piece.gpu().equals(gpu) && backing.vouchesFor(piece.id())) {
+        byUse.remove();
+        free(piece);
+        missing -= piece.footprint();
+      }
+    }
+    backing.hurry(gpu, missing);
+    return missing;
+  }
+
+  void freeIfUnwanted(Piece piece) {
+    if (piece instanceof FiledPiece filed) {
+      filed.closeIfIdle();
+      return;
+    }
+    if (!piece.isUnwanted()) {
+      if (piece.isIdle() && filedByUse.contains(piece)) {
+        // Whoever waits for room may now evict it.
+        pagesFreed.run();
+      }
+      return;
+    }
+    if (piece instanceof Copy copy && !copy.isEvicted()) {
+      evictions.add(Eviction.OBSOLETE, copy.yields() ? 1 : 0);
+      copy.evict();
+    }
+    if (piece.holds == 0) {
+      free(piece);
+    }
+  }
+
+  void free(Piece piece) {
+    if (pieces.remove(piece.id(), piece)) {
+      copiesByUse.remove(piece);
+      arenas.pool(piece.gpu()).free(piece.extents());
+      pagesFreed.run();
+    }
+  }
+
+  long missingBytes(String gpu, long sizeBytes) {
+    return Limits.footprint(sizeBytes) - arenas.pool(gpu).freeBytes();
+  }
+
+  StoreException full(String volume, String gpu, long sizeBytes) {
+    long brief = 0;
+    long openEnded = 0;
+    for (Piece piece : pieces.values()) {
+      if ((piece.condemned || piece.yields()) && piece.gpu().equals(gpu)) {
+        brief += piece.openEndedHolds == 0 ? piece.footprint() : 0;
+        openEnded += piece.openEndedHolds == 0 ? 0 : piece.footprint();
+      }
+    }
+    Allocator pool = arenas.pool(gpu);
+    return new StoreException(
+        ErrorCode.STORE_FULL,
+        ("it needs %s and volume %s has %s free of %s (readers hold older versions: %s in views,"
+                + " streams and prefetches, and %s in copies under way). `torchstore status`"
+                + " shows whose they are. Close or end them, or give the volume more memory.")
+            .formatted(
+                format(sizeBytes),
+                volume,
+                format(pool.freeBytes()),
+                format(pool.capacityBytes()),
+                format(openEnded),
+                format(brief)),
+        brief >= missingBytes(gpu, sizeBytes)
+            ? StoreException.UNTIL_DEADLINE
+            : StoreException.BRIEFLY);
+  }
+}
