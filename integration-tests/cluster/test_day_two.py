@@ -135,11 +135,15 @@ def test_the_operator_is_deleted_and_the_store_scaled_out(store, system):
     assert store.secret("client") == token
 
 
+@pytest.mark.timeout(1500)
 def test_a_rolling_upgrade_drains_each_volume_and_then_replaces_the_controllers(store):
     before, earlier = store.pod_ids(), len(store.events())
     controller, volume = (f"localhost/torchstore/{name}:next" for name in ("controller", "volume"))
     with under_load():
         store.change({"controller": {"image": controller}, "volumes": {"image": volume}})
+        # Each pod gets the time that one may take.
+        for left in reversed(range(len(before))):
+            until(lambda left=left: len(before.items() & store.pod_ids().items()) <= left)
         store.await_ready()
     assert not {*before.values()} & {*store.pod_ids().values()}
     told = [each["message"] for each in store.events()[earlier:] if each["type"] == "Normal"]

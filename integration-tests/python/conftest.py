@@ -5,20 +5,7 @@ import pytest
 
 import torchstore as ts
 from harness.server import SHORT_LIVED, Server
-from harness.ucx import needs_ucx
-
-ROUTES = [
-    pytest.param(("shm", "cpu"), id="shm"),
-    pytest.param(("tcp", "cpu"), id="tcp"),
-    pytest.param(("grpc", "cpu"), id="grpc"),
-    pytest.param(("ucx", "cpu"), id="ucx", marks=needs_ucx),
-    pytest.param(("ucx", "cuda"), id="ucx-from-gpu", marks=[needs_ucx, pytest.mark.gpu]),
-    pytest.param(("cuda-ipc", "cuda"), id="cuda-ipc", marks=pytest.mark.gpu),
-    pytest.param(("cuda-ipc", "cpu"), id="cuda-ipc-from-cpu", marks=pytest.mark.gpu),
-    pytest.param(("shm", "cuda"), id="shm-from-gpu", marks=pytest.mark.gpu),
-    pytest.param(("tcp", "cuda"), id="tcp-from-gpu", marks=pytest.mark.gpu),
-    pytest.param(("grpc", "cuda"), id="grpc-from-gpu", marks=pytest.mark.gpu),
-]
+from harness.transports import PUTS_AND_GETS
 
 
 def pytest_collection_modifyitems(items):
@@ -68,7 +55,7 @@ def small_store(small_server, monkeypatch):
     yield from _using(small_server, monkeypatch)
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=PUTS_AND_GETS)
 def device(request, monkeypatch):
     """Runs the test on each transport, forced, and gives the device for its tensors."""
     transport, device = request.param

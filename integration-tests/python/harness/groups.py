@@ -8,19 +8,9 @@ import pytest
 import torch
 
 from harness.processes import Child, results_of
-from harness.ucx import needs_ucx
 from torchstore import sync
 
 GPU = pytest.mark.gpu
-WAYS = [
-    pytest.param("shm", "cpu", id="shm"),
-    pytest.param("tcp", "cpu", id="tcp"),
-    pytest.param("ucx", "cpu", id="ucx", marks=needs_ucx),
-    pytest.param("cuda-ipc", "cuda", id="cuda-ipc", marks=GPU),
-    pytest.param("shm", "cuda", id="shm-from-gpu", marks=GPU),
-    pytest.param("tcp", "cuda", id="tcp-from-gpu", marks=GPU),
-    pytest.param("ucx", "cuda", id="ucx-from-gpu", marks=[GPU, needs_ucx]),
-]
 DEVICES = ["cpu", pytest.param("cuda", marks=GPU)]
 
 

@@ -8,7 +8,7 @@ import sysconfig
 import venv
 from pathlib import Path
 
-CLONE = Path(__file__).parents[3]
+from harness import CLONE
 
 _HIDE_JDKS = """
 for folder in /usr/lib/jvm /usr/java /opt/java ~/.sdkman ~/.jdks; do

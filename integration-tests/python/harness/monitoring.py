@@ -8,16 +8,16 @@ import subprocess
 import urllib.error
 import urllib.parse
 import urllib.request
-from pathlib import Path
 
 import psutil
 import pytest
 
+from harness import CLONE
 from harness.checks import eventually
 from harness.server import own_token
 
-DASHBOARDS = Path(__file__).parents[3] / "dashboards"
-MANUAL = Path(__file__).parents[3] / "docs/monitoring.md"
+DASHBOARDS = CLONE / "dashboards"
+MANUAL = CLONE / "docs/monitoring.md"
 
 needs_prometheus = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool")),

@@ -10,7 +10,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from torchstore._net.link import Link
+from torchstore._net.session import HolderSession
 
 # Children of a server that has imported PyTorch start in milliseconds, with nothing else inherited.
 CONTEXT = multiprocessing.get_context("forkserver")
@@ -100,18 +100,18 @@ def results_of(children):
 @contextlib.contextmanager
 def around_volume_call(method, before=lambda: None, after=lambda: None):
     """Lets a test act at an exact point of a put or a get."""
-    real = Link.ask
+    real = HolderSession.ask
 
-    def ask(self, name, *arguments, **options):
-        if name == method:
+    def ask(self, called, *arguments, **options):
+        if called.path.endswith(f"/{method}"):
             before()
-        reply = real(self, name, *arguments, **options)
-        if name == method:
+        reply = real(self, called, *arguments, **options)
+        if called.path.endswith(f"/{method}"):
             after()
         return reply
 
-    Link.ask = ask
+    HolderSession.ask = ask
     try:
         yield
     finally:
-        Link.ask = real
+        HolderSession.ask = real

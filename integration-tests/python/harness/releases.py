@@ -7,7 +7,8 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-_CLONE = Path(__file__).parents[3]
+from harness import CLONE
+
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torchstore/releases"
 
 
@@ -33,7 +34,7 @@ class Release(NamedTuple):
     def obstacle(self):
         """Why it cannot be built, or nothing."""
         known = ["git", "cat-file", "-e", self.commit]
-        if self.tree.exists() or not subprocess.run(known, cwd=_CLONE).returncode:
+        if self.tree.exists() or not subprocess.run(known, cwd=CLONE).returncode:
             return ""
         return f"this clone lacks commit {self.commit[:7]}: run `git fetch --unshallow`"
 
@@ -50,7 +51,7 @@ class Release(NamedTuple):
         return self
 
     def _unpack(self):
-        archive = subprocess.check_output(["git", "archive", self.commit], cwd=_CLONE)
+        archive = subprocess.check_output(["git", "archive", self.commit], cwd=CLONE)
         draft = _CACHE / "draft"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()

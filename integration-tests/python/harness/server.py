@@ -11,10 +11,11 @@ from pathlib import Path
 import psutil
 import torch
 
+from harness import CLONE
 from harness.checks import eventually
 from torchstore._net.local_token import LocalToken
 
-COMMAND = str(Path(__file__).parents[3] / "cli/target/torchstore/bin/torchstore")
+COMMAND = str(CLONE / "cli/target/torchstore/bin/torchstore")
 
 
 # A test's service ends before compiling early, or a second time for TLS, could pay.

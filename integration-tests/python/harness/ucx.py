@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from harness.checks import MIB
-from torchstore._ucx import worker
+from torchstore._transports.ucx import worker
 
 needs_ucx = pytest.mark.skipif(
     not ctypes.util.find_library("ucp"), reason="this machine has no UCX (on Debian, libucx0)"

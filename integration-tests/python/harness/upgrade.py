@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import torchstore
-from harness import history
+from harness import TESTS, history
 from harness.checks import eventually
 from harness.group import Group, await_whole, free_address
 from harness.rest import get
@@ -17,7 +17,6 @@ from harness.server import COMMAND, Service
 
 TOKEN = "upgrade"
 CLIENT = Path(torchstore.__file__).parents[1]
-_TESTS = Path(__file__).parents[1]
 
 
 def python(client, *arguments):
@@ -25,7 +24,7 @@ def python(client, *arguments):
     return subprocess.Popen(
         [sys.executable, *arguments],
         stdin=subprocess.PIPE,
-        env={**os.environ, "PYTHONPATH": f"{client}:{_TESTS}", "OMP_NUM_THREADS": "1"},
+        env={**os.environ, "PYTHONPATH": f"{client}:{TESTS}", "OMP_NUM_THREADS": "1"},
     )
 
 
@@ -45,7 +44,7 @@ class Load:
 
     def __init__(self, folder, released_client):
         self._folder, self._stack = folder, contextlib.ExitStack()
-        program = _TESTS / "programs/upgrade_load.py"
+        program = TESTS / "programs/upgrade_load.py"
         self._stack.enter_context(python(released_client, program, folder, "released", "current"))
         self._stack.enter_context(python(CLIENT, program, folder, "current", "released"))
 

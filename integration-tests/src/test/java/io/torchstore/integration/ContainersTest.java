@@ -6,12 +6,12 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.layout.BlobId;
-import io.torchstore.transport.choice.Carriers;
+import io.torchstore.transport.RemoteTransport;
 import io.torchstore.transport.memory.Runs;
-import io.torchstore.transport.remote.Carrier;
+import io.torchstore.transport.registry.Transports;
 import io.torchstore.transport.remote.GrpcCalls;
+import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.transport.remote.VolumeLink;
 import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.DescribeRequest;
 import io.torchstore.wire.FetchRequest;
@@ -52,7 +52,6 @@ class ContainersTest {
   private static final Key KEY = Key.newBuilder().setName("weights").build();
 
   private final List<GenericContainer<?>> containers = new ArrayList<>();
-  @AutoClose private final Carriers carriers = new Carriers();
   @AutoClose private final Arena arena = Arena.ofConfined();
   @AutoClose private GrpcCalls controller;
 
@@ -96,8 +95,8 @@ class ContainersTest {
     new Random(1).nextBytes(bytes);
     MemorySegment written = arena.allocateFrom(JAVA_BYTE, bytes);
 
-    try (VolumeLink a = linkTo("a");
-        VolumeLink b = linkTo("b")) {
+    try (HolderSession a = linkTo("a");
+        HolderSession b = linkTo("b")) {
       assertThat(a.info().getAddress()).startsWith(addressOf(near) + ":");
       put(a, written);
       assertThat(fetch(b).mismatch(written)).isEqualTo(-1);
@@ -108,7 +107,7 @@ class ContainersTest {
     assertThat(bytesReceivedBy(far)).isEqualTo(SIZE);
   }
 
-  private VolumeLink linkTo(String node) {
+  private HolderSession linkTo(String node) {
     VolumeInfo volume =
         controller
             .ask(ControllerGrpc.getDescribeMethod(), DescribeRequest.getDefaultInstance(), TIMEOUT)
@@ -117,15 +116,15 @@ class ContainersTest {
             .filter(each -> each.getNode().equals(node))
             .findAny()
             .orElseThrow();
-    return new VolumeLink(
+    return new HolderSession(
         volume, "client", false, new GrpcCalls(volume.getAddress(), Credentials.of(TOKEN)));
   }
 
-  private Carrier carrierTo(VolumeLink volume) {
-    return carriers.toTry(Optional.empty(), volume.info()).getFirst();
+  private RemoteTransport transportTo(HolderSession volume) {
+    return Transports.toPullBy(Optional.empty(), volume.info()).getFirst();
   }
 
-  private void put(VolumeLink volume, MemorySegment bytes) {
+  private void put(HolderSession volume, MemorySegment bytes) {
     var names = LayoutProto.Schema.newBuilder();
     names.addFormsBuilder().setDtype("uint8").setElementBytes(1).addShape(SIZE);
     names.addNodesBuilder().setForm(0);
@@ -147,13 +146,13 @@ class ContainersTest {
             lease,
             volume.ask(VolumeGrpc.getReserveMethod(), reserve.build(), TIMEOUT),
             TIMEOUT);
-    carrierTo(volume).write(leased, Runs.of(0, SIZE), bytes);
+    transportTo(volume).write(leased, Runs.of(0, SIZE), bytes);
     leased.ask(
         VolumeGrpc.getSealMethod(),
         SealRequest.newBuilder().setLease(lease).setPiece(piece).setPutId("put").build());
   }
 
-  private MemorySegment fetch(VolumeLink volume) {
+  private MemorySegment fetch(HolderSession volume) {
     var locate = LocateRequest.newBuilder().setKey(KEY).build();
     PieceInfo piece =
         controller.ask(ControllerGrpc.getLocateMethod(), locate, TIMEOUT).getPieces(0);
@@ -167,7 +166,7 @@ class ContainersTest {
         .setWantedBytes(SIZE);
     var grant = volume.ask(VolumeGrpc.getFetchMethod(), fetch.build(), TIMEOUT).getGrants(0);
     MemorySegment bytes = arena.allocate(SIZE);
-    carrierTo(volume).read(new Leased(volume, lease, grant, TIMEOUT), Runs.of(0, SIZE), bytes);
+    transportTo(volume).read(new Leased(volume, lease, grant, TIMEOUT), Runs.of(0, SIZE), bytes);
     return bytes;
   }
 

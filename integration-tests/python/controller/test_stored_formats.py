@@ -1,0 +1,24 @@
+"""Data folders that earlier releases wrote. Each stays here, and must open whole."""
+
+import shutil
+
+import pytest
+
+from harness import TESTS, samples, stored
+from torchstore import sync
+
+
+@pytest.mark.parametrize("sample", sorted((TESTS / "samples").iterdir()), ids=lambda p: p.name)
+def test_a_stored_folder_opens_whole(sample, tmp_path, monkeypatch):
+    has_format_2 = int(sample.name.removeprefix("format-")) >= 2
+    with samples.serve(shutil.copytree(sample, tmp_path / "data")) as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        assert len(sync.keys()) == (8 if has_format_2 else 4)
+        for prefix in samples.PREFIXES:
+            stored.check_durable(prefix)
+            if has_format_2:
+                samples.check_format_2(server, prefix)
+
+        stored.write_durable("new")
+        last = sync.versions("logged.policy")[-1]
+        assert sync.versions("new.policy")[0].version > last.version + 2
