@@ -35,7 +35,7 @@ fi
 
 mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
 grep -v '^#' /usr/lib/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
-for folder in /dev /proc /sys /tmp "$clone"; do
+for folder in /dev /etc/ssl/certs /proc /sys /tmp "$clone"; do
   mkdir -p "$root$folder"
   mount --rbind "$folder" "$root$folder"
 done

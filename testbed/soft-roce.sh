@@ -85,7 +85,7 @@ EOF
 (cd "$work/initrd" && find . | cpio --create --format newc --quiet) >"$work/initrd.cpio"
 
 timeout "${SOFT_ROCE_SECONDS:-1500}" unshare --net qemu-system-x86_64 \
-  -accel tcg -cpu max -smp 2 -m 3072 -nodefaults -nic none -display none -serial stdio -no-reboot \
+  -accel tcg -cpu Nehalem -smp 1 -m 3072 -nodefaults -nic none -display none -serial stdio -no-reboot \
   -kernel "$kernel/image" -initrd "$work/initrd.cpio" \
   -append 'console=ttyS0 quiet panic=-1 mitigations=off' \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \

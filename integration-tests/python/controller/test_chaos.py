@@ -73,7 +73,6 @@ class Chaos:
         since = time.monotonic()
 
         def has_progressed():
-            time.sleep(0.2)
             dead = [name for name, each in self.clients.items() if not each.process.is_alive()]
             assert not dead, self.clients[dead[0]].result()
             return any(when > since for when, _ in history.acknowledged(self.recent_puts()))

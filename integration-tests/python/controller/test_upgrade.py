@@ -41,7 +41,8 @@ def purge_the_log(leader):
     """So that a member with an empty folder can only be given a snapshot."""
 
     def grow():
-        sync.put("ballast", 0, metadata={"text": "x" * 60_000})
+        for _ in range(20):
+            sync.put("ballast", 0, metadata={"text": "x" * 60_000})
         return not any(leader.folder.glob("**/log_0-*")) and snapshots(leader)
 
     eventually(grow)

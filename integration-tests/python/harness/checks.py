@@ -12,10 +12,13 @@ MIB = 1 << 20
 
 
 def eventually(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    """A costly condition is asked less often, so that it leaves the cores to what it waits for."""
+    first = asked = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.01)
+        now = time.monotonic()
+        assert now < first + seconds, "the condition never held"
+        time.sleep(0.01 + min(8 * (now - asked), (now - first) / 4, 0.5))
+        asked = time.monotonic()
     return result
 
 

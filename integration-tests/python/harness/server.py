@@ -19,7 +19,7 @@ COMMAND = str(CLONE / "cli/target/torchstore/bin/torchstore")
 
 
 # A test's service ends before compiling early, or a second time for TLS, could pay.
-SHORT_LIVED = "-XX:CompileThresholdScaling=4 -XX:TieredStopAtLevel=1"
+SHORT_LIVED = "-XX:CompileThresholdScaling=1 -XX:TieredStopAtLevel=1"
 
 
 def java_options(folder):

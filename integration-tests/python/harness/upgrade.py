@@ -62,7 +62,6 @@ class Load:
         since = time.monotonic() + after_seconds
 
         def has_progressed():
-            time.sleep(0.1)
             files = list(self._folder.glob("*/*.jsonl"))
             return len(files) == 10 and all(
                 any(each.began > since and not each.error for each in history.load([file]))

@@ -46,7 +46,8 @@ def running(*arguments, **environment):
             process.terminate()
 
 
-def test_a_file_variables_and_arguments_configure_two_jars(tmp_path, monkeypatch):
+def test_a_file_variables_and_arguments_configure_two_jars(tmp_path_factory, monkeypatch):
+    tmp_path = tmp_path_factory.mktemp("s")  # A socket's path is short.
     monkeypatch.setenv("TORCHSTORE_TOKEN", TOKEN)
     (tmp_path / "application.yml").write_text(
         "server.port: 0\n"

@@ -148,7 +148,7 @@ def test_a_cancelled_task_does_not_wait_for_a_frozen_volume(store):
         return around_volume_call("Lease", after=action)
 
     def is_getting():
-        return any(peer.jobs for peer in list(this_worker()._progress._peers.values()))
+        return any(each.batches for each in list(this_worker()._progress._endpoints.values()))
 
     asyncio.run(cancel_at(once_leased, lambda: ts.get("k", target), is_getting))
     assert sync.get("k").min() == 1

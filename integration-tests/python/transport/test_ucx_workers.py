@@ -73,7 +73,7 @@ def test_a_frozen_or_dead_peer_is_unavailable_and_others_are_not_held_up():
 
 
 def test_an_endpoint_goes_with_the_last_of_its_peers_memory():
-    peers = this_worker()._progress._peers
+    peers = this_worker()._progress._endpoints
     with served() as (_, remote, _):
         handle, address = remote.handle.SerializeToString(), remote.peer
         for _ in range(3):
