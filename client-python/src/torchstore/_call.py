@@ -40,7 +40,10 @@ class Call:
         self._deadline = time.monotonic() + self.timeout
         self.dirty = False
         self.deferred: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        """What must be done before the call returns, and can be while it waits for others."""
+        """What must be done before the call returns, and can be while it waits for others.
+
+        `run_deferred` does it: while a relayed RPC or a GPU's copy is under way, or at the end.
+        """
         self.cancelled = threading.Event()
         self.interrupts: set[Callable[[], object]] = set()
         """Ways to end what it is waiting for."""

@@ -1,11 +1,13 @@
 """Ranks that put on their own, with no barrier."""
 
+import asyncio
 import os
 import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
@@ -14,7 +16,10 @@ import torchstore as ts
 from harness import PROGRAMS
 from harness.checks import MIB, assert_same
 from harness.processes import Child, around_volume_call
+from harness.server import Server
 from torchstore import sync
+from torchstore._net.rpc import RpcClient
+from torchstore._net.stubs import Controller
 
 
 def half(rank, value, device="cpu", elements=1 << 16):
@@ -64,6 +69,41 @@ def test_a_version_shows_only_when_its_last_writer_is_done(store, pair):
     sync.put("k", half(1, 2), writers=pair[1])
     assert_holds(1)
     assert sync.versions("k")[0].run == pair[0].name
+
+
+def test_a_put_that_fails_behind_one_that_has_not_opened_keeps_its_own_place(store, pair):
+    async def rank_zero():
+        real, failed = RpcClient.ask, threading.Event()
+
+        def ask(self, method, *arguments, **options):
+            assert method is not Controller.Open or failed.wait(60)
+            return real(self, method, *arguments, **options)
+
+        with mock.patch.object(RpcClient, "ask", ask):
+            first = asyncio.ensure_future(ts.put("k", half(0, 1), writers=pair[0]))
+            await asyncio.sleep(0)
+            with pytest.raises(ts.InvalidInput):
+                await ts.put("k", half(0, 2), writers=pair[0], ttl=-1)
+            failed.set()
+            await first
+
+    asyncio.run(rank_zero())
+    sync.put("k", half(1, 1), writers=pair[1])
+    assert_holds(1)
+
+
+def test_a_failure_that_its_store_never_heard_of_is_not_told_to_the_next(pair):
+    with Server("16Mi") as first:
+        sync.connect(first.address)
+        sync.put("other", 1)
+    with pytest.raises(ts.Unavailable):
+        sync.put("k", half(0, 1), writers=pair[0], timeout=1)
+    sync.shutdown()
+    with Server("16Mi") as second:
+        sync.connect(second.address)
+        for rank in range(2):
+            sync.put("k", half(rank, 2), writers=pair[rank])
+        assert_holds(2)
 
 
 def fail():

@@ -14,6 +14,7 @@ from torchstore._group.symmetric import Symmetric
 from torchstore._mesh.mesh import QUICK_BYTES, SLOW, Mesh, Steps
 from torchstore._mesh.signals import WORDS_PER_RANK
 from torchstore._mesh.tensors import dense, form_of, writable, write_back
+from torchstore._transports.registry import BY_NAME
 
 CHUNK_BYTES = 1 << 20
 _OPERATIONS: dict[str, Callable[..., object]] = {
@@ -41,7 +42,7 @@ class _Scratch:
         self.buffer, self.region = buffer, buffer.region
         self.given = [0] * buffer.mesh.size
         self.taken = [0] * buffer.mesh.size
-        self.is_local = {*buffer.transports} <= {"shm", "cuda-ipc"}
+        self.is_local = all(BY_NAME[name].maps for name in buffer.transports)
         self.view = functools.lru_cache(maxsize=256)(functools.partial(_view, self.region.flat))
 
 

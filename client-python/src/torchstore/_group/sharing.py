@@ -116,9 +116,11 @@ class Sharing:
         ways: dict[str, Any] = {}
         for link in self._mesh.peers:
             backend = backends.choose(link, on_gpu, backends.forced)
-            if obstacle := backend.obstacle(link, on_gpu):
+            if (obstacle := backend.obstacle(link, on_gpu)) and backends.forced:
                 raise TransportUnavailable(f"{backend.name} is forced, but {obstacle}")
             try:
+                if obstacle:
+                    raise TransportUnavailable(obstacle)
                 ways[str(link.rank)] = {"exposed": backend.expose(region, link)}
             except TransportUnavailable as error:
                 ways[str(link.rank)] = {"obstacle": str(error)}

@@ -9,8 +9,6 @@ from torchstore._mesh.tensors import flat_bytes, write_back
 
 
 class RingBackend(Backend):
-    is_fallback = True
-
     def _put(self, transfer: Transfer, chunk: int, value: int) -> None:
         box, tensor, start = self._box, transfer.tensor, chunk * CHUNK_BYTES
         nbytes = min(CHUNK_BYTES, tensor.nbytes - start)

@@ -79,7 +79,12 @@ def _is_live(target: Target) -> bool:
 
 
 def connection(name: str) -> Connection:
+    """For the start of a call, which is where a background thread's failure is raised."""
     _background.raise_failure()
+    return reach(name)
+
+
+def reach(name: str) -> Connection:
     owned = _owned.value
     with owned.lock:
         known = owned.connections.get(checked_name(name))

@@ -75,7 +75,9 @@ class Server:
                     sock.close()
                     continue
                 # What a reader's request makes go wrong is not for the writer's calls to raise.
-                _background.start("offer", functools.partial(self._serve, sock), failed=repr)
+                _background.start(
+                    "offer", functools.partial(self._serve, sock), failed=lambda _: None
+                )
 
     def _serve(self, sock: socket.socket) -> None:
         with suppress(OSError, DecodeError), ExitStack() as undo:

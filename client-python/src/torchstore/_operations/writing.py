@@ -122,7 +122,7 @@ def put_state_dict(
     def work(call: Call) -> int:
         version = put_(call)[key]
         if direct_rdma:
-            known = offers.of(directory.connection(store_name))
+            known = offers.of(directory.reach(store_name))
             owners = _owners_of(value.state_dict, known.remembered(key))
             known.remember(key, (value._replace(keep_dtype=casting().keep), owners))
         return version

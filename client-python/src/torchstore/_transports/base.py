@@ -91,7 +91,7 @@ class Transport(ABC):
     exporter: type[Exporter] | None = None
     backend: type[Backend] | None = None
 
-    def drawback(self, access: Access) -> str:
+    def why_not_chosen(self, access: Access) -> str:
         """Why it is not tried unless it is forced, or nothing."""
         return ""
 
@@ -105,7 +105,7 @@ class Transport(ABC):
     ) -> Copy:
         """Does all but the copy. Raises TransportUnavailable if another transport should."""
 
-    def beyond(self, access: Access, call: Call) -> list[Access]:
+    def left_out(self, access: Access, call: Call) -> list[Access]:
         """What `prepare` left out of an offer, because only its writer can reach it."""
         return []
 

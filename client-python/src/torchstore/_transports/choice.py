@@ -127,7 +127,7 @@ class Choice(NamedTuple):
         transports: list[Transport] = []
         cause = ""
         for each in dict.fromkeys((self.preferred, *TRANSPORTS)) if self.preferred else TRANSPORTS:
-            if drawback := each.drawback(access):
+            if drawback := each.why_not_chosen(access):
                 if each is self.preferred:
                     cause = f"{each.name} is preferred, and {drawback}"
             elif not (obstacle := each.obstacle(access)):
@@ -174,7 +174,7 @@ class Choice(NamedTuple):
             except TorchStoreError as error:
                 _failed(transport, accesses[0], reading, error, began)
                 raise
-            rest = [each for access in accesses for each in transport.beyond(access, call)]
+            rest = [each for access in accesses for each in transport.left_out(access, call)]
             total, left = (sum(each.copies.nbytes for each in some) for some in (accesses, rest))
             ready = [_Ready(transport, cause, copy, total - left, accesses)]
             if rest:

@@ -62,12 +62,12 @@ class PieceWriter:
             self._lease.release()
 
     def open_early(
-        self, request: controller.OpenRequest, behind: Callable[[], None]
+        self, request: controller.OpenRequest, after_queued: Callable[[], None]
     ) -> controller.OpenReply:
-        """As `open`, and copies meanwhile where it can. `behind` may follow the queued copies."""
+        """As `open`, and copies meanwhile where it can. `after_queued` may follow the copies."""
         speculation, open_ = self._prepared.speculation, functools.partial(self.open, request)
         if early := speculation.run(
-            self._connection, self._choice, open_, self._reserve, behind, self._call
+            self._connection, self._choice, open_, self._reserve, after_queued, self._call
         ):
             opened, self._lease, self._filled = early
         else:

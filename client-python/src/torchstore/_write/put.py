@@ -71,9 +71,11 @@ class Put:
             is_counted = self._has_peers and self._labels.step is None
             if not self._sealed and (is_counted or self._opened):
                 with suppress(TorchStoreError):
-                    abandoning.abandon(self._store_name, self._identity())
+                    self._turn.pass_on(abandoning.noting(self._store_name, self._identity()))
         finally:
             self._turn.pass_on()
+        # Also of later puts, which failed while this one had the turn.
+        abandoning.try_to_report(self._store_name, self._key)
 
     def check(self, source: Source, is_alone: bool = True) -> None:
         """Does all that can fail on bad input. `is_alone` if its call has no other put."""
@@ -90,14 +92,14 @@ class Put:
         self._may_differ = patterns("may_differ", self._labels.may_differ)
         if self._has_peers:
             _ = source.prepared.checksums
-        self._overlaps = is_alone and not self._direct
-        if not self._overlaps:
+        self._copies_while_opening = is_alone and not self._direct
+        if not self._copies_while_opening:
             self._guard.begin(source.holdings, source.prepared, self._direct)
 
     def send(self, connection: Connection, call: Call) -> int:
         """Returns the version's number."""
         self._turn.wait(call)
-        abandoning.report_earlier(connection, self._key, call)
+        abandoning.report(connection, self._key, call)
         self._request.put.CopyFrom(self._identity().message(connection, call))
         self._opened = True
         with PieceWriter(connection, self._source.prepared, self._objects, call) as piece:
@@ -121,7 +123,7 @@ class Put:
 
     def _open(self, piece: PieceWriter, call: Call) -> wire.OpenReply:
         """A put that has its call to itself uses the wait for the controller."""
-        if not self._overlaps:
+        if not self._copies_while_opening:
             return piece.open(self._request, call)
 
         def begin_guard() -> None:
@@ -129,7 +131,7 @@ class Put:
                 self._guard.begin(self._source.holdings, self._source.prepared, lasts=False)
 
         call.deferred.put(begin_guard)  # No byte is copied before that has run.
-        return piece.open_early(self._request, behind=self._guard.look_now)
+        return piece.open_early(self._request, after_queued=self._guard.look_now)
 
     def _offer(self, connection: Connection, piece: PieceWriter, call: Call) -> wire.OpenReply:
         """Opens the piece as sealed, with this process as its holder."""

@@ -43,12 +43,12 @@ class Speculation:
         choice: Choice,
         open_: Callable[[Call], OpenReply],
         reserve: Callable[[Lease, OpenReply], Grant],
-        behind: Callable[[], None],
+        after_queued: Callable[[], None],
         call: Call,
     ) -> tuple[OpenReply, Lease, Grant] | None:
         """The opened piece with its tensors in place, or None if the put must go the long way.
 
-        `behind` may be called once all the copies that count are queued.
+        `after_queued` may be called once all the copies that count are queued.
         """
         last = self._last
         is_barred = choice.forced and choice.must_map != "gpu"
@@ -70,7 +70,7 @@ class Speculation:
                 if _place(opened) == _place(last):
                     won.append((opened, lease, reserve(lease, opened)))
             if won and len(access.copies.devices) == 1:
-                behind()
+                after_queued()
 
         try:
             spare = ReserveRequest(

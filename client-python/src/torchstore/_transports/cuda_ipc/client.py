@@ -39,7 +39,7 @@ class CudaIpc(Transport):
     exporter = CudaIpcExporter
     backend = CudaIpcBackend
 
-    def drawback(self, access: Access) -> str:
+    def why_not_chosen(self, access: Access) -> str:
         session, gpu = access.lease.session, access.grant.gpu
         is_near = gpu and (gpu in cuda.uuids() if session.offer else session.is_on_this_host)
         return "" if is_near else "the piece is on no GPU of this host"
@@ -103,7 +103,7 @@ class CudaIpc(Transport):
                 steps.append(functools.partial(call.run_all, tasks, _STAGING_THREADS))
         return mapped.InOrder(steps, offers)
 
-    def beyond(self, access: Access, call: Call) -> list[Access]:
+    def left_out(self, access: Access, call: Call) -> list[Access]:
         families = []
         for device in access.copies.devices if access.lease.session.offer else ():
             offer = offered.opened(access, _opener(access, device), call)

@@ -25,6 +25,8 @@ class _Staged(Announced):
 
 
 class ShmBackend(RingBackend):
+    is_fallback = True
+
     def suits(self, link: Link, on_gpu: bool) -> bool:
         return link.is_local
 

@@ -44,7 +44,7 @@ class Shm(Transport):
     forced_by = TransportType.SharedMemory
     backend = ShmBackend
 
-    def drawback(self, access: Access) -> str:
+    def why_not_chosen(self, access: Access) -> str:
         is_near = access.lease.session.is_on_this_host and not access.grant.gpu
         return "" if is_near else "the piece is not in this host's memory"
 

@@ -9,6 +9,8 @@ from torchstore._mesh.routes import Route, Sent
 
 
 class TcpBackend(RingBackend):
+    is_fallback = True
+
     def suits(self, link: Link, on_gpu: bool) -> bool:
         return True
 

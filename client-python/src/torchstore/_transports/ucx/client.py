@@ -58,7 +58,7 @@ class Ucx(Transport):
     exporter = UcxExporter
     backend = UcxBackend
 
-    def drawback(self, access: Access) -> str:
+    def why_not_chosen(self, access: Access) -> str:
         both_have = access.lease.session.info.has_rdma and has_rdma()
         return "" if both_have else "one end has no RDMA device"
 

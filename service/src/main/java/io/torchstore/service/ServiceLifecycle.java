@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import org.slf4j.LoggerFactory;
 import org.springframework.boot.ApplicationArguments;
 import org.springframework.boot.ApplicationRunner;
 import org.springframework.context.ApplicationContext;
@@ -80,7 +81,11 @@ final class ServiceLifecycle implements ApplicationRunner, ApplicationListener<C
   public synchronized void onApplicationEvent(ContextClosedEvent closing) {
     isStopped = true;
     while (!toStop.isEmpty()) {
-      toStop.pop().run();
+      try {
+        toStop.pop().run();
+      } catch (RuntimeException defect) {
+        LoggerFactory.getLogger(getClass()).error("A part did not stop cleanly.", defect);
+      }
     }
   }
 }

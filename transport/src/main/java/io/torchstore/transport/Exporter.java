@@ -21,7 +21,10 @@ public interface Exporter extends AutoCloseable {
    */
   ByteString export(Memory memory);
 
-  /** For a transport that has one handle for all, and so works before there is any arena. */
+  /**
+   * For a transport that has one handle for all, and so works before there is any arena. Read
+   * tokens get it too, so the transport must check each request's role itself.
+   */
   default Optional<ByteString> exportAll() {
     return Optional.empty();
   }

@@ -102,8 +102,13 @@ public final class Volumes implements AutoCloseable {
   }
 
   private void tidy() {
-    volumes.forEach(Volume::endOverdueLeases);
-    upstreams.closeIdle();
+    try {
+      volumes.forEach(Volume::endOverdueLeases);
+      upstreams.closeIdle();
+    } catch (RuntimeException defect) {
+      // Thrown on, it would silently end the schedule.
+      LOG.error("Ending overdue leases failed.", defect);
+    }
   }
 
   private List<Gpu> gpus() {

@@ -11,6 +11,7 @@ import io.torchstore.controller.view.Lease;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
+import io.torchstore.transport.registry.Transports;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Caller;
 import io.torchstore.wire.ConfirmRequest;
@@ -42,7 +43,8 @@ import java.util.stream.Gatherers;
  * id is a client's id and a count of volumes, so any controller can renew it by asking them all.
  */
 record Leases(VolumeCalls volumes) {
-  private static final List<String> TRANSPORTS = List.of("cuda-ipc", "shm", "ucx", "tcp");
+  private static final List<String> TRANSPORTS =
+      Transports.NAMES.stream().filter(name -> !name.equals("grpc")).toList();
   private static final Pattern ID = Pattern.compile("([0-9a-f-]{36})_([0-9]{1,6})");
   private static final int AT_ONCE = 256;
   private static final int ATTEMPTS = 3;

@@ -79,7 +79,7 @@ public final class Credentials implements ClientInterceptor {
 
   /** While the file is being rewritten, its last token is shown. */
   private static Supplier<String> firstIn(Path file) {
-    return TokenFiles.following(
+    return TokenFiles.reloading(
         "",
         (last, faults) -> TokenFiles.atLeastOne(file, faults).stream().findFirst().orElse(last));
   }

@@ -73,7 +73,7 @@ final class TokenFiles {
    * Reads now, when a fault is thrown, and again on use after a second, when it is logged. {@code
    * read} takes its last result, and a list to add faults to.
    */
-  static <T> Supplier<T> following(T nothing, BiFunction<T, List<String>, T> read) {
+  static <T> Supplier<T> reloading(T nothing, BiFunction<T, List<String>, T> read) {
     var atStart = new ArrayList<String>();
     var last = new AtomicReference<>(read.apply(nothing, atStart));
     if (!atStart.isEmpty()) {

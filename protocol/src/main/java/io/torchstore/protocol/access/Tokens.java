@@ -59,7 +59,7 @@ public final class Tokens {
    */
   public static Tokens in(Path folder, boolean trustsReaders) {
     return new Tokens(
-        TokenFiles.following(Known.NOTHING, (last, faults) -> read(folder, last, faults)),
+        TokenFiles.reloading(Known.NOTHING, (last, faults) -> read(folder, last, faults)),
         trustsReaders,
         GIVEN);
   }

@@ -43,7 +43,7 @@ public final class Controllers extends Channel implements AutoCloseable {
   /** Longer than an election, during which the others would send a caller round to it again. */
   private static final Duration SHUN = Duration.ofSeconds(5);
 
-  private final List<Link> links;
+  private final List<Member> members;
   private final AtomicInteger current = new AtomicInteger();
 
   public Controllers(List<ManagedChannel> channels) {
@@ -53,9 +53,9 @@ public final class Controllers extends Channel implements AutoCloseable {
   /** Where there is another member to turn to, a silent one is given up within 3 s. */
   private Controllers(List<ManagedChannel> channels, int missesIfAlone) {
     int mostMisses = channels.size() > 1 ? 1 : missesIfAlone;
-    links =
+    members =
         IntStream.range(0, channels.size())
-            .mapToObj(place -> new Link(place, channels.get(place), mostMisses))
+            .mapToObj(place -> new Member(place, channels.get(place), mostMisses))
             .toList();
   }
 
@@ -88,7 +88,7 @@ public final class Controllers extends Channel implements AutoCloseable {
   }
 
   public int size() {
-    return links.size();
+    return members.size();
   }
 
   /** One attempt, which nothing but its time-out cancels. A failure is thrown as by {@link Rpc}. */
@@ -106,34 +106,34 @@ public final class Controllers extends Channel implements AutoCloseable {
 
   @Override
   public <Q, R> ClientCall<Q, R> newCall(MethodDescriptor<Q, R> method, CallOptions options) {
-    return links.get(current.get()).newCall(method, options);
+    return members.get(current.get()).newCall(method, options);
   }
 
   /** The next that has not been silent of late, which may be the same; or else simply the next. */
   private int after(int place) {
     return IntStream.rangeClosed(place + 1, place + size())
         .map(each -> each % size())
-        .filter(each -> System.nanoTime() - links.get(each).shunnedUntilNanos >= 0)
+        .filter(each -> System.nanoTime() - members.get(each).shunnedUntilNanos >= 0)
         .findFirst()
         .orElse((place + 1) % size());
   }
 
   @Override
   public String authority() {
-    return links.get(current.get()).channel.authority();
+    return members.get(current.get()).channel.authority();
   }
 
   @Override
   public void close() {
-    links.forEach(link -> link.channel.shutdownNow());
+    members.forEach(member -> member.channel.shutdownNow());
   }
 
   /** One member. */
-  private final class Link extends Watched {
+  private final class Member extends Watched {
     volatile long shunnedUntilNanos = System.nanoTime();
     private final int place;
 
-    Link(int place, ManagedChannel channel, int mostMisses) {
+    Member(int place, ManagedChannel channel, int mostMisses) {
       super(channel, mostMisses);
       this.place = place;
     }

@@ -28,12 +28,12 @@ import org.springframework.boot.ssl.pem.PemContent;
  */
 public final class Tls implements SslBundleRegistrar, BeanPostProcessor {
   private static final String FILES = "files";
-  private static final String FOLLOWING = "following";
+  private static final String RELOADING = "reloading";
 
   private final Path certificate;
   private final Path key;
   private final AdvancedTlsX509KeyManager keys = new AdvancedTlsX509KeyManager();
-  private final SslBundle following =
+  private final SslBundle reloading =
       SslBundle.of(
           null,
           null,
@@ -67,16 +67,16 @@ public final class Tls implements SslBundleRegistrar, BeanPostProcessor {
         Map.entry(bundle + ".reload-on-update", true),
         Map.entry("spring.ssl.bundle.watch.file.quiet-period", "2s"),
         Map.entry("server.ssl.bundle", FILES),
-        Map.entry("spring.grpc.server.ssl.bundle", FOLLOWING));
+        Map.entry("spring.grpc.server.ssl.bundle", RELOADING));
   }
 
   public SSLContext context() {
-    return following.createSslContext();
+    return reloading.createSslContext();
   }
 
   @Override
   public void registerBundles(SslBundleRegistry registry) {
-    registry.registerBundle(FOLLOWING, following);
+    registry.registerBundle(RELOADING, reloading);
   }
 
   @Override
