@@ -15,7 +15,7 @@ _COMPILE = "import build, sys; build.compile_to(*sys.argv[1:])"
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_library_passes_its_own_tests(machine, tmp_path):
     emulator = [] if machine == platform.machine() else [f"qemu-{machine}-static"]
-    if emulator and not shutil.which(*emulator):
+    if emulator and not shutil.which(emulator[0]):
         pytest.skip("this machine has no QEMU (on Debian, qemu-user-static)")
     program = tmp_path / "test"
     arguments = program, f"{machine}-linux-musl", "test/test.c"
