@@ -13,9 +13,9 @@ root=${XDG_CACHE_HOME:-$HOME/.cache}/torchstore/aarch64
 
 unpack() {
   rm -rf "$root"
-  mmdebstrap --quiet --variant=extract --architectures=arm64 --include="$(echo base-files bash \
-    coreutils dash findutils grep gzip libc-bin libstdc++6 mawk sed tar util-linux python3-pip \
-    python3-venv openjdk-25-jdk-headless libucx0 ca-certificates)" trixie "$root"
+  local packages=(base-files bash coreutils dash findutils grep gzip libc-bin libstdc++6 mawk sed tar
+    util-linux python3-pip python3-venv openjdk-25-jdk-headless libucx0 ca-certificates)
+  mmdebstrap --quiet --variant=extract --architectures=arm64 --include="${packages[*]}" trixie "$root"
   local wheels=(--quiet --no-compile --only-binary=:all: --python-version=3.13)
   for glibc in 17 18 25 26 27 28 34; do wheels+=("--platform=manylinux_2_${glibc}_aarch64"); done
   python3 -m pip install "${wheels[@]}" --platform=manylinux2014_aarch64 \
