@@ -45,7 +45,7 @@
     <ratis.version>3.3.0</ratis.version>
     <springdoc.version>3.2.0</springdoc.version>
     <surefire.timeout>1200</surefire.timeout>
-    <test.options>--enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -XX:+UseSerialGC -Xmx2g -XX:+ExitOnOutOfMemoryError</test.options>
+    <test.options>--enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Xmx2g -XX:+ExitOnOutOfMemoryError</test.options>
   </properties>
 
   <dependencyManagement>

@@ -17,8 +17,9 @@ def _installed(package: str) -> Path:
     return Path(spec.origin).parent
 
 
-def compile_to(output: Path, target: str, *more: str | Path) -> None:
-    """`target` is a triple of Zig's, whose compiler brings the C library's and Linux's headers."""
+def compile_to(output: Path, machine: str, *more: str | Path) -> None:
+    """Zig's compiler brings the C library's and Linux's headers."""
+    target = f"{machine}-linux-gnu.2.28"
     subprocess.run(
         [
             *(_installed("ziglang") / "zig", "cc", "-target", target, "-o", output),
@@ -35,7 +36,7 @@ def build(folder: Path) -> list[Path]:
     def one(machine: str) -> Path:
         # A process may have the last one mapped, so that is replaced and not written to.
         draft = folder / f"draft-{machine}.so"
-        compile_to(draft, f"{machine}-linux-gnu.2.28", "-shared", "-Wl,-soname,libtorchstore.so")
+        compile_to(draft, machine, "-shared", "-Wl,-soname,libtorchstore.so")
         return draft.replace(folder / f"libtorchstore-{machine}.so")
 
     folder.mkdir(parents=True, exist_ok=True)

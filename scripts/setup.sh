@@ -122,8 +122,8 @@ find_python() {
   return 1
 }
 
-# Sets PYTHON to an interpreter with the client and the given extras. TORCHSTORE_PYTHON names one
-# to use as it is, such as that of a machine's own PyTorch.
+# Sets PYTHON to an interpreter with the client and the given extras. Options of pip may follow.
+# TORCHSTORE_PYTHON names one to use as it is, such as that of a machine's own PyTorch.
 setup_python() {
   build_native
   if [[ -n ${TORCHSTORE_PYTHON:-} ]]; then
@@ -142,6 +142,6 @@ setup_python() {
     "$base" -m venv .venv
   fi
   quietly "$PYTHON" -m pip install --constraint client-python/constraints.txt \
-    --editable "client-python${extra:+[$extra]}"
+    --editable "client-python${extra:+[$extra]}" "${@:2}"
   echo "$wanted" >"$stamp"
 }

@@ -63,7 +63,6 @@
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>
         <configuration>
-          <argLine>${test.options} -XX:TieredStopAtLevel=1</argLine>
           <systemPropertyVariables>
             <!-- The rules ask only for the names of other projects' classes. -->
             <archunit.resolveMissingDependenciesFromClassPath>false</archunit.resolveMissingDependenciesFromClassPath>

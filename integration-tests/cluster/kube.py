@@ -70,16 +70,16 @@ def request(method, path, body=None):
 
 def until(condition, seconds=360):
     """A failed assertion counts as not yet, and the last one is raised."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         try:
             result = condition()
             assert result, "the condition never held"
             return result
         except AssertionError:
-            if time.monotonic() > deadline:
+            if time.monotonic() > began + seconds:
                 raise
-        time.sleep(0.2)
+        time.sleep(min(0.2 + (time.monotonic() - began) / 10, 1))
 
 
 class Namespace:

@@ -42,8 +42,9 @@
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>
         <configuration>
-          <!-- The heap is fixed, so that what a test sees grow is the client's own memory. -->
-          <argLine>${test.options} -Xms256m -Xmx256m -XX:+AlwaysPreTouch</argLine>
+          <!-- The heap is fixed, so that what a test sees grow is the client's own memory.
+            The second compiler is on, as in a user's program. -->
+          <argLine>${test.options} -XX:TieredStopAtLevel=4 -Xms256m -Xmx256m -XX:+AlwaysPreTouch</argLine>
         </configuration>
       </plugin>
       <plugin>

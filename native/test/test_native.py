@@ -14,11 +14,12 @@ _COMPILE = "import build, sys; build.compile_to(*sys.argv[1:])"
 
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_the_library_passes_its_own_tests(machine, tmp_path):
-    emulator = [] if machine == platform.machine() else [f"qemu-{machine}-static"]
-    if emulator and not shutil.which(emulator[0]):
-        pytest.skip("this machine has no QEMU (on Debian, qemu-user-static)")
+    qemu, libc = f"qemu-{machine}-static", Path(f"/usr/{machine}-linux-gnu")
+    emulator = [] if machine == platform.machine() else [qemu, "-L", libc]
+    if emulator and not (shutil.which(qemu) and libc.exists()):
+        pytest.skip("this machine lacks Debian's qemu-user-static or that libc6-*-cross")
     program = tmp_path / "test"
-    arguments = program, f"{machine}-linux-musl", "test/test.c"
+    arguments = program, machine, "test/test.c"
     subprocess.run(["./toolchain.sh", "-B", "-c", _COMPILE, *arguments], cwd=NATIVE, check=True)
     ended = subprocess.run([*emulator, program], cwd=tmp_path, capture_output=True, text=True)
     assert (ended.stdout, ended.returncode) == ("passed\n", 0)

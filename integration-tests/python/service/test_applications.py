@@ -69,7 +69,7 @@ def test_a_file_variables_and_arguments_configure_two_jars(tmp_path_factory, mon
         assert sync.get("k").unique().tolist() == [4]
         assert len(sync.versions("k")) == 3
         (volume,) = get(controller, "/v1/volumes", token=TOKEN)["volumes"]
-        assert (volume["id"], volume["capacityBytes"]) == ("from-the-file", 64 << 20)
+        assert (volume["id"], volume["pools"][0]["capacityBytes"]) == ("from-the-file", 64 << 20)
 
 
 @pytest.mark.parametrize(
