@@ -38,7 +38,8 @@ def when_collected(owner: object, action: Callable[[], object]) -> Callable[[], 
 
 def parent_and_start(pid: int) -> tuple[int, int]:
     """A live process's parent, and its start in clock ticks since boot. Else raises OSError."""
-    fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    # The main thread's, since QEMU makes up another start for a process that reads its own.
+    fields = Path(f"/proc/{pid}/task/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     if fields[0] == b"Z":
         raise ProcessLookupError(pid)
     return int(fields[1]), int(fields[19])
