@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the three images from scratch: a trimmed Java runtime, this host's C library and shell,
-# and conda-forge's UCX.
+# and on x86-64 conda-forge's UCX.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/.."
 source scripts/setup.sh
@@ -85,6 +85,9 @@ server_layer() {
 # An image holds no links, so each library is there once, under the name by which it is loaded.
 ucx_layer() {
   local copy=$layers/ucx/opt/ucx
+  mkdir -p "$copy"
+  # JUCX has no build for ARM.
+  [[ $HOSTTYPE == x86_64 ]] || return 0
   if [[ ! -f $ucx/complete ]]; then
     command -v micromamba >/dev/null || fail "install micromamba, which fetches UCX from conda-forge"
     rm -rf "$ucx"
@@ -92,7 +95,6 @@ ucx_layer() {
       --channel conda-forge ucx=1.22.0 cuda-version=12 cuda-cudart
     touch "$ucx/complete"
   fi
-  mkdir -p "$copy"
   (
     cd "$ucx"
     own=(bin/{ucx_info,ibv_devinfo} lib/ucx/libuc[mt]_*.so.0 lib/libibverbs/*.so)
