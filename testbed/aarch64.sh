@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a command as on an ARM host: in Debian 13 for arm64, with a JDK, Python and PyTorch, whose
-# programs QEMU emulates. The clone is at its own path there, and so is /tmp. The handler for ARM's
+# programs QEMU emulates. The clone, /tmp and Maven's repository are shared. The handler for ARM's
 # programs is registered in a user namespace of the command's own, which takes Linux 6.7.
 #
 #   aarch64.sh COMMAND [ARGUMENT...]
@@ -35,7 +35,7 @@ fi
 
 mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
 grep -v '^#' /usr/lib/binfmt.d/qemu-aarch64.conf >/proc/sys/fs/binfmt_misc/register
-for folder in /dev /etc/ssl/certs /proc /sys /tmp "$clone"; do
+for folder in /dev /etc/ssl/certs /proc /sys /tmp "$clone" ~/.m2; do
   mkdir -p "$root$folder"
   mount --rbind "$folder" "$root$folder"
 done
