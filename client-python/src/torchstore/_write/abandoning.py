@@ -82,6 +82,7 @@ def report(connection: Connection, key: str, call: Call) -> None:
 
 
 def try_to_report(store_name: str, key: str) -> None:
+    # Not a lookup: a put that failed on bad input may have a key that cannot be hashed.
     if any(name == (store_name, key) for name in list(_unreported.value)):
         with suppress(TorchStoreError):
             report(directory.reach(store_name), key, Call(_ATTEMPT_SECONDS))
