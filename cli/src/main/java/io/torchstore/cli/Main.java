@@ -4,6 +4,7 @@ import com.google.common.base.Throwables;
 import io.torchstore.cli.admin.Drain;
 import io.torchstore.cli.admin.EndLeases;
 import io.torchstore.cli.admin.ListKeys;
+import io.torchstore.cli.admin.ListReaders;
 import io.torchstore.cli.admin.Pin;
 import io.torchstore.cli.admin.Remove;
 import io.torchstore.cli.admin.Show;
@@ -50,6 +51,7 @@ public final class Main {
           Status.class,
           ListKeys.class,
           Show.class,
+          ListReaders.class,
           Remove.class,
           Pin.class,
           Unpin.class,

@@ -12,6 +12,7 @@ import io.torchstore.controller.rpc.ControllerEndpoint;
 import io.torchstore.controller.rpc.FailureDetector;
 import io.torchstore.controller.rpc.MembershipEndpoint;
 import io.torchstore.controller.rpc.Operations;
+import io.torchstore.controller.rpc.ReaderCalls;
 import io.torchstore.controller.rpc.Routing;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.access.Credentials;
@@ -30,7 +31,7 @@ public final class ControllerParts implements AutoCloseable {
     var watchers = new Watchers(copies, loads::published);
     log = new CatalogLog(settings.log(), settings.rules(), watchers, credentials, meters);
     new CatalogMeters(log).bindTo(meters);
-    operations = new Operations(log, copies);
+    operations = new Operations(log, copies, new ReaderCalls(log, loads, meters));
     var detector = new FailureDetector(log, watchers, copies);
     log.whenLeading(detector::reconcile);
     forClients = routed(new ControllerEndpoint(log, watchers, copies, operations, loads));

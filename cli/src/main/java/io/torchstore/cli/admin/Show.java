@@ -90,13 +90,13 @@ public final class Show extends ClientCommand {
   }
 
   private String pieces(Placement shown) {
-    var table = new Table("RANK", "SIZE", "HELD BY");
+    var table = new Table("PIECE", "SIZE", "HELD BY");
     int count = all ? shown.pieces().size() : Math.min(FIRST_FEW, shown.pieces().size());
-    for (int rank = 0; rank < count; rank++) {
-      Placement.Piece piece = shown.pieces().get(rank);
+    for (int index = 0; index < count; index++) {
+      Placement.Piece piece = shown.pieces().get(index);
       String holders = piece.holders().stream().map(Show::holder).collect(joining(", "));
       table.row(
-          rank, Sizes.format(piece.sizeBytes()), holders.isEmpty() ? "none: it is lost" : holders);
+          index, Sizes.format(piece.sizeBytes()), holders.isEmpty() ? "none: it is lost" : holders);
     }
     return table + more(shown.pieces().size() - count);
   }

@@ -172,9 +172,9 @@ final class Admission {
 
   /** Whether an older version of the key is idle and will not be finished, by every sign. */
   private boolean isLeftBehind(OpenVersion older, OpenVersion version, int rank) {
-    // Ranks fill the versions of a series in order, so none can be passed over for a later one.
+    // A group fills the versions of a series in order, so none can be passed over for a later one.
     if (older.number >= version.number
-        || older.series.equals(version.series)
+        || (older.series.equals(version.series) && older.series.size() > 1)
         || older.isBeingWritten()) {
       return false;
     }
@@ -209,7 +209,8 @@ final class Admission {
 
   private double stillNeeds(OpenVersion version) {
     var placed = version.pieces().stream().mapToLong(Piece::footprint).summaryStatistics();
-    long absent = version.series.size() - placed.getCount();
+    long laterToCome = version.slots().stream().filter(slot -> slot.put().more()).count();
+    long absent = version.series.size() + laterToCome - placed.getCount();
     long whole =
         Math.max(
             version.firstSchema().globalBytes(),

@@ -43,19 +43,19 @@ final class Agreement {
 
   final Map<Sampled, Checksum> samples = new LinkedHashMap<>();
 
-  /** By rank: the boxes of which it gave no checksum, if any. */
+  /** By slot: the boxes of which its rank gave no checksum, if any. */
   final Map<Integer, BitSet> omitted = new TreeMap<>();
 
-  void add(int rank, Layout layout, Checksums checksums) {
-    omitted.remove(rank);
+  void add(int slot, int rank, Layout layout, Checksums checksums) {
+    omitted.remove(slot);
     switch (checksums) {
-      case Checksums.Whole whole -> add(rank, layout, whole);
+      case Checksums.Whole whole -> add(slot, rank, layout, whole);
       case Checksums.Samples(List<Checksums.Sample> some) ->
           some.forEach(sample -> add(rank, layout, sample));
     }
   }
 
-  private void add(int rank, Layout layout, Checksums.Whole whole) {
+  private void add(int slot, int rank, Layout layout, Checksums.Whole whole) {
     Schema schema = layout.schema();
     BitSet skipped = whole.omitted();
     List<Layout.FormBox> given =
@@ -71,7 +71,7 @@ final class Agreement {
     Iterator<Long> values = whole.values().iterator();
     given.forEach(each -> compare(rank, schema, each, values));
     if (!skipped.isEmpty()) {
-      omitted.put(rank, skipped);
+      omitted.put(slot, skipped);
     }
   }
 
@@ -134,9 +134,9 @@ final class Agreement {
             .formatted(entry, first, second));
   }
 
-  /** Whether the rank has left out a box that another claims. */
-  boolean lacksShared(int rank, BitSet exclusive) {
-    var unchecked = (BitSet) omitted.getOrDefault(rank, new BitSet()).clone();
+  /** Whether that slot's rank has left out a box that another claims. */
+  boolean lacksShared(int slot, BitSet exclusive) {
+    var unchecked = (BitSet) omitted.getOrDefault(slot, new BitSet()).clone();
     unchecked.andNot(exclusive);
     return !unchecked.isEmpty();
   }

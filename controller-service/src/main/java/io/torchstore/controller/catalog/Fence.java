@@ -32,10 +32,13 @@ record Fence(Runs runs, OpenVersions open, Discard discard) {
       if (run.fate == Fate.REPLACED) {
         throw replaced(put.key(), run);
       }
-      if (!run.leads()) {
-        takeOver(put.key(), run);
+      // A writer's later pieces belong to a step that has had its turn.
+      if (put.isFirst()) {
+        if (!run.leads()) {
+          takeOver(put.key(), run);
+        }
+        advance(run, put, rollback);
       }
-      advance(run, put, rollback);
     }
   }
 

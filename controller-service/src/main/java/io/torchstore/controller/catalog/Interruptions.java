@@ -2,14 +2,23 @@ package io.torchstore.controller.catalog;
 
 import io.torchstore.controller.catalog.OpenVersion.Progress;
 import io.torchstore.controller.catalog.OpenVersion.Slot;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import java.util.function.Predicate;
 
 /** Decides which open versions are dropped by what happens outside their puts. */
 record Interruptions(Puts puts, Pieces pieces) {
   void clientGone(String clientId) {
-    for (var put : puts.inFlightOf(clientId)) {
+    var writing = new ArrayList<>(puts.inFlightOf(clientId));
+    for (OpenVersion version : all()) {
+      version
+          .unfollowed()
+          .filter(slot -> slot.clientId().equals(clientId))
+          .forEach(slot -> writing.add(Map.entry(version, slot.put().writer().rank())));
+    }
+    for (var put : writing) {
       puts.drop(put.getKey(), "rank %d died while writing".formatted(put.getValue()));
     }
   }

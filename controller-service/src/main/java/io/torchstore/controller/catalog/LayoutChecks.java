@@ -2,6 +2,7 @@ package io.torchstore.controller.catalog;
 
 import static java.util.stream.Collectors.toUnmodifiableSet;
 
+import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.protocol.layout.Coverage;
@@ -20,23 +21,25 @@ final class LayoutChecks {
   private final Recent<List<BlobId>, Map<BlobId, BitSet>> exclusive = new Recent<>(256);
 
   /** The last rank to arrive finds a gap, before it has copied a byte. */
-  void check(OpenVersion version, int rank, Layout layout) {
-    OpenVersion.Slot earlier = version.slot(rank);
+  void check(OpenVersion version, Put put, Layout layout) {
+    int index = version.indexFor(put);
+    Limits.check("the number of a version's pieces", index + 1L, Limits.WRITERS);
+    OpenVersion.Slot earlier = version.slot(index);
     if (earlier != null) {
-      if (!earlier.piece().layout().id().equals(layout.id())) {
+      if (put.more() || !earlier.piece().layout().id().equals(layout.id())) {
         throw StoreException.invalid(
-            "rank %d put this step again with other entries or boxes".formatted(rank));
+            "rank %d put this step again with other entries or boxes".formatted(index));
       }
       return;
     }
-    if (version.joined() > 0) {
+    if (!version.isEmpty()) {
       Schema first = version.firstSchema();
       once(
           agreeing,
           List.of(first.id(), layout.schema().id()),
           () -> layout.schema().checkAgreesWith(first));
     }
-    if (version.joined() + 1 == version.series.size()) {
+    if (!put.more() && version.joined() + 1 == version.series.size()) {
       List<Layout> all = version.layoutsWith(layout);
       once(
           covering,

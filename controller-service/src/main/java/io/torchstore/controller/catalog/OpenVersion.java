@@ -7,15 +7,23 @@ import io.torchstore.protocol.layout.Layout;
 import io.torchstore.protocol.layout.Schema;
 import java.util.ArrayList;
 import java.util.BitSet;
+import java.util.Collections;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.NavigableMap;
+import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.Set;
 import java.util.TreeMap;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** A version that its writers have not finished. Owns what each rank has done so far. */
+/**
+ * A version that its writers have not finished. Owns what each rank has done so far. A rank's first
+ * piece has the slot with its number, and later pieces those after the last rank's.
+ */
 final class OpenVersion {
   enum Progress {
     WRITING,
@@ -52,6 +60,11 @@ final class OpenVersion {
   private final NavigableMap<Integer, Slot> slots = new TreeMap<>();
   private final Set<Claim> claims = new HashSet<>();
   final Agreement agreement = new Agreement();
+
+  /** The slots whose writers have yet to open their next piece, by the id of their put. */
+  private final Map<String, Integer> unfollowed = new HashMap<>();
+
+  private int joined;
   private int sealed;
 
   OpenVersion(long number, Series series) {
@@ -59,18 +72,42 @@ final class OpenVersion {
     this.series = series;
   }
 
-  @Nullable Slot slot(int rank) {
-    return slots.get(rank);
+  @Nullable Slot slot(int index) {
+    return slots.get(index);
+  }
+
+  /** That of the slot which a put would take now. */
+  int indexFor(Put put) {
+    return put.isFirst() ? put.writer().rank() : Math.max(series.size(), slots.lastKey() + 1);
+  }
+
+  Map<Integer, Slot> byIndex() {
+    return Collections.unmodifiableMap(slots);
+  }
+
+  /** That put's slot, if its writer has yet to open the next piece. */
+  Optional<Slot> unfollowed(String putId) {
+    return Optional.ofNullable(unfollowed.get(putId)).map(slots::get);
+  }
+
+  Stream<Slot> unfollowed() {
+    return unfollowed.values().stream().sorted().map(slots::get);
+  }
+
+  boolean isEmpty() {
+    return slots.isEmpty();
   }
 
   List<Slot> slots() {
     return List.copyOf(slots.values());
   }
 
+  /** How many writers have opened their last piece. */
   int joined() {
-    return slots.size();
+    return joined;
   }
 
+  /** How many have sealed it. */
   int sealed() {
     return sealed;
   }
@@ -106,8 +143,8 @@ final class OpenVersion {
   }
 
   /** The boxes that an earlier rank stores. A rank that puts again keeps what it had. */
-  BitSet skippedBy(int rank, Layout layout) {
-    Slot earlier = slots.get(rank);
+  BitSet skippedBy(int index, Layout layout) {
+    Slot earlier = slots.get(index);
     if (earlier != null) {
       return earlier.piece().skipped();
     }
@@ -119,18 +156,26 @@ final class OpenVersion {
   }
 
   void join(Slot slot) {
-    slots.put(slot.put().writer().rank(), slot);
-    sealed += slot.progress() == Progress.SEALED ? 1 : 0;
+    Put put = slot.put();
+    int index = indexFor(put);
+    boolean isNew = slots.put(index, slot) == null;
+    unfollowed.remove(put.follows());
+    if (put.more()) {
+      unfollowed.put(put.id(), index);
+    } else {
+      joined += isNew ? 1 : 0;
+      sealed += slot.progress() == Progress.SEALED ? 1 : 0;
+    }
     if (series.size() > 1) {
       Layout layout = slot.piece().layout();
       layout.boxes().forEach(box -> claims.add(new Claim(layout.schema().id(), box)));
     }
   }
 
-  void advance(int rank, Progress next, int setbacks) {
-    Slot slot = requireNonNull(slots.get(rank));
+  void advance(int index, Progress next, int setbacks) {
+    Slot slot = requireNonNull(slots.get(index));
     slots.put(
-        rank,
+        index,
         new Slot(
             slot.put(),
             slot.clientId(),
@@ -139,7 +184,7 @@ final class OpenVersion {
             slot.piece(),
             next,
             setbacks));
-    sealed += next == Progress.SEALED ? 1 : 0;
+    sealed += next == Progress.SEALED && !slot.put().more() ? 1 : 0;
   }
 
   /** Metadata and TTL come from the lowest rank that gave them. */

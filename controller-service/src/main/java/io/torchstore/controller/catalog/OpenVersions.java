@@ -28,7 +28,7 @@ final class OpenVersions {
 
   /** A rank's layout lasts as long as the version, even if its piece is freed. */
   void join(OpenVersion version, OpenVersion.Slot slot) {
-    if (version.slot(slot.put().writer().rank()) == null) {
+    if (version.slot(version.indexFor(slot.put())) == null) {
       blobs.retain(slot.piece().layout());
     }
     version.join(slot);
@@ -65,6 +65,11 @@ final class OpenVersions {
 
   Optional<OpenVersion> leftLongest() {
     return byLastTouch.isEmpty() ? Optional.empty() : Optional.of(byLastTouch.getFirst());
+  }
+
+  /** The version in which a writer's next piece is to follow the put with that id. */
+  Optional<OpenVersion> awaitingAfter(KeyName key, String putId) {
+    return of(key).stream().filter(version -> version.unfollowed(putId).isPresent()).findFirst();
   }
 
   /** The version that a put belongs to, if another rank has opened it. */

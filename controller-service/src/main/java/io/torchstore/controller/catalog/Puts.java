@@ -24,9 +24,13 @@ final class Puts {
   /** About 30 s of attempts, which is longer than a reader keeps a replica's memory for a copy. */
   private static final int SETBACKS = 60;
 
-  private record InFlight(OpenVersion version, int rank) {
+  private record InFlight(OpenVersion version, int index) {
     Slot slot() {
-      return requireNonNull(version.slot(rank));
+      return requireNonNull(version.slot(index));
+    }
+
+    int rank() {
+      return slot().put().writer().rank();
     }
   }
 
@@ -70,8 +74,9 @@ final class Puts {
   void restore(OpenVersion version, long touchedMillis) {
     open.add(version);
     open.touch(version, touchedMillis);
-    for (Slot slot : version.slots()) {
-      var put = new InFlight(version, slot.put().writer().rank());
+    for (int index : version.byIndex().keySet()) {
+      var put = new InFlight(version, index);
+      Slot slot = put.slot();
       if (slot.isInFlight()) {
         inFlight.put(slot.put().id(), put);
       }
@@ -98,21 +103,24 @@ final class Puts {
     } catch (StoreException superseded) {
       return end(put, superseded);
     }
-    OpenVersion version = versionFor(put);
+    OpenVersion version = put.isFirst() ? versionFor(put) : continuedBy(put);
     int rank = put.writer().rank();
-    checkGroupSize(put);
-    dropped.checkCount(put, version.number);
-    Optional<StoreException> late = dropped.meetLate(put, version.number);
-    if (late.isPresent()) {
-      return end(put, late.get());
+    int index = version.indexFor(put);
+    if (put.isFirst()) {
+      checkGroupSize(put);
+      dropped.checkCount(put, version.number);
+      Optional<StoreException> late = dropped.meetLate(put, version.number);
+      if (late.isPresent()) {
+        return end(put, late.get());
+      }
     }
     try {
-      layouts.check(version, rank, layout);
+      layouts.check(version, put, layout);
     } catch (StoreException refusal) {
       drop(version, refusal.getMessage(), Optional.of(put));
       return end(put, refusal);
     }
-    BitSet skipped = version.skippedBy(rank, layout);
+    BitSet skipped = version.skippedBy(index, layout);
     Layout.Size size = layout.size(skipped, command.objectBytes());
     Admission.Room room =
         command.offer().isPresent()
@@ -136,7 +144,7 @@ final class Puts {
             Progress.WRITING,
             0));
     open.touch(version, nowMillis);
-    inFlight.put(put.id(), new InFlight(version, rank));
+    inFlight.put(put.id(), new InFlight(version, index));
     room.evict().forEach(versions::evict);
     room.drop().forEach(left -> drop(left, "a later put needed its memory"));
     var opened = new Outcome.Opened(version.number, piece);
@@ -150,6 +158,23 @@ final class Puts {
   /** A version that is new exists only once its number is taken. */
   private OpenVersion versionFor(Put put) {
     return open.awaiting(put).orElseGet(() -> new OpenVersion(lastNumber + 1, Series.of(put)));
+  }
+
+  private OpenVersion continuedBy(Put put) {
+    OpenVersion version =
+        open.awaitingAfter(put.key(), put.follows())
+            .orElseThrow(() ->
+                new StoreException(
+                    ErrorCode.PUT_ABORTED,
+                    "its version was dropped between two of its pieces: a writer failed or was"
+                        + " silent, or the key was deleted, or a later put needed the memory"));
+    Slot before = version.unfollowed(put.follows()).orElseThrow();
+    if (before.isInFlight()
+        || !before.put().writer().equals(put.writer())
+        || !before.put().step().equals(put.step())) {
+      throw StoreException.invalid("a piece must follow a sealed one of the same writer and step");
+    }
+    return version;
   }
 
   private void checkGroupSize(Put put) {
@@ -176,10 +201,11 @@ final class Puts {
     OpenVersion version = writing.version;
     if (slot.progress() == Progress.WRITING) {
       if (!seal.held()) {
-        return fail(writing, "rank %d lost its reservation".formatted(writing.rank));
+        return fail(writing, "rank %d lost its reservation".formatted(writing.rank()));
       }
       try {
-        version.agreement.add(writing.rank, slot.piece().layout(), seal.checksums());
+        version.agreement.add(
+            writing.index, writing.rank(), slot.piece().layout(), seal.checksums());
       } catch (StoreException refusal) {
         drop(version, refusal.getMessage());
         return end(slot.put(), refusal);
@@ -187,7 +213,7 @@ final class Puts {
       if (slot.piece().offer().isEmpty()) {
         pieces.settle(slot.piece(), new Home(slot.piece().pool(), Home.Stage.HELD));
       }
-      version.advance(writing.rank, Progress.REPLICATING, 0);
+      version.advance(writing.index, Progress.REPLICATING, 0);
       replicating.put(seal.piece(), writing);
       open.touch(version, nowMillis);
     }
@@ -209,7 +235,7 @@ final class Puts {
     return fail(
         writing,
         "the piece of rank %d lacks a replica: %s"
-            .formatted(writing.rank, CharMatcher.is('.').trimTrailingFrom(cause)));
+            .formatted(writing.rank(), CharMatcher.is('.').trimTrailingFrom(cause)));
   }
 
   /** Follows a change in what could make a replica. */
@@ -226,7 +252,7 @@ final class Puts {
       return;
     }
     int setbacks = writing.slot().setbacks() + (report.failure().isEmpty() ? 0 : 1);
-    writing.version.advance(writing.rank, Progress.REPLICATING, setbacks);
+    writing.version.advance(writing.index, Progress.REPLICATING, setbacks);
     if (setbacks < SETBACKS) {
       replicate(writing, nowMillis);
     } else {
@@ -236,13 +262,14 @@ final class Puts {
 
   private Outcome finish(InFlight writing, long nowMillis) {
     OpenVersion version = writing.version;
-    if (version.sealed() + 1 == version.series.size() && !isAllCompared(version)) {
+    boolean isLast = !writing.slot().put().more() && version.sealed() + 1 == version.series.size();
+    if (isLast && !isAllCompared(version)) {
       drop(version, "the ranks' boxes have changed, and some were not compared. Put it again");
       return outcome(writing.slot().put().id()).orElseThrow();
     }
-    version.advance(writing.rank, Progress.SEALED, 0);
+    version.advance(writing.index, Progress.SEALED, 0);
     open.touch(version, nowMillis);
-    if (version.sealed() == version.series.size()) {
+    if (isLast) {
       open.remove(version);
       open.of(version.series.key())
           .forEach(other -> other.overtaken |= other.number < version.number);
@@ -261,11 +288,11 @@ final class Puts {
     }
     Map<BlobId, BitSet> exclusive = layouts.exclusiveBoxes(version);
     run.ifPresent(it -> it.exclusiveBoxes = exclusive);
-    return version.slots().stream()
+    return version.byIndex().entrySet().stream()
         .noneMatch(slot ->
             version.agreement.lacksShared(
-                slot.put().writer().rank(),
-                requireNonNull(exclusive.get(slot.piece().layout().id()))));
+                slot.getKey(),
+                requireNonNull(exclusive.get(slot.getValue().piece().layout().id()))));
   }
 
   /** How the put has ended, if it has. */
@@ -279,6 +306,10 @@ final class Puts {
     Outcome cached = retryCache.puts.get(put.id());
     if (writing != null) {
       fail(writing, reason);
+    } else if (!put.isFirst() || (put.more() && cached != null)) {
+      open.awaitingAfter(put.key(), put.follows())
+          .or(() -> open.awaitingAfter(put.key(), put.id()))
+          .ifPresent(version -> drop(version, reason));
     } else if (cached == null) {
       end(put, DroppedVersions.refusal(put, reason));
       if (put.isCounted() && fence.counts(put, instance, nowMillis)) {
@@ -295,15 +326,15 @@ final class Puts {
     }
   }
 
-  /** With a step the version waits for the rank to try again. Without one it cannot. */
+  /** The version waits for the rank to try again, if it can. */
   private Outcome fail(InFlight writing, String reason) {
     Put put = writing.slot().put();
     OpenVersion version = writing.version;
-    if (put.isCounted()) {
+    if (!put.isRepeatable()) {
       drop(version, reason);
     } else {
       pieces.free(writing.slot().piece());
-      version.advance(writing.rank, Progress.FAILED, 0);
+      version.advance(writing.index, Progress.FAILED, 0);
       if (version.pieces().isEmpty()) {
         open.remove(version);
       }
@@ -333,13 +364,13 @@ final class Puts {
   List<Map.Entry<OpenVersion, Integer>> inFlightOf(String clientId) {
     return inFlight.values().stream()
         .filter(writing -> writing.slot().clientId().equals(clientId))
-        .map(writing -> Map.entry(writing.version, writing.rank))
+        .map(writing -> Map.entry(writing.version, writing.rank()))
         .toList();
   }
 
   /** {@code refused} is a put that belongs to the version but has not joined it. */
   private void drop(OpenVersion version, String reason, Optional<Put> refused) {
-    if (!open.remove(version) && version.joined() > 0) {
+    if (!open.remove(version) && !version.isEmpty()) {
       return; // It went with an earlier version of its series.
     }
     lastNumber = Math.max(lastNumber, version.number);

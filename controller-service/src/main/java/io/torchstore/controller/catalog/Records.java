@@ -79,6 +79,9 @@ public final class Records {
 
   /** Refuses a record that any format from that one on would, since it may be raised meanwhile. */
   public static void check(LogRecord record, int format) {
+    if (format < 2 && record.getOpen().getPut().getMore()) {
+      throw StoreException.invalid("a put of several pieces needs every controller upgraded");
+    }
     for (int each = format; each <= FORMAT; each++) {
       command(record, each);
     }
@@ -88,12 +91,16 @@ public final class Records {
     LogRecord.Builder record = sent.toBuilder();
     switch (sent.getCommandCase()) {
       case REGISTER -> record.getRegisterBuilder().clearPiecesOnDisk();
-      case OPEN -> record.getOpenBuilder().clearChecksums().getPutBuilder().clearInstance();
+      case OPEN -> inFormat1(record.getOpenBuilder().clearChecksums().getPutBuilder());
       case SEAL -> record.getSealBuilder().clearChecksums();
-      case ABANDON -> record.getAbandonBuilder().getPutBuilder().clearInstance();
+      case ABANDON -> inFormat1(record.getAbandonBuilder().getPutBuilder());
       default -> {}
     }
     return record.build();
+  }
+
+  private static void inFormat1(io.torchstore.wire.Put.Builder put) {
+    put.clearInstance().clearFollows().clearMore();
   }
 
   public static KeyName key(Key key) {
@@ -130,7 +137,9 @@ public final class Records {
         id(put.getId()),
         key(put.getKey()),
         put.hasWriter() ? member(put.getWriter()) : Writer.LONE,
-        put.hasStep() ? OptionalLong.of(put.getStep()) : OptionalLong.empty());
+        put.hasStep() ? OptionalLong.of(put.getStep()) : OptionalLong.empty(),
+        put.getFollows().isEmpty() ? "" : id(put.getFollows()),
+        put.getMore());
   }
 
   public static Instance instance(io.torchstore.wire.Put put) {

@@ -154,9 +154,18 @@ public final class SnapshotReader implements Consumer<Part> {
     for (Unfinished.Slot slot : stored.getSlotsList()) {
       var writer = new Writer(series.run(), slot.getRank(), series.size());
       var progress = OpenVersion.Progress.valueOf(slot.getProgress().name());
+      var put =
+          new Put(
+              slot.getPutId(),
+              series.key(),
+              writer,
+              series.step(),
+              slot.getFollows(),
+              slot.getMore());
+      int index = version.indexFor(put);
       version.join(
           new OpenVersion.Slot(
-              new Put(slot.getPutId(), series.key(), writer, series.step()),
+              put,
               slot.getClientId(),
               slot.getMetadata(),
               slot.getTtlMillis(),
@@ -166,7 +175,7 @@ public final class SnapshotReader implements Consumer<Part> {
               progress,
               slot.getSetbacks()));
       if (!slot.getOmitted().isEmpty()) {
-        version.agreement.omitted.put(slot.getRank(), bits(slot.getOmitted()));
+        version.agreement.omitted.put(index, bits(slot.getOmitted()));
       }
     }
     for (Unfinished.Checksum each : stored.getChecksumsList()) {

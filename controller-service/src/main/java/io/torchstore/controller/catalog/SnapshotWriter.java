@@ -160,21 +160,21 @@ public final class SnapshotWriter {
             .setSeries(series(version.series))
             .setTouchedMillis(version.touchedMillis)
             .setOvertaken(version.overtaken);
-    for (OpenVersion.Slot slot : version.slots()) {
+    for (var indexed : version.byIndex().entrySet()) {
+      OpenVersion.Slot slot = indexed.getValue();
       stored
           .addSlotsBuilder()
           .setRank(slot.put().writer().rank())
           .setPutId(slot.put().id())
+          .setFollows(slot.put().follows())
+          .setMore(slot.put().more())
           .setClientId(slot.clientId())
           .setMetadata(slot.metadata())
           .setTtlMillis(slot.ttlMillis())
           .setPiece(piece(slot.piece()))
           .setProgress(Unfinished.Slot.Progress.valueOf(slot.progress().name()))
           .setSetbacks(slot.setbacks())
-          .setOmitted(
-              bits(
-                  version.agreement.omitted.getOrDefault(
-                      slot.put().writer().rank(), new BitSet())));
+          .setOmitted(bits(version.agreement.omitted.getOrDefault(indexed.getKey(), new BitSet())));
     }
     version.agreement.samples.forEach((sampled, checksum) ->
         stored

@@ -3,7 +3,7 @@ package io.torchstore.controller.catalog;
 import java.util.List;
 import java.util.OptionalLong;
 
-/** A committed version, with its pieces in rank order. */
+/** A committed version, with each writer's first piece in rank order, and then any others. */
 public record Version(
     KeyName key,
     long number,

@@ -11,6 +11,7 @@ import io.torchstore.service.metrics.Series;
 import io.torchstore.service.metrics.Traffic;
 import io.torchstore.wire.ClientReport;
 import io.torchstore.wire.VersionLoaded;
+import java.util.OptionalLong;
 import java.util.concurrent.TimeUnit;
 
 /** Times versions from their commit to their loads, on this process's clock alone. */
@@ -41,6 +42,11 @@ public final class Loads {
   public void published(long version) {
     committedNanos.put(version, clock.read());
     commits.increment();
+  }
+
+  public OptionalLong committedNanos(long version) {
+    Long nanos = committedNanos.getIfPresent(version);
+    return nanos == null ? OptionalLong.empty() : OptionalLong.of(nanos);
   }
 
   /** Answers Controller.Report. */

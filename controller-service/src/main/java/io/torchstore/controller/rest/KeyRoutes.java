@@ -11,6 +11,7 @@ import io.swagger.v3.oas.annotations.tags.Tag;
 import io.torchstore.controller.view.Entry;
 import io.torchstore.controller.view.Key;
 import io.torchstore.controller.view.Placement;
+import io.torchstore.controller.view.Reader;
 import io.torchstore.controller.view.Version;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
@@ -20,6 +21,7 @@ import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
+import io.torchstore.wire.ListReadersRequest;
 import io.torchstore.wire.PinRequest;
 import java.util.Base64;
 import java.util.List;
@@ -34,7 +36,7 @@ import org.springframework.web.bind.annotation.RequestParam;
 import org.springframework.web.bind.annotation.ResponseStatus;
 import org.springframework.web.bind.annotation.RestController;
 
-/** The routes of keys, versions and pins. */
+/** The routes of keys, versions, readers and pins. */
 @RestController
 @Tag(name = "Keys")
 final class KeyRoutes {
@@ -46,6 +48,8 @@ final class KeyRoutes {
   record Keys(List<Key> keys, @Schema(nullable = true) @Nullable String nextPageToken) {}
 
   record Versions(List<Version> versions) {}
+
+  record Readers(List<Reader> readers) {}
 
   record Entries(
       long version, List<Entry> entries, @Schema(nullable = true) @Nullable String nextPageToken) {}
@@ -142,6 +146,21 @@ final class KeyRoutes {
         number,
         Entry.allOf(page),
         next < page.getEntryCount() ? encode(next + " " + number) : null);
+  }
+
+  @Operation(
+      summary = "A key's subscribers: what each holds, its lag, and its last sync's times",
+      description = "With no key, those of all keys in all store names.")
+  @GetMapping("/v1/readers")
+  Readers readers(
+      @RequestParam(required = false) @Nullable String key,
+      @RequestParam(defaultValue = DEFAULT_STORE) String storeName) {
+    var request = ListReadersRequest.newBuilder();
+    if (key != null) {
+      request.setKey(Named.key(storeName, key));
+    }
+    return new Readers(
+        leader.readers(request.build()).getReadersList().stream().map(Reader::of).toList());
   }
 
   @Operation(summary = "Keeps a version from eviction and from its ttl. Needs a write token.")

@@ -22,6 +22,8 @@ import io.torchstore.wire.Key;
 import io.torchstore.wire.ListGroupsReply;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
+import io.torchstore.wire.ListReadersReply;
+import io.torchstore.wire.ListReadersRequest;
 import io.torchstore.wire.ListVersionsReply;
 import io.torchstore.wire.ListVersionsRequest;
 import io.torchstore.wire.LocateRequest;
@@ -56,6 +58,10 @@ record Leader(CatalogLog log, Operations operations) {
         ControllerGrpc.getListGroupsMethod(),
         DescribeRequest.getDefaultInstance(),
         _ -> operations.groups.list());
+  }
+
+  ListReadersReply readers(ListReadersRequest request) {
+    return ask(ControllerGrpc.getListReadersMethod(), request, operations.readers::list);
   }
 
   VolumeStatus drain(DrainRequest request) {

@@ -38,6 +38,8 @@ import io.torchstore.wire.JoinRequest;
 import io.torchstore.wire.ListGroupsReply;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
+import io.torchstore.wire.ListReadersReply;
+import io.torchstore.wire.ListReadersRequest;
 import io.torchstore.wire.ListVersionsReply;
 import io.torchstore.wire.ListVersionsRequest;
 import io.torchstore.wire.LocateRequest;
@@ -48,6 +50,7 @@ import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.Put;
+import io.torchstore.wire.ReaderStatus;
 import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.StoreInfo;
 import io.torchstore.wire.StoreStatus;
@@ -287,6 +290,16 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   @Override
   public void listGroups(DescribeRequest request, StreamObserver<ListGroupsReply> reply) {
     answer(reply, operations.groups::list);
+  }
+
+  @Override
+  public void reportReader(ReaderStatus request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> operations.readers.report(request));
+  }
+
+  @Override
+  public void listReaders(ListReadersRequest request, StreamObserver<ListReadersReply> reply) {
+    answer(reply, () -> operations.readers.list(request));
   }
 
   @Override

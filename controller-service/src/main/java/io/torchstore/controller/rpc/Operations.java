@@ -33,11 +33,13 @@ public final class Operations {
   private static final int SPACES_LISTED = 1000;
 
   public final GroupCalls groups = new GroupCalls();
+  public final ReaderCalls readers;
   private final CatalogLog log;
   private final CopyDirectory copies;
   private final EntryPages entries = new EntryPages();
 
-  public Operations(CatalogLog log, CopyDirectory copies) {
+  public Operations(CatalogLog log, CopyDirectory copies, ReaderCalls readers) {
+    this.readers = readers;
     this.log = log;
     this.copies = copies;
   }

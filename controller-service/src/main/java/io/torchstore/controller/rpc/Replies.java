@@ -42,6 +42,7 @@ final class Replies {
     }
     return reply
         .setVersion(opened.version())
+        .setMore(put.getMore())
         .setPiece(piece(piece).addHolders(holder(piece.pool())))
         .setVolume(holderInfo(catalog, piece, piece.pool()))
         .setAfterOrder(catalog.lastOrder(piece.pool().volume()))

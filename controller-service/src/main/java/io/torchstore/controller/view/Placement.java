@@ -15,7 +15,8 @@ public record Placement(
     Version version,
     boolean stateDict,
     int entryCount,
-    @Schema(description = "One for each writer, in rank order") List<Piece> pieces) {
+    @Schema(description = "Each writer's first, in rank order, and then any others")
+        List<Piece> pieces) {
 
   public record Piece(
       long id,

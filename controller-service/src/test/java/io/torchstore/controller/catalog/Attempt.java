@@ -28,6 +28,8 @@ final class Attempt {
   private Checksums checksums = Checksums.NONE;
   private Instance instance = Instance.UNKNOWN;
   private boolean rollback;
+  private String follows = "";
+  private boolean more;
   private Outcome.Opened opened;
 
   Attempt(Store store, Writer writer, Shard shard) {
@@ -63,6 +65,19 @@ final class Attempt {
   Attempt rollingBack() {
     rollback = true;
     return this;
+  }
+
+  Attempt more() {
+    more = true;
+    return this;
+  }
+
+  /** The same writer's next piece, which has all of an entry of one page. */
+  Attempt next(String entry) {
+    var next = new Attempt(store, writer, new Shard(entry, 1, 0, 1)).by(instance);
+    next.step = step;
+    next.follows = id;
+    return next;
   }
 
   Attempt checksums(Checksums checksums) {
@@ -113,7 +128,7 @@ final class Attempt {
   }
 
   Put identity() {
-    return new Put(id, key, writer, step);
+    return new Put(id, key, writer, step, follows, more);
   }
 
   /** Each attempt is its own client. */

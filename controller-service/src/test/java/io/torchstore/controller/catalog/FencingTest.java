@@ -188,7 +188,7 @@ class FencingTest {
 
   private void enrol(KeyName key, String start, long nowMillis) {
     for (int rank = 0; rank < 4096; rank++) {
-      var put = new Put("", key, new Writer("run", rank, 4096), OptionalLong.empty());
+      var put = new Put("", key, new Writer("run", rank, 4096), OptionalLong.empty(), "", false);
       store.catalog.puts.runs.note(put, new Instance(start, OptionalLong.empty(), ""), nowMillis);
     }
   }

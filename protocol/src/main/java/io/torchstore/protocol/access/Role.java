@@ -18,6 +18,7 @@ public enum Role {
     String controller = ControllerGrpc.SERVICE_NAME;
     READ.mayCall(controller, "Describe", "GetStatus", "GetBlobs", "Locate", "Inspect", "Wait");
     READ.mayCall(controller, "Ping", "ListVersions", "ListKeys", "Meet", "Report", "ListGroups");
+    READ.mayCall(controller, "ReportReader", "ListReaders");
     WRITE.mayCall(
         controller, "PutBlob", "Open", "Abandon", "Heartbeat", "Retract", "Delete", "Pin");
     // Ranks get handles to each other's memory.
