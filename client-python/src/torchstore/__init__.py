@@ -10,6 +10,7 @@ from torchstore._awaited import (
     connect,
     delete,
     delete_batch,
+    entries,
     exists,
     get,
     get_batch,
@@ -22,6 +23,8 @@ from torchstore._awaited import (
     put,
     put_batch,
     put_state_dict,
+    put_stream,
+    readers,
     retract,
     shutdown,
     stream,
@@ -30,6 +33,7 @@ from torchstore._awaited import (
     versions,
     view,
     wait,
+    wait_for_readers,
 )
 from torchstore._errors import (
     AccessDenied,
@@ -53,12 +57,15 @@ from torchstore._group.awaited import Group, SymmetricBuffer, group
 from torchstore._mesh.operations import Recv, Send
 from torchstore._net.groups import Ranks
 from torchstore._operations.lifecycle import reset_client
-from torchstore._read.info import VersionInfo
+from torchstore._read.info import EntryInfo, VersionInfo
+from torchstore._read.status import ReaderInfo
 from torchstore._stats import stats
 from torchstore._strategy import (
+    ClientType,
     ControllerStorageVolumes,
     HostStrategy,
     LocalRankStrategy,
+    RankRole,
     TorchStoreStrategy,
 )
 from torchstore._values.shards import LocalShard, LocalShards
@@ -67,8 +74,10 @@ from torchstore.logging import init_logging
 __all__ = [
     "AccessDenied",
     "Client",
+    "ClientType",
     "ControllerStorageVolumes",
     "DeadlineExceeded",
+    "EntryInfo",
     "Group",
     "GroupFailed",
     "HostStrategy",
@@ -80,7 +89,9 @@ __all__ = [
     "PickleRefused",
     "Publisher",
     "PutAborted",
+    "RankRole",
     "Ranks",
+    "ReaderInfo",
     "Recv",
     "Send",
     "Staged",
@@ -101,6 +112,7 @@ __all__ = [
     "connect",
     "delete",
     "delete_batch",
+    "entries",
     "exists",
     "get",
     "get_batch",
@@ -116,6 +128,8 @@ __all__ = [
     "put",
     "put_batch",
     "put_state_dict",
+    "put_stream",
+    "readers",
     "reset_client",
     "retract",
     "shutdown",
@@ -130,4 +144,5 @@ __all__ = [
     "versions",
     "view",
     "wait",
+    "wait_for_readers",
 ]

@@ -1,7 +1,7 @@
 """The calls of the API as coroutines. None blocks the event loop."""
 
 import functools
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -9,15 +9,20 @@ import torch
 
 from torchstore._call import awaitable, wrapping
 from torchstore._group.awaited import Group, SymmetricBuffer, group
-from torchstore._limits import Seconds
+from torchstore._limits import BATCH_BYTES, Seconds
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._operations import catalog, lifecycle, reading, writing
+from torchstore._operations import readers as holding
+from torchstore._operations.arguments import Group as Writers
 from torchstore._operations.lifecycle import reset_client
 from torchstore._read.info import VersionInfo
-from torchstore._read.stream import DEFAULT_BATCH_BYTES, Streaming
+from torchstore._read.stream import Streaming
 from torchstore._read.subscriber import Staging, Subscribing
 from torchstore._read.view import Viewing
+from torchstore._read.wanted import Wanted
 from torchstore._stats import stats
+from torchstore._strategy import RankRole
+from torchstore._write.labels import Labels
 from torchstore._write.publisher import Publishing
 
 __all__ = [
@@ -31,6 +36,7 @@ __all__ = [
     "connect",
     "delete",
     "delete_batch",
+    "entries",
     "exists",
     "get",
     "get_batch",
@@ -44,6 +50,8 @@ __all__ = [
     "put",
     "put_batch",
     "put_state_dict",
+    "put_stream",
+    "readers",
     "reset_client",
     "retract",
     "shutdown",
@@ -54,6 +62,7 @@ __all__ = [
     "versions",
     "view",
     "wait",
+    "wait_for_readers",
 ]
 
 
@@ -125,6 +134,9 @@ get_batch = awaitable(reading.get_batch)
 get_state_dict = awaitable(reading.get_state_dict)
 wait = awaitable(reading.wait)
 versions = awaitable(catalog.versions)
+entries = awaitable(catalog.entries)
+readers = awaitable(holding.readers)
+wait_for_readers = awaitable(holding.wait_for_readers)
 exists = awaitable(catalog.exists)
 keys = awaitable(catalog.keys)
 delete = awaitable(catalog.delete)
@@ -135,17 +147,63 @@ publisher = awaitable(wrapping(writing.publisher, Publisher))
 subscriber = awaitable(wrapping(reading.subscriber, Subscriber))
 
 
+async def _each(pairs: Any) -> AsyncGenerator[Any, None]:
+    if isinstance(pairs, AsyncIterable) and not isinstance(pairs, Mapping):
+        async for pair in pairs:
+            yield pair
+    else:
+        for pair in writing.pairs_of(pairs):
+            yield pair
+
+
+async def put_stream(
+    key: str,
+    pairs: Iterable[tuple[str, Any]] | AsyncIterable[tuple[str, Any]],
+    store_name: str = DEFAULT_NAME,
+    direct_rdma: bool = False,
+    transfer_dtype: torch.dtype | None = None,
+    *,
+    max_bytes: int = BATCH_BYTES,
+    keep_dtype: Iterable[str] | None = None,
+    writers: Writers | None = None,
+    may_differ: Iterable[str] | None = None,
+    step: int | None = None,
+    rollback: bool = False,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> int:
+    """Stores names and tensors as one version, as `put_state_dict` would. Returns its number.
+
+    It keeps at most `max_bytes` of copies, and is done with a tensor before it asks for the next.
+    If the iterator raises, nothing becomes visible.
+    """
+    labels = Labels(step, metadata, ttl, durable, rollback, may_differ)
+    casting = transfer_dtype, keep_dtype
+    streamed = writing.streamed_put(
+        key, store_name, direct_rdma, casting, writers, labels, max_bytes, timeout
+    )
+    try:
+        async for pair in _each(pairs):
+            await streamed.add(pair).run_async()
+        return await streamed.finish().run_async()
+    finally:
+        await streamed.close().run_async()
+
+
 async def stream(
     key: str,
     device: torch.device | str | int = "cpu",
-    max_bytes: int = DEFAULT_BATCH_BYTES,
+    max_bytes: int = BATCH_BYTES,
     *,
     version: int | None = None,
+    step: int | None = None,
     store_name: str = DEFAULT_NAME,
     timeout: Seconds | None = None,
 ) -> AsyncGenerator[tuple[str, torch.Tensor], None]:
     """Yields each tensor of one version with its name, fetching `max_bytes` at a time."""
-    streaming = Streaming(store_name, key, version, device, max_bytes, timeout)
+    streaming = Streaming(store_name, key, Wanted(version, step), device, max_bytes, timeout)
     try:
         while batch := await streaming.next_batch().run_async():
             while batch:
@@ -159,13 +217,14 @@ async def view(
     key: str,
     *,
     version: int | None = None,
+    step: int | None = None,
     store_name: str = DEFAULT_NAME,
     timeout: Seconds | None = None,
 ) -> AsyncIterator[Any]:
     """Gives the value as tensors over this node's volume, to read only until the block ends."""
     viewing = Viewing()
     try:
-        yield await viewing.open(store_name, key, version, timeout).run_async()
+        yield await viewing.open(store_name, key, Wanted(version, step), timeout).run_async()
         viewing.check()
     finally:
         viewing.close()
@@ -178,12 +237,16 @@ class Client:
         self.put = functools.partial(put, store_name=store_name)
         self.put_batch = functools.partial(put_batch, store_name=store_name)
         self.put_state_dict = functools.partial(put_state_dict, store_name=store_name)
+        self.put_stream = functools.partial(put_stream, store_name=store_name)
         self.retract = functools.partial(retract, store_name=store_name)
         self.get = functools.partial(get, store_name=store_name)
         self.get_batch = functools.partial(get_batch, store_name=store_name)
         self.get_state_dict = functools.partial(get_state_dict, store_name=store_name)
         self.wait = functools.partial(wait, store_name=store_name)
         self.versions = functools.partial(versions, store_name=store_name)
+        self.entries = functools.partial(entries, store_name=store_name)
+        self.readers = functools.partial(readers, store_name=store_name)
+        self.wait_for_readers = functools.partial(wait_for_readers, store_name=store_name)
         self.exists = functools.partial(exists, store_name=store_name)
         self.keys = functools.partial(keys, store_name=store_name)
         self.delete = functools.partial(delete, store_name=store_name)
@@ -197,7 +260,17 @@ class Client:
         self.view = functools.partial(view, store_name=store_name)
 
 
-async def client(store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None) -> Client:
-    """Connects, and gives the calls as methods."""
-    await lifecycle.reach(store_name, timeout).run_async()
+async def client(
+    store_name: str = DEFAULT_NAME,
+    *,
+    role: RankRole | None = None,
+    group: object = None,
+    timeout: Seconds | None = None,
+) -> Client:
+    """Connects, and gives the calls as methods.
+
+    With the `role` of a publisher, this process's later `put_state_dict` calls have all ranks of
+    its job as their `writers`, as pipeline stages need. `group` is ignored.
+    """
+    await lifecycle.reach(store_name, role, timeout).run_async()
     return Client(store_name)

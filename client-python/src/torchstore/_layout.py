@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,24 @@ _PARSED_BYTES = 300
 class Box(NamedTuple):
     offsets: tuple[int, ...]
     sizes: tuple[int, ...]
+
+    @staticmethod
+    def whole(shape: Sequence[int]) -> "Box":
+        return Box((0,) * len(shape), tuple(shape))
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.offsets, map(operator.add, *self)))
+
+    def overlap(self, other: "Box") -> "Box | None":
+        corner = tuple(map(max, self.offsets, other.offsets))
+        ends = map(min, *(map(operator.add, *box) for box in (self, other)))
+        sizes = tuple(map(operator.sub, ends, corner))
+        return Box(corner, sizes) if min(sizes, default=1) > 0 else None
+
+    def bytes_to(self, inner: "Box", strides: Sequence[int]) -> int:
+        """From its first element to that of a box within it."""
+        return sum(map(operator.mul, map(operator.sub, inner.offsets, self.offsets), strides))
 
 
 class Form(NamedTuple):
@@ -72,6 +91,7 @@ class Schema:
         self.hash = hashlib.sha256(blob).digest()
         wire = layout_pb2.Schema.FromString(blob)
         self.nodes = wire.nodes
+        self.attachment = wire.attachment
         self.forms = [
             Form(form.dtype, form.element_bytes, tuple(form.shape)) for form in wire.forms
         ]

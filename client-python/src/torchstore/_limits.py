@@ -17,6 +17,7 @@ RANK_BOXES = 450_000
 CHUNK_BYTES = 2 << 20
 TRANSFER_BYTES = 64 << 20
 INLINE_BYTES = 16 << 10
+BATCH_BYTES = 1 << 28
 LEASE_SECONDS = 30.0
 INT64_MAX = (1 << 63) - 1
 
@@ -44,6 +45,10 @@ def integer(what: str, value: Any, least: int = 0, most: int = INT64_MAX) -> int
     if not least <= number <= most:
         raise InvalidInput(f"{what} must be from {least} to {most}, not {number}")
     return number
+
+
+def step(value: object) -> int:
+    return integer("step", value, -INT64_MAX)
 
 
 def seconds(what: str, value: object) -> float:

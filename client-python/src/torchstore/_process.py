@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import socket
 import weakref
 from collections.abc import Callable
 from pathlib import Path
@@ -26,6 +27,11 @@ class PerProcess(Generic[T]):
 
 
 identity = PerProcess(lambda: secrets.randbits(64))
+
+
+def described() -> str:
+    """What a person could find this process by."""
+    return f"pid {os.getpid()} on {socket.gethostname()}".encode(errors="replace").decode()
 
 
 def when_collected(owner: object, action: Callable[[], object]) -> Callable[[], object]:

@@ -1,5 +1,6 @@
 """Which volume a writer uses."""
 
+import enum
 import os
 from collections.abc import Sequence
 
@@ -56,3 +57,16 @@ def hints(strategy: TorchStoreStrategy, local: Sequence[str]) -> PlacementHints:
         preferred_volume=strategy._preferred_volume(local),
         only_volume="" if chosen is None else str(chosen),
     )
+
+
+class ClientType(enum.Enum):
+    """Taken by `initialize`, as torchtitan passes it. Every client finds its pieces by itself."""
+
+    ROUTING = "routing"
+
+
+class RankRole(enum.Enum):
+    """Taken by `client`. All ranks of a `PUBLISHER`'s job make each of its state dicts together."""
+
+    PUBLISHER = "publisher"
+    REQUESTER = "requester"

@@ -2,7 +2,7 @@
 """A blocking twin of each call."""
 
 import functools
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,15 +10,20 @@ import torch
 
 from torchstore._call import blocking, wrapping
 from torchstore._group.blocking import Group, SymmetricBuffer, group
-from torchstore._limits import Seconds
+from torchstore._limits import BATCH_BYTES, Seconds
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._operations import catalog, lifecycle, reading, writing
+from torchstore._operations import readers as holding
+from torchstore._operations.arguments import Group as Writers
 from torchstore._operations.lifecycle import reset_client
 from torchstore._read.info import VersionInfo
-from torchstore._read.stream import DEFAULT_BATCH_BYTES, Streaming
+from torchstore._read.stream import Streaming
 from torchstore._read.subscriber import Staging, Subscribing
 from torchstore._read.view import Viewing
+from torchstore._read.wanted import Wanted
 from torchstore._stats import stats
+from torchstore._strategy import RankRole
+from torchstore._write.labels import Labels
 from torchstore._write.publisher import Publishing
 
 __all__ = [
@@ -32,6 +37,7 @@ __all__ = [
     "connect",
     "delete",
     "delete_batch",
+    "entries",
     "exists",
     "get",
     "get_batch",
@@ -45,6 +51,8 @@ __all__ = [
     "put",
     "put_batch",
     "put_state_dict",
+    "put_stream",
+    "readers",
     "reset_client",
     "retract",
     "shutdown",
@@ -55,6 +63,7 @@ __all__ = [
     "versions",
     "view",
     "wait",
+    "wait_for_readers",
 ]
 
 
@@ -126,6 +135,9 @@ get_batch = blocking(reading.get_batch)
 get_state_dict = blocking(reading.get_state_dict)
 wait = blocking(reading.wait)
 versions = blocking(catalog.versions)
+entries = blocking(catalog.entries)
+readers = blocking(holding.readers)
+wait_for_readers = blocking(holding.wait_for_readers)
 exists = blocking(catalog.exists)
 keys = blocking(catalog.keys)
 delete = blocking(catalog.delete)
@@ -136,17 +148,63 @@ publisher = blocking(wrapping(writing.publisher, Publisher))
 subscriber = blocking(wrapping(reading.subscriber, Subscriber))
 
 
+def _each(pairs: Any) -> Generator[Any, None]:
+    if isinstance(pairs, Iterable) and not isinstance(pairs, Mapping):
+        for pair in pairs:
+            yield pair
+    else:
+        for pair in writing.pairs_of(pairs):
+            yield pair
+
+
+def put_stream(
+    key: str,
+    pairs: Iterable[tuple[str, Any]] | Iterable[tuple[str, Any]],
+    store_name: str = DEFAULT_NAME,
+    direct_rdma: bool = False,
+    transfer_dtype: torch.dtype | None = None,
+    *,
+    max_bytes: int = BATCH_BYTES,
+    keep_dtype: Iterable[str] | None = None,
+    writers: Writers | None = None,
+    may_differ: Iterable[str] | None = None,
+    step: int | None = None,
+    rollback: bool = False,
+    metadata: dict[str, Any] | None = None,
+    ttl: Seconds | None = None,
+    durable: bool = False,
+    timeout: Seconds | None = None,
+) -> int:
+    """Stores names and tensors as one version, as `put_state_dict` would. Returns its number.
+
+    It keeps at most `max_bytes` of copies, and is done with a tensor before it asks for the next.
+    If the iterator raises, nothing becomes visible.
+    """
+    labels = Labels(step, metadata, ttl, durable, rollback, may_differ)
+    casting = transfer_dtype, keep_dtype
+    streamed = writing.streamed_put(
+        key, store_name, direct_rdma, casting, writers, labels, max_bytes, timeout
+    )
+    try:
+        for pair in _each(pairs):
+            streamed.add(pair).run()
+        return streamed.finish().run()
+    finally:
+        streamed.close().run()
+
+
 def stream(
     key: str,
     device: torch.device | str | int = "cpu",
-    max_bytes: int = DEFAULT_BATCH_BYTES,
+    max_bytes: int = BATCH_BYTES,
     *,
     version: int | None = None,
+    step: int | None = None,
     store_name: str = DEFAULT_NAME,
     timeout: Seconds | None = None,
 ) -> Generator[tuple[str, torch.Tensor], None]:
     """Yields each tensor of one version with its name, fetching `max_bytes` at a time."""
-    streaming = Streaming(store_name, key, version, device, max_bytes, timeout)
+    streaming = Streaming(store_name, key, Wanted(version, step), device, max_bytes, timeout)
     try:
         while batch := streaming.next_batch().run():
             while batch:
@@ -160,13 +218,14 @@ def view(
     key: str,
     *,
     version: int | None = None,
+    step: int | None = None,
     store_name: str = DEFAULT_NAME,
     timeout: Seconds | None = None,
 ) -> Iterator[Any]:
     """Gives the value as tensors over this node's volume, to read only until the block ends."""
     viewing = Viewing()
     try:
-        yield viewing.open(store_name, key, version, timeout).run()
+        yield viewing.open(store_name, key, Wanted(version, step), timeout).run()
         viewing.check()
     finally:
         viewing.close()
@@ -179,12 +238,16 @@ class Client:
         self.put = functools.partial(put, store_name=store_name)
         self.put_batch = functools.partial(put_batch, store_name=store_name)
         self.put_state_dict = functools.partial(put_state_dict, store_name=store_name)
+        self.put_stream = functools.partial(put_stream, store_name=store_name)
         self.retract = functools.partial(retract, store_name=store_name)
         self.get = functools.partial(get, store_name=store_name)
         self.get_batch = functools.partial(get_batch, store_name=store_name)
         self.get_state_dict = functools.partial(get_state_dict, store_name=store_name)
         self.wait = functools.partial(wait, store_name=store_name)
         self.versions = functools.partial(versions, store_name=store_name)
+        self.entries = functools.partial(entries, store_name=store_name)
+        self.readers = functools.partial(readers, store_name=store_name)
+        self.wait_for_readers = functools.partial(wait_for_readers, store_name=store_name)
         self.exists = functools.partial(exists, store_name=store_name)
         self.keys = functools.partial(keys, store_name=store_name)
         self.delete = functools.partial(delete, store_name=store_name)
@@ -198,7 +261,17 @@ class Client:
         self.view = functools.partial(view, store_name=store_name)
 
 
-def client(store_name: str = DEFAULT_NAME, *, timeout: Seconds | None = None) -> Client:
-    """Connects, and gives the calls as methods."""
-    lifecycle.reach(store_name, timeout).run()
+def client(
+    store_name: str = DEFAULT_NAME,
+    *,
+    role: RankRole | None = None,
+    group: object = None,
+    timeout: Seconds | None = None,
+) -> Client:
+    """Connects, and gives the calls as methods.
+
+    With the `role` of a publisher, this process's later `put_state_dict` calls have all ranks of
+    its job as their `writers`, as pipeline stages need. `group` is ignored.
+    """
+    lifecycle.reach(store_name, role, timeout).run()
     return Client(store_name)

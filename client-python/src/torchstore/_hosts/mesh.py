@@ -8,7 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from monarch.actor import Actor, ActorError, HostMesh, current_rank, endpoint, this_host
+from monarch.actor import (
+    Actor,
+    ActorError,
+    HostMesh,
+    current_rank,
+    endpoint,
+    get_or_spawn_controller,
+    this_host,
+)
 
 from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable
@@ -51,15 +59,41 @@ class Keeper(Actor):  # type: ignore[misc]
         directory.shutdown(self._name)
 
 
+class Registry(Actor):  # type: ignore[misc]
+    """Tells a store's address and token to the job's actors on hosts that have no volume."""
+
+    def __init__(self) -> None:
+        self._stores: dict[str, tuple[str, str]] = {}
+
+    @endpoint  # type: ignore[untyped-decorator]
+    def add(self, name: str, address: str, token: str) -> None:
+        self._stores[name] = address, token
+
+    @endpoint  # type: ignore[untyped-decorator]
+    def find(self, name: str) -> tuple[str, str] | None:
+        return self._stores.get(name)
+
+
+def _registry(call: Call) -> Any:
+    return get_or_spawn_controller("torchstore", Registry).get(call.attempt_seconds())
+
+
+def join(name: str, call: Call) -> None:
+    """For an actor, within its context."""
+    if found := _registry(call).find.call_one(name).get(call.attempt_seconds()):
+        directory.join(name, directory.target_at(found[0], found[1], allow_pickle=True))
+
+
 def start(
     name: str,
     mesh: Any,
+    is_routed: bool,
     alone: Launch,
     options: Sequence[str],
     strategy: TorchStoreStrategy,
     call: Call,
 ) -> Record:
-    """`alone` is for a mesh that has no host but this one."""
+    """`alone` is for a job that has no host but this one. If routed, it has more than `mesh`."""
     if not hasattr(mesh, "sizes"):
         raise InvalidInput(f"mesh must be a mesh of Monarch's, not {type(mesh).__name__}")
     if isinstance(mesh, HostMesh) and mesh == this_host():
@@ -78,7 +112,7 @@ def start(
 
     try:
         hosts = set(keepers.identify.call().get(call.attempt_seconds()).values())
-        if hosts == {_host_identity()}:
+        if hosts == {_host_identity()} and not (is_routed and _is_attached(processes)):
             dismiss()
             return directory.start(name, alone, strategy, call)
         # Monarch's own hosts reach the caller by its name.
@@ -90,10 +124,16 @@ def start(
     try:
         seconds = call.attempt_seconds()
         keepers.start.call(record.address, record.token, options, strategy, seconds).get(seconds)
+        _registry(call).add.call_one(name, record.address, record.token).get(seconds)
     except BaseException as error:
         directory.shutdown(name)
         raise _worded(error, call) from None
     return record
+
+
+def _is_attached(processes: Any) -> bool:
+    """Whether a launcher has given these, which may have given other hosts too."""
+    return processes.slice(**dict.fromkeys(processes.sizes, 0)).host_mesh != this_host()  # type: ignore[no-any-return]
 
 
 def _worded(error: BaseException, call: Call) -> BaseException:

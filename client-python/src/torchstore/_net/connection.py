@@ -20,6 +20,7 @@ from torchstore._lru import Lru
 from torchstore._net import reports
 from torchstore._net.credentials import Credentials
 from torchstore._net.heartbeats import Heartbeats
+from torchstore._net.reader_reports import ReaderReports
 from torchstore._net.rpc import RpcClient
 from torchstore._net.session import HolderSession
 from torchstore._net.stubs import Controller, Method
@@ -61,6 +62,7 @@ class Connection:
         self.controller = RpcClient("store", target.addresses, target.credentials)
         self.reports_to = reports.Collector(self.controller, Controller.Report)
         self.heartbeats = Heartbeats(self.controller)
+        self.reader_reports = ReaderReports(self.controller)
         self.store_id = ""
         """That of the store which last answered."""
         self.waited_on: Lru[str] = Lru(4096)
@@ -104,6 +106,10 @@ class Connection:
     def locate(self, key: str, version: int | None, call: Call) -> wire.Located:
         request = wire.LocateRequest(key=self.key(key), version=version)
         return self.found(key, self.controller.ask(Controller.Locate, request, call))
+
+    def versions(self, key: str, call: Call) -> wire.ListVersionsReply:
+        request = wire.ListVersionsRequest(key=self.key(key))
+        return self.controller.ask(Controller.ListVersions, request, call)
 
     def found(self, key: str, located: wire.Located) -> wire.Located:
         """Notes which store has answered, and reports each lost version once."""
@@ -173,6 +179,7 @@ class Connection:
         for group in list(self.groups):
             group.close()
         self.heartbeats.close()
+        self.reader_reports.close()
         reports.flush()
         self.controller.close()
         self._sessions = {}

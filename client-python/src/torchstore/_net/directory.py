@@ -5,6 +5,9 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import closing
+from typing import Any
+
+import torch.distributed as dist
 
 from torchstore import _background, _limits
 from torchstore._call import Call
@@ -38,6 +41,8 @@ _owned = PerProcess(_Owned)
 _connected: list[Target] = []
 _joined: dict[str, Target] = {}
 _strategies: dict[str, TorchStoreStrategy] = {}
+# The store names at which this process puts state dicts with all ranks of its job.
+_publishing: set[str] = set()
 # What tied this process to the private store that it last used. A successor must share that.
 _kin: dict[str, private.Process | None] = {}
 
@@ -116,6 +121,15 @@ def _resolve(name: str) -> Connection:
     return Connection(name, target, strategy or TorchStoreStrategy())
 
 
+def publish_as_job(name: str, does: bool) -> None:
+    (_publishing.add if does else _publishing.discard)(name)
+
+
+def writers(name: object) -> Any:
+    """Those of a state dict for which the caller names none, if not the ones that it implies."""
+    return dist.group.WORLD if isinstance(name, str) and name in _publishing else None
+
+
 def visiting(target: Target) -> closing[Connection]:
     return closing(Connection("", target, TorchStoreStrategy()))
 
@@ -149,6 +163,13 @@ def initialize(
             reset(name)
     if record is None:
         connection(name).describe(call)
+
+
+def join(name: str, target: Target) -> None:
+    """Uses a private store whose owner is on another host."""
+    with _owned.value.lock:
+        _joined[name] = target
+        reset(name)
 
 
 def start(
@@ -187,6 +208,7 @@ def shutdown(name: str) -> None:
         _joined.pop(name, None)
         _strategies.pop(name, None)
         _kin.pop(name, None)
+        _publishing.discard(name)
         store = owned.stores.pop(name, None)
         if not owned.connections and not store:
             _connected.clear()

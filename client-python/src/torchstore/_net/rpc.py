@@ -83,7 +83,8 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
 }
 # The calls of a steady-state sync, and the reports and renewals that follow it.
 _RELAYED = {
-    *(Controller.Open, Controller.Locate, Controller.Wait, Controller.Report),
+    *(Controller.Open, Controller.Locate, Controller.Wait),
+    *(Controller.Report, Controller.ReportReader),
     *(Volume.Reserve, Volume.Seal, Volume.Store, Volume.Lease, Volume.Fetch),
     *(Volume.Release, Volume.Renew, Volume.Report),
 }

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 import select
 import socket
 import threading
@@ -24,7 +23,7 @@ from torchstore._net.port import DataPort, answer
 from torchstore._net.recalls import Recalls
 from torchstore._net.rpc import RpcClient
 from torchstore._net.stubs import Controller, Method, Volume
-from torchstore._process import when_collected
+from torchstore._process import described, when_collected
 from torchstore.v1 import common_pb2 as common
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.data_port_pb2 import DataRequest
@@ -68,9 +67,8 @@ class HolderSession:
         with self._patiently(call) as seconds:
             greeted = _greet(info, client_id, credentials, seconds)
         self._socket, self.recalls, self.why_not_local = greeted
-        process = f"pid {os.getpid()} on {socket.gethostname()}".encode(errors="replace").decode()
         self.caller = wire.Caller(
-            volume=info.ref, client_id=client_id, local=self.is_local, process=process
+            volume=info.ref, client_id=client_id, local=self.is_local, process=described()
         )
         self.reports_to = reports.Collector(controller, Controller.Report)
         """Who hears of the copies with this holder."""

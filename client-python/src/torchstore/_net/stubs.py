@@ -91,6 +91,14 @@ class Controller:
         controller_pb2.DescribeRequest,
         controller_pb2.ListGroupsReply,
     )
+    ReportReader = Method(
+        "torchstore.v1.Controller/ReportReader", controller_pb2.ReaderStatus, common_pb2.Done
+    )
+    ListReaders = Method(
+        "torchstore.v1.Controller/ListReaders",
+        controller_pb2.ListReadersRequest,
+        controller_pb2.ListReadersReply,
+    )
     Report = Method("torchstore.v1.Controller/Report", report_pb2.ClientReport, common_pb2.Done)
 
 

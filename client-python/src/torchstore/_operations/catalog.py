@@ -11,15 +11,12 @@ from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._net.stubs import Controller
 from torchstore._operations.arguments import key_list, on_store
-from torchstore._read.info import VersionInfo, info_of
+from torchstore._read.info import EntryInfo, VersionInfo, entries_of, info_of
+from torchstore._read.layouts import described
+from torchstore._read.wanted import Wanted
 from torchstore.v1 import controller_pb2 as wire
 
 _DELETE_PAGE_KEYS = 2000
-
-
-def _list_versions(connection: Connection, key: str, call: Call) -> wire.ListVersionsReply:
-    request = wire.ListVersionsRequest(key=connection.key(key))
-    return connection.controller.ask(Controller.ListVersions, request, call)
 
 
 def versions(
@@ -28,9 +25,25 @@ def versions(
     """A `VersionInfo` for each of the key's committed versions, oldest first."""
 
     def work(connection: Connection, call: Call) -> list[VersionInfo]:
-        return list(map(info_of, _list_versions(connection, key, call).versions))
+        return list(map(info_of, connection.versions(key, call).versions))
 
     return on_store(f"list the versions of {quoted(key)}", store_name, timeout, work)
+
+
+def entries(
+    key: str,
+    version: int | None = None,
+    store_name: str = DEFAULT_NAME,
+    *,
+    step: int | None = None,
+    timeout: Seconds | None = None,
+) -> Work[dict[str, EntryInfo]]:
+    """An `EntryInfo` for each name in a version. It fetches none of their bytes."""
+
+    def work(connection: Connection, call: Call) -> dict[str, EntryInfo]:
+        return entries_of(described(connection, key, Wanted(version, step), call)[1])
+
+    return on_store(f"list the entries of {quoted(key)}", store_name, timeout, work)
 
 
 def exists(
@@ -41,7 +54,7 @@ def exists(
         f"look for {quoted(key)}",
         store_name,
         timeout,
-        lambda connection, call: _list_versions(connection, key, call).exists,
+        lambda connection, call: connection.versions(key, call).exists,
     )
 
 

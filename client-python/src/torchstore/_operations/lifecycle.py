@@ -1,8 +1,10 @@
 """The calls that start, find and leave a store."""
 
+import contextvars
 import itertools
 import math
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -15,15 +17,17 @@ from torchstore._hosts.spmd_env import SPMDEnv
 from torchstore._limits import Seconds
 from torchstore._net import directory
 from torchstore._net.directory import DEFAULT_NAME
-from torchstore._net.private import Launch, Record
-from torchstore._strategy import TorchStoreStrategy
+from torchstore._net.private import Launch, Record, find
+from torchstore._strategy import ClientType, RankRole, TorchStoreStrategy
 
 
-def _checked(strategy: object) -> TorchStoreStrategy:
-    if not isinstance(strategy, TorchStoreStrategy | None):
-        raise InvalidInput(
-            f"strategy must be an instance of TorchStoreStrategy, not {quoted(strategy)}"
-        )
+def _check_kind(what: str, value: object, kind: type) -> None:
+    if not (value is None or isinstance(value, kind)):
+        raise InvalidInput(f"{what} must be an instance of {kind.__name__}, not {quoted(value)}")
+
+
+def _checked(strategy: TorchStoreStrategy | None) -> TorchStoreStrategy:
+    _check_kind("strategy", strategy, TorchStoreStrategy)
     return strategy or TorchStoreStrategy()
 
 
@@ -46,6 +50,7 @@ def initialize(
     store_name: str = DEFAULT_NAME,
     mesh: Any = None,
     *,
+    client_type: ClientType | None = None,
     memory: int | str | None = None,
     gpu_memory: int | str | None = None,
     timeout: Seconds | None = None,
@@ -58,6 +63,7 @@ def initialize(
 
     def work(call: Call) -> None:
         checked, options = _checked(strategy), _size_options(memory, gpu_memory)
+        _check_kind("client_type", client_type, ClientType)
         volumes = _limits.integer("num_storage_volumes", num_storage_volumes, 1)
         alone = Launch(("serve", f"--volumes={volumes}", *options))
 
@@ -66,7 +72,8 @@ def initialize(
                 return directory.start(store_name, alone, checked, call)
             from torchstore._hosts import mesh as on_mesh
 
-            return on_mesh.start(store_name, mesh, alone, options, checked, call)
+            is_routed = client_type is ClientType.ROUTING
+            return on_mesh.start(store_name, mesh, is_routed, alone, options, checked, call)
 
         directory.initialize(store_name, checked, call, start)
 
@@ -137,9 +144,18 @@ def reset_client(store_name: str = DEFAULT_NAME) -> None:
     directory.reset(store_name)
 
 
-def reach(store_name: str, timeout: Seconds | None) -> Work[object]:
-    return Work(
-        f"reach {quoted(store_name)}",
-        Call(timeout),
-        lambda call: directory.connection(store_name).describe(call),
-    )
+def reach(store_name: str, role: RankRole | None, timeout: Seconds | None) -> Work[None]:
+    actor = contextvars.copy_context()
+
+    def work(call: Call) -> None:
+        _check_kind("role", role, RankRole)
+        is_actor = role and "monarch.actor" in sys.modules
+        if is_actor and not (directory.shared_target() or find(directory.checked_name(store_name))):
+            from torchstore._hosts import mesh
+
+            actor.run(mesh.join, store_name, call)
+        directory.connection(store_name).describe(call)
+        if role:
+            directory.publish_as_job(store_name, role is RankRole.PUBLISHER)
+
+    return Work(f"reach {quoted(store_name)}", Call(timeout), work)

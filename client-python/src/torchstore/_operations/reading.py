@@ -16,6 +16,7 @@ from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.snapshot import await_newer
 from torchstore._read.subscriber import Subscribing
 from torchstore._read.targets import Strict
+from torchstore._read.wanted import Wanted
 from torchstore._values.followed import Model
 from torchstore.transport.types import TensorSlice
 
@@ -28,17 +29,19 @@ def get(
     *,
     entry: str | None = None,
     version: int | None = None,
+    step: int | None = None,
+    padded: bool = False,
     timeout: Seconds | None = None,
 ) -> Work[Any]:
     """Returns a new CPU tensor, the object, or `inplace_tensor` filled.
 
-    `entry="a.b"` reads one entry of a state dict, as does the key `"key/a.b"`.
+    `entry="a.b"` reads one entry of a state dict, as does the key `"key/a.b"`. A `padded`
+    destination may be larger than what is stored.
     """
 
     def work(connection: Connection, call: Call) -> Any:
-        return gets.get_value(
-            connection, key, version, entry, inplace_tensor, tensor_slice_spec, call
-        )
+        get = gets.Get(connection, key, Wanted(version, step), padded)
+        return gets.get_value(get, entry, inplace_tensor, tensor_slice_spec, call)
 
     return on_store(f"get {quoted(key)}", store_name, timeout, work)
 
@@ -76,17 +79,21 @@ def get_state_dict(
     direct_rdma: bool = False,
     *,
     version: int | None = None,
+    step: int | None = None,
+    padded: Iterable[str] | None = None,
     timeout: Seconds | None = None,
 ) -> Work[dict[Any, Any]]:
     """Fills `user_state_dict` in place from one version, or returns new CPU tensors.
 
-    Floats of 16 bits or more are cast to each destination's dtype. `direct_rdma` changes nothing:
-    the writer has chosen whether a version is direct.
+    Floats of 16 bits or more are cast to each destination's dtype. One whose name matches a pattern
+    in `padded` may be larger than its entry. `direct_rdma` changes nothing: the writer has chosen
+    whether a version is direct.
     """
     what = f"get {quoted(key)}"
 
     def work(connection: Connection, call: Call) -> Any:
-        return gets.get_state_dict(connection, key, version, user_state_dict, strict, call)
+        get = gets.Get(connection, key, Wanted(version, step), padded)
+        return gets.get_state_dict(get, user_state_dict, strict, call)
 
     return on_store(what, store_name, timeout, work)
 
@@ -121,6 +128,7 @@ def subscriber(
     store_name: str = DEFAULT_NAME,
     *,
     strict: Strict = True,
+    padded: Iterable[str] | None = None,
     readers: Group | None = None,
     timeout: Seconds | None = None,
 ) -> Work[Subscribing]:
@@ -131,5 +139,5 @@ def subscriber(
     return Work(
         f"subscribe to {quoted(key)}",
         Call(timeout),
-        lambda call: Subscribing(store_name, key, state_dict, strict, readers, call),
+        lambda call: Subscribing(store_name, key, state_dict, strict, padded, readers, call),
     )

@@ -11,6 +11,7 @@ from torchstore import _limits
 from torchstore._call import Call, Work, explaining
 from torchstore._errors import InvalidInput, quoted
 from torchstore._limits import Seconds
+from torchstore._models.checkpoint import LoraMode
 from torchstore._net import directory
 from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
@@ -22,7 +23,8 @@ from torchstore._values.owners import Owners
 from torchstore._values.tree import Tree
 from torchstore._write.labels import Labels
 from torchstore._write.publisher import Publishing
-from torchstore._write.put import put_all
+from torchstore._write.put import Put, put_all, writers_of
+from torchstore._write.stream import Batches, StreamedPut
 
 
 def put(
@@ -110,6 +112,7 @@ def put_state_dict(
     """
     what, call = f"put {quoted(key)}", Call(timeout)
     key_list(what, [key])
+    writers = directory.writers(store_name) if writers is None else writers
     value = _Value(state_dict, writers, transfer_dtype, keep_dtype, _kept(may_differ))
     if direct_rdma and state_dict is None:
         with explaining(what):
@@ -128,6 +131,35 @@ def put_state_dict(
         return version
 
     return Work(what, call, work)
+
+
+def streamed_put(
+    key: str,
+    store_name: str,
+    direct_rdma: bool,
+    casting: tuple[object, object],
+    writers: object,
+    labels: Labels,
+    max_bytes: object,
+    timeout: Seconds | None,
+) -> StreamedPut:
+    what = f"put {quoted(key)}"
+    with explaining(what):
+        if direct_rdma:
+            raise InvalidInput("direct_rdma=True offers tensors that last, and a stream's do not")
+        checked, most = Casting.checked(*casting), _limits.integer("max_bytes", max_bytes, 1)
+        labels = labels._replace(may_differ=_kept(labels.may_differ))
+        Call(timeout)
+        group = writers_of(None, True, writers)
+    first = Put(store_name, key, writers, labels, direct=False)
+    first.group = group
+    return StreamedPut(what, Batches(store_name, first, writers, checked, most), timeout)
+
+
+def pairs_of(pairs: object) -> Iterable[Any]:
+    if not isinstance(pairs, Iterable):
+        raise InvalidInput(f"cannot put a stream: a {type(pairs).__name__} has no pairs to give")
+    return pairs.items() if isinstance(pairs, Mapping) else pairs
 
 
 class _Value(NamedTuple):
@@ -186,19 +218,24 @@ def publisher(
     direct_rdma: bool = False,
     transfer_dtype: torch.dtype | None = None,
     keep_dtype: Iterable[str] | None = None,
+    lora: LoraMode = "merged",
     writers: Group | None = None,
     may_differ: Iterable[str] | None = None,
     ttl: Seconds | None = None,
     durable: bool = False,
     timeout: Seconds | None = None,
 ) -> Work[Publishing]:
-    """Returns a `Publisher` of a module, a state dict, or a function that returns one."""
+    """Returns a `Publisher` of a module, a state dict, or a function that returns one.
+
+    A module goes without its wrappers' names, and a Transformers model as its checkpoint, with its
+    config. Of a model with LoRA layers, `lora="adapter"` publishes the adapter alone.
+    """
 
     def work(call: Call) -> Publishing:
         casting = Casting.checked(transfer_dtype, keep_dtype)
         labels = Labels(ttl=ttl, durable=durable, may_differ=patterns("may_differ", may_differ))
         return Publishing(
-            store_name, key, state_dict, writers, casting, labels, bool(direct_rdma), call
+            store_name, key, state_dict, writers, casting, labels, bool(direct_rdma), lora, call
         )
 
     return Work(f"prepare to publish {quoted(key)}", Call(timeout), work)

@@ -21,6 +21,7 @@ from torchstore._copy.programs import Programs
 from torchstore._errors import InvalidInput
 from torchstore._layout import CASTABLE, Box, Form, Layout, Place, Schema
 from torchstore._lru import Lru
+from torchstore._plan.casting import matching
 from torchstore._plan.contents import Contents
 from torchstore._values.holdings import Held, checked_box
 from torchstore._values.tree import label
@@ -37,6 +38,12 @@ class ReadItem(NamedTuple):
     device: int
     address: int
     """Where the box's first element goes."""
+
+    @staticmethod
+    def into(tensor: torch.Tensor, entry: str, box: Box) -> "ReadItem":
+        """For a plain tensor of the box's shape."""
+        strides = tuple(step * tensor.itemsize for step in tensor.stride())
+        return ReadItem(entry, box, tensor.dtype, strides, tensor.get_device(), tensor.data_ptr())
 
 
 class _Alike(NamedTuple):
@@ -58,19 +65,25 @@ class ReadPlan:
         self._copies: Lru[PieceCopies] = Lru(4 * len(contents.layouts))
         if unknown := [item.entry for item in items if item.entry not in contents.forms]:
             raise InvalidInput(f"the version lacks {label(unknown[0])}")
-        self._alike = {each.hash: list(self._group(each, items)) for each in contents.schemas}
+        by_schema: dict[bytes, list[ReadItem]] = {each.hash: [] for each in contents.schemas}
+        for item in items:
+            for schema in contents.holders(item.entry):
+                by_schema[schema.hash].append(item)
+        self._alike = {
+            each.hash: list(self._group(each, by_schema[each.hash])) for each in contents.schemas
+        }
 
     def _group(self, schema: Schema, items: Iterable[ReadItem]) -> Iterator[_Alike]:
         groups: dict[
             tuple[int, frozenset[Box], object], tuple[ReadItem, list[tuple[int, int]]]
         ] = {}
         for item in items:
-            if entry := schema.entries.get(item.entry):
-                key = entry.form, self.contents.shadowed(schema, item.entry), item[1:-1]
-                groups.setdefault(key, (item, []))[1].append((entry.slot, item.address))
+            entry = schema.entries[item.entry]
+            key = entry.form, self.contents.shadowed(schema, item.entry), item[1:-1]
+            groups.setdefault(key, (item, []))[1].append((entry.slot, item.address))
         for (form, shadowed, _), (item, rows) in groups.items():
             stored = schema.forms[form]
-            _check_dtype(item.entry, stored, item.dtype)
+            check_dtype(item.entry, stored, item.dtype)
             checked_box(*item.box, stored.shape, stored.dtype)
             yield _Alike(form, item, shadowed, *np.array(rows, np.int64).T)
 
@@ -91,33 +104,37 @@ class ReadPlan:
 
 def _overlap(alike: _Alike, place: Place, dtype: torch.dtype) -> CopyFamily | None:
     item = alike.item
-    corner = tuple(map(max, place.box.offsets, item.box.offsets))
-    ends = map(min, *(map(operator.add, *box) for box in (place.box, item.box)))
-    sizes = tuple(map(operator.sub, ends, corner))
-    if min(sizes, default=1) <= 0:
+    if (shared := place.box.overlap(item.box)) is None:
         return None
 
     def at_corner(side: Side, box: Box) -> Side:
-        steps = map(operator.sub, corner, box.offsets)
-        return side.shifted(sum(map(operator.mul, steps, side.strides)))
+        return side.shifted(box.bytes_to(shared, side.strides))
 
     strides = dense_strides(place.box.sizes, dtype.itemsize)
     stored = at_corner(Side(dtype, strides, place.offset + alike.slots * place.stride), place.box)
     local = at_corner(Side(item.dtype, item.strides, alike.addresses), item.box)
-    return CopyFamily.make(sizes, stored, local, item.device)
+    return CopyFamily.make(shared.sizes, stored, local, item.device)
 
 
 class PlanByName(ReadPlan):
-    """Fills each tensor, or shard of one, from the entry with its name and global shape."""
+    """Fills each tensor, or shard of one, from the entry with its name and global shape.
 
-    def __init__(self, contents: Contents, held: Mapping[str, Held]) -> None:
+    One whose name matches a pattern in `padded` may have a larger shape.
+    """
+
+    def __init__(
+        self, contents: Contents, held: Mapping[str, Held], padded: tuple[str, ...] = ()
+    ) -> None:
         self._held = held
+        self._padded = padded
         # A name that the version lacks is tied to one that it has, or the get was refused.
         stored = {name: each for name, each in held.items() if name in contents.forms}
+        for name in filter(matching(padded), stored) if padded else ():
+            stored[name] = _unpadded(stored[name], contents.forms[name].shape)
         pairs = {(contents.forms[name], each[0]): name for name, each in reversed(stored.items())}
         for (form, geometry), name in pairs.items():
             _check_shape(name, form, geometry.shape)
-            _check_dtype(name, form, geometry.dtype)
+            check_dtype(name, form, geometry.dtype)
         # Of names on one tensor the last is loaded, which is where loading each in turn would end.
         names = {each: name for name, each in stored.items()}
         items = [
@@ -127,20 +144,37 @@ class PlanByName(ReadPlan):
         ]
         super().__init__(contents, items)
 
-    def fits(self, contents: Contents, held: Mapping[str, Held]) -> bool:
+    def fits(self, contents: Contents, held: Mapping[str, Held], padded: tuple[str, ...]) -> bool:
         """Whether it was made for the same layouts, boxes and addresses."""
         own = self._held
-        return self.contents is contents and (own is held or (list(own), own) == (list(held), held))
+        is_alike = self.contents is contents and self._padded == padded
+        return is_alike and (own is held or (list(own), own) == (list(held), held))
+
+
+def _unpadded(held: Held, shape: tuple[int, ...]) -> Held:
+    """What lies within the stored shape, which begins at the same corner."""
+    geometry, addresses = held
+    if len(shape) != len(geometry.shape) or any(map(operator.gt, shape, geometry.shape)):
+        return held
+    kept = [
+        (part._replace(box=box), address)
+        for part, address in zip(geometry.parts, addresses, strict=True)
+        if (box := part.box.overlap(Box.whole(shape)))
+    ]
+    parts = tuple(part for part, _ in kept)
+    return geometry._replace(shape=shape, parts=parts), tuple(address for _, address in kept)
 
 
 def _check_shape(name: str, form: Form, shape: tuple[int, ...]) -> None:
     if form.shape != shape and not form.is_object:
+        is_larger = len(shape) == len(form.shape) and all(map(operator.ge, shape, form.shape))
         raise InvalidInput(
             f"{label(name)} has shape {list(form.shape)}, and its destination has {list(shape)}"
+            + (". If the rest is padding, say so with padded=." if is_larger else "")
         )
 
 
-def _check_dtype(name: str, form: Form, dtype: torch.dtype) -> None:
+def check_dtype(name: str, form: Form, dtype: torch.dtype) -> None:
     if form.is_object:
         raise InvalidInput(f"{label(name)} is stored as an object, and its destination is a tensor")
     dtypes = {form.dtype, dtype}

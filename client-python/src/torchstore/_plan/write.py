@@ -79,7 +79,7 @@ def _describe(tree: Tree, held: Mapping[str, Held], casting: Casting) -> Layout:
 
     forms: dict[_Cut, int] = {}
     first_with: dict[tuple[int, Held], int] = {}
-    schema = wire.Schema()
+    schema = wire.Schema(attachment=tree.attachment)
     names = iter(tree.entries)
     for index, (parent, key, kind) in enumerate(tree.nodes):
         node = schema.nodes.add(parent=parent)

@@ -16,6 +16,7 @@ from torchstore._plan.read import PlanByName, ReadPlan
 from torchstore._read import targets
 from torchstore._read.snapshot import Found, Snapshot, reading
 from torchstore._read.targets import Target
+from torchstore._read.wanted import Wanted
 from torchstore._values import fsdp
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import Tree
@@ -51,23 +52,29 @@ class Load:
             return self._target.finish(self._objects)
 
 
-def plan_for(contents: Contents, target: Target, last: PlanByName | None) -> PlanByName:
+def plan_for(
+    contents: Contents, target: Target, padded: tuple[str, ...], last: PlanByName | None
+) -> PlanByName:
     given, made = target.given.by_name, target.made.by_name
     held = given | made if made else given
-    return last if last and last.fits(contents, held) else PlanByName(contents, held)
+    is_same = last and last.fits(contents, held, padded)
+    return last if last and is_same else PlanByName(contents, held, padded)
 
 
 class Get:
     """One key's get. After `begin`, `release` must follow."""
 
-    def __init__(self, connection: Connection, key: str, version: object) -> None:
+    def __init__(
+        self, connection: Connection, key: str, wanted: Wanted, padded: object = None
+    ) -> None:
         self._connection = connection
         self.key = _limits.text("the key", key)
-        self._version = None if version is None else _limits.integer("version", version)
+        self._wanted = wanted.checked()
+        self._padded = targets.checked_padded(padded)
         self._snapshot: Snapshot | None = None
 
     def locate(self, call: Call) -> Found:
-        return self.key, self._connection.locate(self.key, self._version, call)
+        return self.key, self._wanted.locate(self._connection, self.key, call)
 
     def begin(
         self, find: Callable[[], Found], choose: Callable[[Contents], Target], call: Call
@@ -76,7 +83,7 @@ class Get:
 
         def load(snapshot: Snapshot) -> Load:
             target = choose(snapshot.contents)
-            plan = plan_for(snapshot.contents, target, plans.get(self.key))
+            plan = plan_for(snapshot.contents, target, self._padded, plans.get(self.key))
             return Load(snapshot, target, plans.put(self.key, plan), call)
 
         self._snapshot, self._load = reading(self._connection, find, load, call)
@@ -92,7 +99,7 @@ class Get:
                 if entry is None:
                     for cut in reversed([i for i, letter in enumerate(asked) if letter == "/"]):
                         with suppress(KeyNotFound):
-                            located = self._connection.locate(asked[:cut], self._version, call)
+                            located = self._wanted.locate(self._connection, asked[:cut], call)
                             self.key, entry = asked[:cut], asked[cut + 1 :]
                             return self.key, located
                 raise
@@ -109,16 +116,7 @@ class Get:
             self._snapshot.release()
 
 
-def get_value(
-    connection: Connection,
-    key: str,
-    version: object,
-    entry: object,
-    destination: object,
-    box: object,
-    call: Call,
-) -> Any:
-    get = Get(connection, key, version)
+def get_value(get: Get, entry: object, destination: object, box: object, call: Call) -> Any:
     try:
         get.begin_value(
             None if entry is None else _limits.text("entry", entry), destination, box, call
@@ -132,7 +130,7 @@ def get_values(
     connection: Connection, destinations: Mapping[str, object], call: Call
 ) -> dict[str, Any]:
     """Checks and leases every key before it fills any."""
-    gets = {key: Get(connection, key, None) for key in destinations}
+    gets = {key: Get(connection, key, Wanted()) for key in destinations}
     results = {}
 
     def begin(key: str) -> None:
@@ -152,15 +150,8 @@ def get_values(
             get.release()
 
 
-def get_state_dict(
-    connection: Connection,
-    key: str,
-    version: object,
-    destination: object,
-    strict: object,
-    call: Call,
-) -> Any:
-    get, mode = Get(connection, key, version), targets.checked_strict(strict)
+def get_state_dict(get: Get, destination: object, strict: object, call: Call) -> Any:
+    mode = targets.checked_strict(strict)
     tree = None if destination is None else Tree(destination, is_state_dict=True)
     holdings = Holdings(tree.entries if tree else {}, writable=True)
 

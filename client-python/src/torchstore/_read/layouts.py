@@ -1,12 +1,15 @@
 """Fetches the layouts and schemas of a version that this process has not seen."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from torchstore._call import Call
 from torchstore._layout import Layout, Schema
 from torchstore._net.connection import Connection
+from torchstore._net.rpc import BlobMissing
 from torchstore._net.stubs import Controller
 from torchstore._plan.contents import Contents
+from torchstore._read.wanted import Wanted
 from torchstore.v1 import controller_pb2 as wire
 from torchstore.v1 import layout_pb2
 
@@ -18,6 +21,18 @@ def contents_of(located: wire.Located, connection: Connection, call: Call) -> Co
         contents = connection.in_use.get(hashes) or Contents(_layouts(hashes, connection, call))
         connection.in_use[hashes] = connection.contents.put(hashes, contents)
     return contents
+
+
+def described(
+    connection: Connection, key: str, wanted: Wanted, call: Call
+) -> tuple[wire.Located, Contents]:
+    """Locates again if the version is evicted before its layouts are fetched."""
+    while True:
+        located = wanted.locate(connection, key, call)
+        with suppress(BlobMissing):
+            return located, contents_of(located, connection, call)
+        if not call.remaining():
+            raise call.expired()
 
 
 def _layouts(hashes: Sequence[bytes], connection: Connection, call: Call) -> list[Layout]:

@@ -28,6 +28,10 @@ class Readers:
     def are_several(self) -> bool:
         return self._member is not None
 
+    @property
+    def is_first(self) -> bool:
+        return self._member is None or self._member.rank == 0
+
     def meet(self, connection: Connection, stage: str, version: int, call: Call) -> list[int]:
         """Each rank's version, once all are at this stage. Raises on all if any has failed."""
         if self._member is None:

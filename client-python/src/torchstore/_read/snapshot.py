@@ -59,20 +59,25 @@ class Snapshot:
         sizes = enumerate(piece.size_bytes for piece in self.located.pieces)
         self.sources.lease({index: size * to_read_all for index, size in sizes if size}, call)
 
-    def _prepare(self, by_piece: Mapping[int, PieceCopies], programs: Programs, call: Call) -> Copy:
+    def _lease(self, by_piece: Mapping[int, PieceCopies], call: Call) -> None:
         pieces, whole = self.located.pieces, self._choice.must_map == "host"
         wanted = {
             i: pieces[i].size_bytes if whole else copies.nbytes for i, copies in by_piece.items()
         }
         self.sources.lease(wanted, call)
+
+    def _is_near(self, session: HolderSession) -> bool:
+        return session.is_local and self._choice.reads_locally
+
+    def _prepare(self, by_piece: Mapping[int, PieceCopies], programs: Programs, call: Call) -> Copy:
+        self._lease(by_piece, call)
         if self.sources.inline:
             return functools.partial(self._unpack, by_piece)
         # This node's pieces go together, so that one launch steps them.
         by_holder: dict[HolderSession | None, dict[int, PieceCopies]] = {}
         for index, copies in by_piece.items():
             session = self.sources.leased[index].lease.session
-            is_near = session.is_local and self._choice.reads_locally
-            by_holder.setdefault(None if is_near else session, {})[index] = copies
+            by_holder.setdefault(None if self._is_near(session) else session, {})[index] = copies
         steps = [self._from(session, each, programs, call) for session, each in by_holder.items()]
         if len(steps) == 1:
             return steps[0]
@@ -117,11 +122,19 @@ class Snapshot:
         lease, grant, patience = self.sources.leased[index]
         return Access(lease, grant, copies, patience)
 
-    def prepare(self, plan: ReadPlan, call: Call) -> Copy:
-        """Leases the pieces that the plan needs, and does all but the copy."""
+    def _copies(self, plan: ReadPlan) -> dict[int, PieceCopies]:
         pairs = enumerate(zip(self.contents.layouts, self.located.pieces, strict=True))
         every = {index: plan.copies(layout, piece.skipped) for index, (layout, piece) in pairs}
-        return self._prepare({i: it for i, it in every.items() if it.nbytes}, plan.programs, call)
+        return {index: copies for index, copies in every.items() if copies.nbytes}
+
+    def lease(self, plan: ReadPlan, call: Call) -> bool:
+        """Leases the pieces that the plan needs. Returns whether they are all on this node."""
+        self._lease(self._copies(plan), call)
+        return all(self._is_near(each.lease.session) for each in self.sources.leased.values())
+
+    def prepare(self, plan: ReadPlan, call: Call) -> Copy:
+        """Leases those too, and does all but the copy."""
+        return self._prepare(self._copies(plan), plan.programs, call)
 
     def objects(self, names: Sequence[str], call: Call) -> dict[str, object]:
         """Each comes from the first schema that has it."""

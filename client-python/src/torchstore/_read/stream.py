@@ -13,9 +13,8 @@ from torchstore._plan.read import PlanByName
 from torchstore._read import targets
 from torchstore._read.get import Get
 from torchstore._read.snapshot import Snapshot, reading
+from torchstore._read.wanted import Wanted
 from torchstore._values.holdings import Holdings
-
-DEFAULT_BATCH_BYTES = 1 << 28
 
 
 class Streaming:
@@ -25,12 +24,12 @@ class Streaming:
         self,
         store_name: str,
         key: str,
-        version: object,
+        wanted: Wanted,
         device: Any,
         max_bytes: object,
         timeout: _limits.Seconds | None,
     ) -> None:
-        self._arguments = store_name, key, version, device, max_bytes
+        self._arguments = store_name, key, wanted, device, max_bytes
         self._timeout = timeout
         self._snapshot: Snapshot | None = None
         self._names: deque[str] = deque()
@@ -42,11 +41,11 @@ class Streaming:
         return Work(f"stream {quoted(self._arguments[1])}", Call(self._timeout), self._read)
 
     def _open(self, call: Call) -> Snapshot:
-        store_name, key, version, device, max_bytes = self._arguments
+        store_name, key, wanted, device, max_bytes = self._arguments
         self._max_bytes = _limits.integer("max_bytes", max_bytes, 1)
         self._device = _checked_device(device, call)
         connection = directory.connection(store_name)
-        get = Get(connection, key, version)
+        get = Get(connection, key, wanted)
 
         def begin(snapshot: Snapshot) -> None:
             targets.check_is_state_dict(snapshot.contents)

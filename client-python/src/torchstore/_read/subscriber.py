@@ -1,24 +1,30 @@
 """A model that is planned once and loaded many times, alone or with other ranks."""
 
-import functools
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from torchstore import _limits
 from torchstore._call import Call, Work
 from torchstore._errors import InvalidInput, StoreReplaced, quoted
+from torchstore._models.checkpoint import Import
 from torchstore._net import directory
 from torchstore._net.connection import Connection
+from torchstore._plan.contents import Contents
 from torchstore._plan.read import PlanByName
 from torchstore._read import targets
 from torchstore._read.get import Load, plan_for
 from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.readers import Readers
 from torchstore._read.snapshot import Found, Snapshot, await_newer, reading
+from torchstore._read.status import Listing, Stopwatch
 from torchstore._read.targets import Target
 from torchstore._values.followed import Seen, follow
 from torchstore._values.tree import Tree
+
+T = TypeVar("T")
 
 
 class Subscribing:
@@ -30,6 +36,7 @@ class Subscribing:
         key: str,
         model: object,
         strict: object,
+        padded: object,
         readers: object,
         call: Call,
     ) -> None:
@@ -40,7 +47,9 @@ class Subscribing:
             raise InvalidInput(
                 'a subscriber returns no other entries, so strict must be True or "subset"'
             )
+        self._padded = targets.checked_padded(padded)
         self._followed = follow(model, writable=True)
+        self._import = Import(model)
         if self._followed.is_materialized:
             self._look(call)
         self._planned: tuple[Tree, Target, PlanByName] | None = None
@@ -50,24 +59,27 @@ class Subscribing:
         connection.local_sessions(call)
         self._store_id = connection.describe(call).store_id
         self._readers = Readers(connection, self._key, readers, call)
+        self._listing = Listing(self._key, silent=not self._readers.is_first)
+        self._listing.at(connection)
         self.info: VersionInfo | None = None
 
     def _look(self, call: Call) -> Seen:
         with call.touching():
             return call.on_its_device(self._followed.look)
 
-    def _load(self, snapshot: Snapshot, seen: Seen, call: Call) -> Load:
-        contents, planned = snapshot.contents, self._planned
+    def _plan(self, contents: Contents, seen: Seen) -> tuple[Target, PlanByName]:
+        planned = self._planned
         if planned and planned[0] is seen.tree and planned[2].contents is contents:
-            return Load(snapshot, replace(planned[1], given=seen.holdings), planned[2], call)
-        target = targets.state_dict(contents, seen.tree, seen.holdings, self._strict)
-        self._last = plan = plan_for(contents, target, self._last)
+            return replace(planned[1], given=seen.holdings), planned[2]
+        named, has_all = self._import.named_as(contents, seen)
+        strict = "subset" if has_all else self._strict
+        target = targets.state_dict(contents, named.tree, named.holdings, strict)
+        self._last = plan = plan_for(contents, target, self._padded, self._last)
         if seen.lasts:
             self._planned = seen.tree, replace(target, given=seen.holdings.over([], [])), plan
-            return Load(snapshot, target, plan, call)
+            return target, plan
         self._planned = None
-        loading = replace(target, finish=lambda found: seen.after_filling(target.finish(found)))
-        return Load(snapshot, loading, plan, call)
+        return replace(target, finish=lambda found: named.after_filling(target.finish(found))), plan
 
     def _find(self, connection: Connection, least: int, exact: bool, call: Call) -> Found:
         try:
@@ -80,24 +92,33 @@ class Subscribing:
             return self._key, connection.locate(self._key, least, call)
         return self._key, newest
 
-    def _fetch(self, version: int | None, open_ended: bool, call: Call) -> tuple[Snapshot, Load]:
+    def _fetch(
+        self, version: int | None, open_ended: bool, watch: Stopwatch, call: Call
+    ) -> tuple[Snapshot, Load]:
         """Ranks that were given different versions go on to a newer one, until they agree."""
         connection = directory.connection(self._store_name)
+        self._listing.at(connection)
         least = version or (self.info.version if self.info else 0) + 1
-
         seen: list[Seen] = []
+
+        def find() -> Found:
+            found = self._find(connection, least, version is not None, call)
+            watch.start()
+            return found
 
         def begin(snapshot: Snapshot) -> Load:
             with call.holding(self._lock):
                 # A look may be a collective, so ranks that must locate again do not look again.
                 seen[:] = seen or [self._look(call)]
-                return self._load(snapshot, seen[0], call)
+                planned = self._plan(snapshot.contents, seen[0])
+                watch.lap("plan")
+                return Load(snapshot, *planned, call)
 
         while True:
             seen.clear()
             with self._readers.sharing_failure(connection, call):
-                find = functools.partial(self._find, connection, least, version is not None, call)
                 snapshot, load = reading(connection, find, begin, call, open_ended)
+            watch.lap("fetch")
             try:
                 numbers = self._readers.meet(
                     connection, "chose", snapshot.located.version.number, call
@@ -112,38 +133,56 @@ class Subscribing:
             snapshot.release()
             least = max(numbers)
 
-    def _apply(self, snapshot: Snapshot, load: Load | None, call: Call) -> VersionInfo:
+    def _apply(
+        self, snapshot: Snapshot, load: Load | None, watch: Stopwatch, call: Call
+    ) -> VersionInfo:
         """`load` is given if the call has not waited since it looked at the destination."""
         connection = snapshot.connection
         try:
             with self._readers.sharing_failure(connection, call), call.holding(self._lock):
-                (load or self._load(snapshot, self._look(call), call)).finish(call)
+                watch.lap("wait")
+                load = load or Load(
+                    snapshot, *self._plan(snapshot.contents, self._look(call)), call
+                )
+                watch.lap("plan")
+                load.finish(call)
+                watch.lap("copy")
         finally:
             snapshot.release()
         self._readers.meet(connection, "applied", snapshot.located.version.number, call)
-        self.info = info_of(snapshot.located.version)
-        return self.info
+        watch.lap("wait")
+        self.info = info = info_of(snapshot.located.version)
+        self._listing.holds(info.version, info.step, snapshot.located.store_id, watch.seconds)
+        return info
+
+    def _work(
+        self, what: str, timeout: _limits.Seconds | None, body: Callable[[Call], T]
+    ) -> Work[T]:
+        noting = self._listing.noting_failure()
+        return Work(f"{what} {quoted(self._key)}", Call(timeout), noting(body), waits=True)
 
     def update(self, timeout: _limits.Seconds | None) -> Work[VersionInfo]:
         def work(call: Call) -> VersionInfo:
-            snapshot, load = self._fetch(None, False, call)
-            return self._apply(snapshot, None if self._readers.are_several else load, call)
+            snapshot, load = self._fetch(None, False, watch := Stopwatch(), call)
+            return self._apply(snapshot, None if self._readers.are_several else load, watch, call)
 
-        return Work(f"update {quoted(self._key)}", Call(timeout), work, waits=True)
+        return self._work("update", timeout, work)
 
     def prefetch(self, version: object, timeout: _limits.Seconds | None) -> Work["Staging"]:
         def work(call: Call) -> Staging:
             number = None if version is None else _limits.integer("version", version, 1)
-            return Staging(self, self._fetch(number, True, call)[0])
+            snapshot, _ = self._fetch(number, True, watch := Stopwatch(), call)
+            return Staging(self, snapshot, watch)
 
-        return Work(f"prefetch {quoted(self._key)}", Call(timeout), work, waits=True)
+        return self._work("prefetch", timeout, work)
 
 
 class Staging:
     """A leased version that can be applied once."""
 
-    def __init__(self, subscribing: Subscribing, snapshot: Snapshot) -> None:
+    def __init__(self, subscribing: Subscribing, snapshot: Snapshot, watch: Stopwatch) -> None:
         self._subscribing = subscribing
+        self._watch = watch
         self._unused = [snapshot]
         self.info = info_of(snapshot.located.version)
 
@@ -153,10 +192,9 @@ class Staging:
                 snapshot = self._unused.pop()
             except IndexError:
                 raise InvalidInput("it was already applied or released") from None
-            return self._subscribing._apply(snapshot, None, call)
+            return self._subscribing._apply(snapshot, None, self._watch, call)
 
-        what = f"apply version {self.info.version} of {quoted(self._subscribing._key)}"
-        return Work(what, Call(timeout), work, waits=True)
+        return self._subscribing._work(f"apply version {self.info.version} of", timeout, work)
 
     def release(self) -> None:
         with suppress(IndexError):

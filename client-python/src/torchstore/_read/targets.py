@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from torchstore._errors import InvalidInput, KeyNotFound, quoted
+from torchstore._plan.casting import patterns
 from torchstore._plan.contents import Contents
 from torchstore._read import naming
 from torchstore._values import tree as trees
@@ -121,6 +122,10 @@ def checked_strict(strict: object) -> Strict:
     if strict == "subset":
         return "subset"
     raise InvalidInput(f'strict must be True, False or "subset", not {quoted(strict)}')
+
+
+def checked_padded(padded: object) -> tuple[str, ...]:
+    return ("*",) * padded if isinstance(padded, bool) else patterns("padded", padded)
 
 
 def check_is_state_dict(contents: Contents) -> None:

@@ -17,6 +17,7 @@ from torchstore._read import targets
 from torchstore._read.get import Get
 from torchstore._read.snapshot import Snapshot, reading
 from torchstore._read.sources import Source
+from torchstore._read.wanted import Wanted
 from torchstore._transports.base import Window
 from torchstore._values import tree
 from torchstore._values.shards import LocalShard, LocalShards
@@ -30,11 +31,11 @@ class Viewing:
         self._windows: list[tuple[Source, Window]] = []
 
     def open(
-        self, store_name: str, key: str, version: object, timeout: _limits.Seconds | None
+        self, store_name: str, key: str, wanted: Wanted, timeout: _limits.Seconds | None
     ) -> Work[Any]:
         def work(call: Call) -> Any:
             connection = directory.connection(store_name)
-            get = Get(connection, key, version)
+            get = Get(connection, key, wanted)
             begin = functools.partial(self._build, call=call)
             snapshot, value = reading(
                 connection, lambda: get.locate(call), begin, call, open_ended=True

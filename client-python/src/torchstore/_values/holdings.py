@@ -86,6 +86,12 @@ class Holdings:
         twin.tensors, twin.dtensors = tensors, dtensors
         return twin
 
+    def named(self, by_name: dict[str, Held]) -> "Holdings":
+        """The same tensors, cut into other entries."""
+        twin = copy.copy(self)
+        twin.by_name = by_name
+        return twin
+
     def _hold_each(self, entries: Mapping[str, object]) -> None:
         for name, value in entries.items():
             if isinstance(value, TENSOR_TYPES):

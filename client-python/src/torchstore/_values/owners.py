@@ -17,7 +17,6 @@ import torch
 from torchstore._errors import InvalidInput
 from torchstore._values import wrappers
 from torchstore._values.fingerprint import Fingerprint, is_reliable
-from torchstore._values.shards import LocalShard, LocalShards
 from torchstore._values.slots import Slots
 from torchstore._values.tree import label
 
@@ -58,21 +57,8 @@ def _models() -> list[torch.nn.Module]:
     return [each for each in modules if id(each) not in within]
 
 
-def _leaves(value: object) -> list[torch.Tensor]:
-    if isinstance(value, LocalShard | LocalShards):
-        shards = [value] if isinstance(value, LocalShard) else value.shards
-        return [leaf for shard in shards for leaf in _leaves(getattr(shard, "tensor", None))]
-    if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
-        return []
-    return [
-        leaf
-        for leaf in wrappers.leaves(value)
-        if leaf.layout is torch.strided and not leaf.is_nested and leaf.numel()
-    ]
-
-
 def _storages(values: Iterable[object]) -> Storages:
-    found = (leaf.untyped_storage() for value in values for leaf in _leaves(value))
+    found = (leaf.untyped_storage() for value in values for leaf in wrappers.all_leaves(value))
     return {id(each): each for each in found}
 
 
@@ -86,7 +72,8 @@ class _Owner:
         self._wrapped: list[torch.Tensor] = []
         self._leaves: list[torch.Tensor] = []
         for tensor in self.slots.contents():
-            shared = [leaf for leaf in _leaves(tensor) if id(leaf.untyped_storage()) in storages]
+            leaves = wrappers.all_leaves(tensor)
+            shared = [leaf for leaf in leaves if id(leaf.untyped_storage()) in storages]
             self.uses.update(id(leaf.untyped_storage()) for leaf in shared)
             self._leaves += shared
             if shared and type(tensor) not in wrappers.PLAIN:

@@ -55,14 +55,19 @@ def _kind(value: object) -> Node.Container:
     return ENTRY
 
 
+def is_one_object(value: object) -> bool:
+    return not isinstance(value, TENSOR_TYPES) and _kind(value) == ENTRY
+
+
 class Tree:
     """A value, flattened. A plain value is one entry with the empty name.
 
     A tensor subclass with several parts is a container of those.
     """
 
-    def __init__(self, value: object, is_state_dict: bool) -> None:
-        self.root = value
+    def __init__(self, value: object, is_state_dict: bool, attachment: bytes = b"") -> None:
+        self.root: Any = value
+        self.attachment = attachment
         self.nodes: list[tuple[int, str | int, Node.Container]] = []
         """Each one's parent, key and kind, as in a schema."""
         self.entries: dict[str, Any] = {}

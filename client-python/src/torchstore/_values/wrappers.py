@@ -13,6 +13,7 @@ import torch
 
 from torchstore._errors import InvalidInput
 from torchstore._values import dtensor
+from torchstore._values.shards import LocalShard, LocalShards
 
 RECIPE = "__subclass__"
 """The key of the recipe among a wrapper's parts."""
@@ -59,6 +60,20 @@ def leaves(tensor: Any) -> list[torch.Tensor]:
     if is_wrapper(tensor):
         return [leaf for each in _inner(tensor).values() for leaf in leaves(each)]
     return [tensor]
+
+
+def all_leaves(value: object) -> list[torch.Tensor]:
+    """Those of any entry that have elements in plain memory."""
+    if isinstance(value, LocalShard | LocalShards):
+        shards = [value] if isinstance(value, LocalShard) else value.shards
+        return [leaf for shard in shards for leaf in all_leaves(getattr(shard, "tensor", None))]
+    if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
+        return []
+    return [
+        leaf
+        for leaf in leaves(value)
+        if leaf.layout is torch.strided and not leaf.is_nested and leaf.numel()
+    ]
 
 
 def drop_derived(tensor: torch.Tensor) -> None:

@@ -26,9 +26,12 @@ class Identity(NamedTuple):
     put_id: str
     group: Group | None
     step: int | None
+    follows: str
+    more: bool
 
     def message(self, connection: Connection, call: Call) -> wire.Put:
         put = wire.Put(id=self.put_id, key=connection.key(self.key), step=self.step)
+        put.follows, put.more = self.follows, self.more
         groups.identify(put, self.group, connection, call)
         return put
 

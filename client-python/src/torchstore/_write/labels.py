@@ -19,7 +19,7 @@ class Labels(NamedTuple):
     may_differ: Any = None
 
     def checked_step(self) -> int | None:
-        return None if self.step is None else _limits.integer("step", self.step, -_limits.INT64_MAX)
+        return None if self.step is None else _limits.step(self.step)
 
     def rolls_back(self) -> bool:
         if self.rollback and self.step is None:

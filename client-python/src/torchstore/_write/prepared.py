@@ -19,7 +19,7 @@ class PreparedPut:
     """Holds addresses, and no tensor."""
 
     def __init__(self, tree: Tree, holdings: Holdings, casting: Casting) -> None:
-        self._made_from = tree.nodes, holdings.by_name, casting
+        self._made_from = tree.nodes, tree.attachment, holdings.by_name, casting
         self.plan = WritePlan(tree, holdings.by_name, casting)
         self.programs = Programs()
         self.speculation = Speculation(self.plan, self.programs)
@@ -31,7 +31,7 @@ class PreparedPut:
         last: "PreparedPut | None", tree: Tree, holdings: Holdings, casting: Casting
     ) -> "PreparedPut":
         """The last one again, if the value has the same names, boxes and addresses."""
-        given = tree.nodes, holdings.by_name, casting
+        given = tree.nodes, tree.attachment, holdings.by_name, casting
         if last is None or last._made_from != given:
             return PreparedPut(tree, holdings, casting)
         last._made_from = given  # The same objects compare at once.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torchstore import _limits
 from torchstore._call import Call, explaining
-from torchstore._errors import PutAborted, TorchStoreError, quoted
+from torchstore._errors import PutAborted, TorchStoreError, Unsupported, quoted
 from torchstore._net import directory, groups
 from torchstore._net.connection import Connection
 from torchstore._net.groups import Group
@@ -51,17 +51,33 @@ class Put:
     """Made on the caller's thread, where it takes its turn, and then run inside `with`."""
 
     def __init__(
-        self, store_name: str, key: str, writers: object, labels: Labels, direct: bool
+        self,
+        store_name: str,
+        key: str,
+        writers: object,
+        labels: Labels,
+        direct: bool,
+        follows: str = "",
     ) -> None:
         self._direct = direct
+        self._follows = follows
+        self.more = False
+        """Whether the writer will add another piece to the version."""
         self._store_name = store_name
         self._key = key
         self._labels = labels
         self._id = uuid.uuid4().hex
         self._guard = Guard()
-        self._opened = self._sealed = False
+        self._opened, self._sealed = bool(follows), False
         self.group: Group | None = None
-        self._turn = Turn((repr(store_name), repr(key), repr(writers)))
+        self._turn = Turn((repr(store_name), repr(key), repr(writers), follows))
+
+    def following(self) -> "Put":
+        """That of the next piece. The first one's labels are the version's."""
+        labels = self._labels._replace(metadata=None, ttl=None, rollback=False)
+        after = Put(self._store_name, self._key, None, labels, self._direct, self._id)
+        after.group = self.group
+        return after
 
     def __enter__(self) -> "Put":
         return self
@@ -108,6 +124,8 @@ class Put:
             else:
                 opened = self._open(piece, call)
                 self._turn.pass_on()
+                if self.more and not opened.more:
+                    raise Unsupported("the store's release takes only one piece from each writer")
                 self._learn_from(opened, connection)
                 piece.fill(opened)
                 with call.touching():
@@ -165,7 +183,8 @@ class Put:
 
     def _identity(self) -> Identity:
         key = _limits.text("the key", self._key)
-        return Identity(key, self._id, self.group, self._labels.checked_step())
+        step = self._labels.checked_step()
+        return Identity(key, self._id, self.group, step, self._follows, self.more)
 
 
 def _source_of(connection: Connection, key: str, tree: Tree, casting: Casting) -> Source:

@@ -140,7 +140,7 @@ class Member(_message.Message):
     def __init__(self, run: _Optional[str] = ..., rank: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Put(_message.Message):
-    __slots__ = ("id", "key", "writer", "step", "instance", "age_millis", "dead_start", "finished")
+    __slots__ = ("id", "key", "writer", "step", "instance", "age_millis", "dead_start", "finished", "follows", "more")
     ID_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     WRITER_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +149,8 @@ class Put(_message.Message):
     AGE_MILLIS_FIELD_NUMBER: _ClassVar[int]
     DEAD_START_FIELD_NUMBER: _ClassVar[int]
     FINISHED_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
     id: str
     key: _common_pb2.Key
     writer: Member
@@ -157,7 +159,9 @@ class Put(_message.Message):
     age_millis: int
     dead_start: str
     finished: bool
-    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ..., instance: _Optional[str] = ..., age_millis: _Optional[int] = ..., dead_start: _Optional[str] = ..., finished: _Optional[bool] = ...) -> None: ...
+    follows: str
+    more: bool
+    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[Member, _Mapping]] = ..., step: _Optional[int] = ..., instance: _Optional[str] = ..., age_millis: _Optional[int] = ..., dead_start: _Optional[str] = ..., finished: _Optional[bool] = ..., follows: _Optional[str] = ..., more: _Optional[bool] = ...) -> None: ...
 
 class HeartbeatReply(_message.Message):
     __slots__ = ("ranks_awaited",)
@@ -216,7 +220,7 @@ class PlacementHints(_message.Message):
     def __init__(self, local_volumes: _Optional[_Iterable[str]] = ..., gpu: _Optional[str] = ..., preferred_volume: _Optional[str] = ..., only_volume: _Optional[str] = ..., only_local: _Optional[bool] = ..., only_gpu: _Optional[bool] = ...) -> None: ...
 
 class OpenReply(_message.Message):
-    __slots__ = ("version", "piece", "volume", "after_order", "store_id", "exclusive_boxes", "ranks_awaited")
+    __slots__ = ("version", "piece", "volume", "after_order", "store_id", "exclusive_boxes", "ranks_awaited", "more")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PIECE_FIELD_NUMBER: _ClassVar[int]
     VOLUME_FIELD_NUMBER: _ClassVar[int]
@@ -224,6 +228,7 @@ class OpenReply(_message.Message):
     STORE_ID_FIELD_NUMBER: _ClassVar[int]
     EXCLUSIVE_BOXES_FIELD_NUMBER: _ClassVar[int]
     RANKS_AWAITED_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
     version: int
     piece: PieceInfo
     volume: _common_pb2.VolumeInfo
@@ -231,7 +236,8 @@ class OpenReply(_message.Message):
     store_id: str
     exclusive_boxes: bytes
     ranks_awaited: bool
-    def __init__(self, version: _Optional[int] = ..., piece: _Optional[_Union[PieceInfo, _Mapping]] = ..., volume: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., after_order: _Optional[int] = ..., store_id: _Optional[str] = ..., exclusive_boxes: _Optional[bytes] = ..., ranks_awaited: _Optional[bool] = ...) -> None: ...
+    more: bool
+    def __init__(self, version: _Optional[int] = ..., piece: _Optional[_Union[PieceInfo, _Mapping]] = ..., volume: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., after_order: _Optional[int] = ..., store_id: _Optional[str] = ..., exclusive_boxes: _Optional[bytes] = ..., ranks_awaited: _Optional[bool] = ..., more: _Optional[bool] = ...) -> None: ...
 
 class AbandonRequest(_message.Message):
     __slots__ = ("put",)
@@ -505,3 +511,67 @@ class ListGroupsReply(_message.Message):
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     groups: _containers.RepeatedCompositeFieldContainer[GroupInfo]
     def __init__(self, groups: _Optional[_Iterable[_Union[GroupInfo, _Mapping]]] = ...) -> None: ...
+
+class ReaderStatus(_message.Message):
+    __slots__ = ("id", "key", "process", "version", "step", "store_id", "last_sync", "error", "has_left")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    LAST_SYNC_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    HAS_LEFT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    key: _common_pb2.Key
+    process: str
+    version: int
+    step: int
+    store_id: str
+    last_sync: SyncTimes
+    error: str
+    has_left: bool
+    def __init__(self, id: _Optional[int] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., process: _Optional[str] = ..., version: _Optional[int] = ..., step: _Optional[int] = ..., store_id: _Optional[str] = ..., last_sync: _Optional[_Union[SyncTimes, _Mapping]] = ..., error: _Optional[str] = ..., has_left: _Optional[bool] = ...) -> None: ...
+
+class SyncTimes(_message.Message):
+    __slots__ = ("plan_micros", "fetch_micros", "wait_micros", "copy_micros", "engine_micros")
+    PLAN_MICROS_FIELD_NUMBER: _ClassVar[int]
+    FETCH_MICROS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MICROS_FIELD_NUMBER: _ClassVar[int]
+    COPY_MICROS_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_MICROS_FIELD_NUMBER: _ClassVar[int]
+    plan_micros: int
+    fetch_micros: int
+    wait_micros: int
+    copy_micros: int
+    engine_micros: int
+    def __init__(self, plan_micros: _Optional[int] = ..., fetch_micros: _Optional[int] = ..., wait_micros: _Optional[int] = ..., copy_micros: _Optional[int] = ..., engine_micros: _Optional[int] = ...) -> None: ...
+
+class ListReadersRequest(_message.Message):
+    __slots__ = ("key", "count", "least_version", "least_step")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    LEAST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LEAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    key: _common_pb2.Key
+    count: int
+    least_version: int
+    least_step: int
+    def __init__(self, key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., count: _Optional[int] = ..., least_version: _Optional[int] = ..., least_step: _Optional[int] = ...) -> None: ...
+
+class ReaderInfo(_message.Message):
+    __slots__ = ("status", "lag_steps", "lag_millis")
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    LAG_STEPS_FIELD_NUMBER: _ClassVar[int]
+    LAG_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    status: ReaderStatus
+    lag_steps: int
+    lag_millis: int
+    def __init__(self, status: _Optional[_Union[ReaderStatus, _Mapping]] = ..., lag_steps: _Optional[int] = ..., lag_millis: _Optional[int] = ...) -> None: ...
+
+class ListReadersReply(_message.Message):
+    __slots__ = ("readers",)
+    READERS_FIELD_NUMBER: _ClassVar[int]
+    readers: _containers.RepeatedCompositeFieldContainer[ReaderInfo]
+    def __init__(self, readers: _Optional[_Iterable[_Union[ReaderInfo, _Mapping]]] = ...) -> None: ...
