@@ -122,7 +122,27 @@ find_python() {
   return 1
 }
 
-# Sets PYTHON to an interpreter with the client and the given extras. Options of pip may follow.
+# `uv pip`, which installs several times as fast as pip does. Unlike pip it reads no pip.conf.
+uv_pip() {
+  local home=${XDG_CACHE_HOME:-$HOME/.cache}/torchstore/uv-0.14.0
+  [[ -x $home/bin/uv ]] || python3 -m pip install --quiet --upgrade --target "$home" uv==0.14.0
+  "$home/bin/uv" --system-certs pip "$@"
+}
+
+# Makes .venv/NAME, with the client and the packages that testbed/environments/NAME.txt pins.
+setup_environment() {
+  local home=.venv/$1 lock=testbed/environments/$1.txt wanted base
+  build_native
+  wanted=$(cat "$lock" client-python/pyproject.toml | sha256sum)
+  stamped "$home/installed" "$wanted" && return
+  echo "Installing Python packages into $home (up to 9 GB)..." >&2
+  base=$(find_python)
+  "$base" -m venv --clear --without-pip "$home"
+  quietly uv_pip install --python "$home" --no-deps --requirements "$lock" --editable client-python
+  echo "$wanted" >"$home/installed"
+}
+
+# Sets PYTHON to an interpreter with the client and the given extras.
 # TORCHSTORE_PYTHON names one to use as it is, such as that of a machine's own PyTorch.
 setup_python() {
   build_native
@@ -141,7 +161,9 @@ setup_python() {
     base=$(find_python)
     "$base" -m venv .venv
   fi
-  quietly "$PYTHON" -m pip install --constraint client-python/constraints.txt \
-    --editable "client-python${extra:+[$extra]}" "${@:2}"
+  local installer=("$PYTHON" -m pip install)
+  [[ $extra != dev ]] || installer=(uv_pip install --python "$PYTHON")
+  quietly "${installer[@]}" --constraint client-python/constraints.txt \
+    --editable "client-python${extra:+[$extra]}"
   echo "$wanted" >"$stamp"
 }

@@ -18,7 +18,7 @@ fi
 # The containers' test runs only under testbed/containers.sh.
 mapfile -t java < <(grep '\.java$' <<<"$files" | grep -v /ContainersTest)
 mapfile -t cluster < <(grep 'tests/cluster/' <<<"$files")
-mapfile -t python < <(grep '\.py$' <<<"$files" | grep -v 'tests/cluster/')
+mapfile -t python < <(grep '\.py$' <<<"$files" | grep -v -e tests/cluster/ -e python/with_)
 
 if ((${#java[@]})); then
   [[ $files != *java-client/* ]] || build_server
@@ -33,5 +33,13 @@ if ((${#python[@]})); then
   [[ ${python[*]} != *integration-tests/* ]] || build_java_tests
   "$PYTHON" -m pytest "${python[@]}" "${selection[@]}"
 fi
+for name in vllm newest; do
+  mapfile -t python < <(grep "python/with_$name/" <<<"$files")
+  ((${#python[@]})) || continue
+  build_server
+  setup_environment "$name"
+  ".venv/$name/bin/python" -m pytest "${python[@]}" "${selection[@]}"
+done
+((!${#cluster[@]})) || setup_environment vllm
 ((!${#cluster[@]})) ||
   testbed/cluster.sh "$PYTHON" -m pytest --timeout 900 "${cluster[@]}" "${selection[@]}"
