@@ -104,3 +104,18 @@ tests:
             exp_annotations:
               summary: Copies keep going by tcp in place of a faster transport.
               runbook: docs/monitoring.md#torchstorefallingback
+
+  - name: a reader may finish a long rollout before it updates
+    interval: 1m
+    input_series:
+      - {series: 'torchstore_reader_lag_seconds{reader="busy"}', values: 0+60x8 0+60x8}
+      - {series: 'torchstore_reader_lag_seconds{reader="stuck"}', values: 0+60x17}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: TorchStoreReaderBehind}
+      - eval_time: 14m
+        alertname: TorchStoreReaderBehind
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Subscribers that have lacked a version for ten minutes: 1."
+              runbook: docs/monitoring.md#torchstorereaderbehind

@@ -40,6 +40,14 @@ groups:
           summary: "Pieces that no volume has: {{ $value }}."
           runbook: docs/monitoring.md#torchstoredatalost
 
+      - alert: TorchStoreReaderBehind
+        expr: count by (namespace, store) (torchstore_reader_lag_seconds > 600)
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Subscribers that have lacked a version for ten minutes: {{ $value }}."
+          runbook: docs/monitoring.md#torchstorereaderbehind
+
       # These three wait for longer than they look back, so that one event does not raise them.
       - alert: TorchStoreFull
         expr: sum by (namespace, store) (rate(torchstore_refusals_total{code="store_full"}[10m])) > 0

@@ -135,6 +135,32 @@ def overview() -> list[list[Json]]:
         ],
         [
             graph(
+                "Readers' versions",
+                "What each subscriber holds. `torchstore readers` names its key and process.",
+                "none",
+                {"{{reader}}": series("reader_version")},
+            ),
+            graph(
+                "Readers' lag in steps",
+                "From the step that each holds to its key's newest.",
+                "short",
+                {"{{reader}}": series("reader_lag_steps")},
+            ),
+            graph(
+                "Readers' lag in time",
+                "Since the commit of the first version that each lacks.",
+                "s",
+                {"{{reader}}": series("reader_lag_seconds")},
+            ),
+            graph(
+                "Last sync",
+                "Where its time went. An engine is paused for copy and engine.",
+                "s",
+                {"{{reader}} {{phase}}": series("reader_sync_seconds")},
+            ),
+        ],
+        [
+            graph(
                 "Commits",
                 "Versions that became the newest of their key.",
                 "cpm",

@@ -46,6 +46,12 @@ def die_with_a_lease():
         os._exit(0)
 
 
+def subscribe_for_ever():
+    subscriber = ts.sync.subscriber("small", {"w": torch.empty(1024)})
+    while True:
+        subscriber.update()
+
+
 def drive(patch):
     """Returns the bytes that it moved, by service, transport and direction."""
     moved = collections.Counter()
@@ -58,8 +64,8 @@ def drive(patch):
             ts.sync.get("k", ts.LocalShard(mebibytes(1), (1, 0), (2, MIB)))
         moved["near", transport, "in"] += 2 * MIB
         moved["near", transport, "out"] += 3 * MIB
-    ts.sync.put("small", torch.ones(1024))
-    ts.sync.get("small")
+    ts.sync.put_state_dict({"w": torch.ones(1024)}, "small", step=1)
+    ts.sync.get_state_dict("small")
     moved["near", "grpc", "in"] += 4096
     moved["near", "grpc", "out"] += 4096
 
@@ -153,6 +159,10 @@ def watched(tmp_path_factory):
             moved = drive(patch)
         finally:
             ts.sync.shutdown()
+        stack.enter_context(Child(subscribe_for_ever))
+        moved["near", "grpc", "out"] += 4096
+        ts.sync.wait_for_readers("small", timeout=120)
+        ts.sync.shutdown()
         patch.undo()
 
         yield SimpleNamespace(
@@ -257,8 +267,8 @@ def test_catalog_and_volumes_show_what_they_hold_and_have_let_go(watched):
     assert controller.sum("refusals_total", code="token_too_weak") == 1
     assert controller.sum("raft_leader") == 1
     assert controller.sum("raft_applied_index") == controller.sum("raft_commit_index") > 0
-    # Python and Java each load a version for each transport, "offered" and "far"; Python "small".
-    assert controller.sum("commit_to_load_seconds_count") == 2 * (len(TRANSPORTS) + 2) + 1
+    # Python and Java each load a version for each transport, "offered" and "far"; two "small".
+    assert controller.sum("commit_to_load_seconds_count") == 2 * (len(TRANSPORTS) + 3)
 
     assert near.sum("copy_evictions_total", cause="put") == near.sum("copy_evictions_total") == 1
     assert near.sum("leases_abandoned_total") == 1
