@@ -14,7 +14,8 @@ spec:
       containers:
         - name: trainer
           image: localhost/torchstore/example:0.1.0
-          command: [python, trainer.py, --steps=20]
+          command: [python3, trainer.py]
+          args: [HuggingFaceTB/SmolLM2-135M-Instruct, --steps=20]
           envFrom:
             - secretRef: {name: weights-client}
           securityContext:

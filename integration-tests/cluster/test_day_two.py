@@ -2,19 +2,24 @@
 
 import contextlib
 import json
+import re
+import tempfile
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import mean
 
 import pytest
 import torch
-from kube import Namespace, RefusedError, request, until
+from kube import ROOT, Namespace, RefusedError, request, until
 
+from harness import models
 from torchstore import sync
 from workloads import example, watching
 
 WEIGHTS = torch.rand(6 << 20)
-POLICY_BYTES = 4 * 1024 * 1025
+SENTENCE = "The weights of this engine come from TorchStore."
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +37,16 @@ def running():
 @pytest.fixture
 def store(running):
     return running.await_ready()
+
+
+@pytest.fixture
+def model():
+    """Where the node sees it, and any user may read it."""
+    with tempfile.TemporaryDirectory(dir=ROOT / "target") as folder:
+        models.save(models.make(), folder)
+        for each in (Path(folder), *Path(folder).iterdir()):
+            each.chmod(0o755)
+        yield folder
 
 
 @contextlib.contextmanager
@@ -62,33 +77,39 @@ def await_successor(store, pod, before):
     until(lambda: store.has("Ready") and store.pod_ids().keys() == before.keys())
 
 
-def test_one_pod_puts_and_another_gets_and_prometheus_sees_it(store, tmp_path):
+def test_vllm_serves_what_trainers_publish_and_prometheus_sees_it(store, tmp_path, model):
     namespace, node_local = store.namespace, store.status()["nodeLocal"]
     assert store.status()["volumes"][0]["transports"] == ["shm", "tcp", "grpc"]
 
-    def engine(transport):
-        pods = namespace.list("pods", f"app=inference-{transport}")
+    def engine():
+        pods = namespace.list("pods", "app=vllm-shm")
         assert pods
         (pod,) = pods.values()
         assert pod["status"]["phase"] == "Running"
         return pod["metadata"]["name"], pod["status"]
 
-    def answer(transport):
-        assert engine(transport)[1]["containerStatuses"][0]["ready"]
-        with urllib.request.urlopen(f"http://{engine(transport)[1]['podIP']}:8000") as page:
-            return json.load(page)
+    def engines_loss():
+        body = {"prompt": SENTENCE, "max_tokens": 1, "echo": True, "logprobs": 0}
+        url = f"http://{engine()[1]['podIP']}:8000/v1/completions"
+        asked = urllib.request.Request(
+            url, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        with urllib.request.urlopen(asked) as page:
+            return -mean(json.load(page)["choices"][0]["logprobs"]["token_logprobs"][1:-1])
 
+    namespace.apply(example("vllm", model, "shm", node_local))
+    until(lambda: "once it has one" in namespace.kubectl("logs", engine()[0]))
+    assert not engine()[1]["containerStatuses"][0]["ready"]
     for transport, mount in (("shm", node_local), ("tcp", None)):
-        namespace.apply(example("inference", transport, transport, mount))
-        until(lambda t=transport: "Waiting" in namespace.kubectl("logs", engine(t)[0]))
-        assert not engine(transport)[1]["containerStatuses"][0]["ready"]
-        namespace.apply(example("trainer", transport, transport, mount))
+        namespace.apply(example("trainer", model, transport, mount))
         job = f"job/trainer-{transport}"
         namespace.kubectl("wait", "--for=condition=Complete", "--timeout=4m", job)
-        last = json.loads(namespace.kubectl("logs", job).splitlines()[-1])
-        until(lambda t=transport, last=last: answer(t) == last)
-        namespace.kubectl("delete", "deployments,jobs", "--all", "--cascade=foreground")
-        sync.delete("policy")
+        *_, before, last = map(json.loads, re.findall("^{.*", namespace.kubectl("logs", job), re.M))
+        (reader,) = sync.wait_for_readers("policy", timeout=240)
+        until(lambda: engine()[1]["containerStatuses"][0]["ready"])
+        assert reader.step == last["step"]
+        assert abs(engines_loss() - last["loss"]) < (before["loss"] - last["loss"]) / 4
+    nbytes = sync.wait("policy").nbytes
 
     with watching(tmp_path, store, pods=5) as prometheus:
 
@@ -97,12 +118,16 @@ def test_one_pod_puts_and_another_gets_and_prometheus_sees_it(store, tmp_path):
             found = prometheus.query(f"sum(torchstore_transfer_bytes_total{{{labels}}})")
             return found[0][1] if found else 0
 
-        until(lambda: moved("shm", "in") == 20 * POLICY_BYTES)
-        assert moved("shm", "out") >= POLICY_BYTES
+        until(lambda: moved("shm", "in") == 20 * nbytes)
+        assert moved("shm", "out") >= 2 * nbytes
         # The trainer's puts, and the replicas of both trainers'.
-        until(lambda: moved("tcp", "in") >= 60 * POLICY_BYTES)
-        assert moved("tcp", "out") >= 41 * POLICY_BYTES
+        until(lambda: moved("tcp", "in") >= 60 * nbytes)
+        assert (
+            prometheus.query('torchstore_reader_version{store="weights"}')[0][1] == reader.version
+        )
         assert prometheus.ask("rules", {})["groups"][0]["rules"]
+    namespace.kubectl("delete", "deployments,jobs", "--all", "--cascade=foreground")
+    sync.delete("policy")
 
 
 def test_a_volume_is_evicted_and_the_other_must_wait(store):

@@ -11,20 +11,27 @@ from pathlib import Path
 import yaml
 from kube import ROOT, kubectl
 
+from harness.engine import SMALL
 from harness.monitoring import Prometheus
 
 EXAMPLES = ROOT / "examples/kubernetes"
+VLLM = ROOT / ".venv/vllm"
 
 
-def example(name, suffix, transport, node_local=None):
+def example(name, model, transport, node_local=None):
     """No image with Python can be pulled, so the pod gets this machine's by hostPaths."""
     text = (EXAMPLES / f"{name}.yaml").read_text()
-    workload = yaml.safe_load(re.sub(rf"(name|app): {name}\b", rf"\g<0>-{suffix}", text))
+    workload = yaml.safe_load(re.sub(rf"(name|app): {name}\b", rf"\g<0>-{transport}", text))
     pod = workload["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    folders = {"/usr", "/lib", "/lib64", sys.prefix, sys.base_prefix, str(EXAMPLES)}
-    folders |= {str(ROOT / "client-python")}
-    pod["volumes"], container["volumeMounts"] = [], []
+    folders = {"/usr", "/lib", "/lib64", sys.base_prefix, str(EXAMPLES), str(model)}
+    folders |= {str(ROOT / each) for each in ("client-python", "testbed", VLLM)}
+    pod.setdefault("volumes", [])
+    container.setdefault("volumeMounts", [])
+    container["args"][0] = str(model)
+    if container.pop("resources", None):
+        container["command"][:1] = "python3", str(ROOT / "testbed/vllm_on_cpu.py")
+        container["args"] += SMALL
     for number, folder in enumerate(sorted(folders)):
         pod["volumes"].append({"name": f"v{number}", "hostPath": {"path": folder}})
         mount = {"name": f"v{number}", "mountPath": folder, "readOnly": True}
@@ -34,7 +41,7 @@ def example(name, suffix, transport, node_local=None):
     if node_local:
         pod["volumes"].append(node_local["volume"])
         container["volumeMounts"].append(node_local["volumeMount"])
-    environment = {"PATH": str(Path(sys.executable).parent), "USER": "example"}
+    environment = {"PATH": f"{VLLM}/bin", "HOME": "/tmp", "USER": "example", "OMP_NUM_THREADS": "1"}
     environment["TORCHSTORE_TRANSPORT"] = transport
     container["env"] = [{"name": name, "value": value} for name, value in environment.items()]
     container.update(image="localhost/busybox:test", workingDir=str(EXAMPLES))
