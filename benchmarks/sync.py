@@ -9,6 +9,7 @@ import torch
 
 import cluster
 import compare
+import engine
 import files
 import groups
 import scale
@@ -20,7 +21,9 @@ FILES = "files"
 SCALE = "scale"
 GROUPS = "groups"
 KUBERNETES = "kubernetes"
+ENGINE = "engine"
 REPORTS = {
+    ENGINE: engine.report,
     FILES: files.report,
     SCALE: scale.report,
     GROUPS: groups.report,
@@ -45,9 +48,9 @@ def main() -> None:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{', '.join(WORKLOADS)}, {FILES} for import and export, "
+        help=f"{', '.join(WORKLOADS)}, {ENGINE} for vLLM, {FILES} for import and export, "
         f"{SCALE} for the controller, {GROUPS}, or {KUBERNETES} for the operator; "
-        "by default all that this machine can run",
+        "by default all but the engine that this machine can run",
     )
     parser.add_argument("--rounds", type=int, default=11, help="timed rounds (default 11)")
     parser.add_argument(
@@ -63,7 +66,7 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     if options.write and options.no_baselines:
         parser.error("--write would drop the peers from the docs, with --no-baselines")
-    for name in options.workloads or runnable:
+    for name in options.workloads or [each for each in runnable if each != ENGINE]:
         if name in REPORTS:
             REPORTS[name](options.rounds)
             continue
