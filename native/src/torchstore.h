@@ -58,6 +58,15 @@ long ts_checksum_runs(const struct run *table, size_t count, uint64_t *sums);
 // Whether the ranges, of whole words, equal the copy that has them end to end.
 long ts_same_bytes(const struct iovec *ranges, size_t count, const uint64_t *copy);
 
+// ---- delta.c
+
+// Returns the delta's size and gives the checksum of `now`, or fails if `capacity` will not do.
+long ts_delta_encode(const char *now, const char *base, size_t bytes, uint8_t *delta,
+                     size_t capacity, uint64_t *checksum);
+// Whether the target then has that checksum. Any delta is safe, and a wrong one leaves garbage.
+long ts_delta_apply(char *target, size_t bytes, const uint8_t *delta, size_t delta_bytes,
+                    uint64_t checksum);
+
 // ---- signals.c
 
 struct bell {

@@ -148,12 +148,50 @@ static void an_address_leads_to_its_interface(void) {
   EXPECT(ts_interface_with("2001:db8::1") == -EADDRNOTAVAIL);
 }
 
+static void a_delta_gives_the_new_bytes_from_its_base_and_from_nothing_else(void) {
+  static uint8_t delta[2 * ROOM];
+  size_t sizes[] = {1, 2, 127, 128, 16384, 16385, 16387, 300001, ROOM};
+  size_t gaps[] = {1, 7, 100, 9000, 100000, 2 * ROOM};
+  for (size_t size = 0; size < sizeof sizes / sizeof *sizes; size++) {
+    for (size_t gap = 0, bytes = sizes[size]; gap < sizeof gaps / sizeof *gaps; gap++) {
+      const char *base = source + gap;
+      uint64_t sum, whole;
+      memcpy(expected, base, bytes);
+      for (size_t at = rand() % gaps[gap]; at < bytes; at += 1 + rand() % gaps[gap]) {
+        expected[at] += rand() % 2 ? rand() % 3 - 1 : rand();
+      }
+      long used = ts_delta_encode(expected, base, bytes, delta, sizeof delta, &sum);
+      ts_checksum_runs(&(struct run){expected, bytes, 0, 0}, 1, &whole);
+      EXPECT(used >= 0 && sum == whole);
+      EXPECT(gaps[gap] < 100 || (size_t)used <= 4 + bytes / 8);
+      EXPECT(used < 2 || ts_delta_encode(expected, base, bytes, delta + ROOM, 1, &whole) < 0);
+      ts_delta_encode(expected, base, bytes, delta, sizeof delta, &sum);
+      memcpy(target, base, bytes);
+      EXPECT(ts_delta_apply(target, bytes, delta, used, sum) && !memcmp(target, expected, bytes));
+      if (bytes < 2) continue;
+      memcpy(target, base, bytes);
+      target[rand() % (bytes - 1)] ^= 0x10;
+      EXPECT(!ts_delta_apply(target, bytes, delta, used, sum));
+    }
+  }
+}
+
+static void a_delta_of_noise_writes_nothing_beyond_its_target(void) {
+  for (size_t round = 0; round < ROUNDS; round++) {
+    clear(8192);
+    EXPECT(!ts_delta_apply(target + 64, 4001, (uint8_t *)source + round, round % 300, 1));
+    EXPECT(!memcmp(target, expected, 64) && !memcmp(target + 4065, expected, 4000));
+  }
+}
+
 int main(void) {
   for (size_t at = 0; at < sizeof source; at++) source[at] = rand();
   rows_of_any_size_and_alignment_are_copied_and_nothing_beside_them();
   every_value_is_narrowed_on_each_side_of_a_tie();
   a_checksum_is_splitmix64_and_adds_up_over_runs();
   one_changed_bit_shows_in_scattered_ranges();
+  a_delta_gives_the_new_bytes_from_its_base_and_from_nothing_else();
+  a_delta_of_noise_writes_nothing_beyond_its_target();
   a_signal_wakes_its_sleeper_after_its_bytes();
   a_sealed_file_crosses_a_socket_and_maps_only_to_read();
   ranges_cross_a_stream_in_order();

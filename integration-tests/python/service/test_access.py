@@ -32,7 +32,7 @@ WRONG = "wrong" + secrets.token_hex(8)
 
 METHODS = {
     "read": "Describe GetStatus GetBlobs Locate Inspect Wait ListVersions ListKeys Meet Ping "
-    "ListGroups ListLeaseholders ReportReader ListReaders "
+    "ListGroups ListLeaseholders ReportReader ListReaders ReadDelta KeepBase "
     "Lease Fetch Confirm Release Renew Attach Read Transfer Report",
     "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write Join Attend "
     "Heartbeat",

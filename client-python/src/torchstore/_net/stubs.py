@@ -120,5 +120,7 @@ class Volume:
     Attach = Method("torchstore.v1.Volume/Attach", volume_pb2.AttachRequest, volume_pb2.Handle)
     Read = Method("torchstore.v1.Volume/Read", volume_pb2.ChunkRequest, volume_pb2.Chunk)
     Write = Method("torchstore.v1.Volume/Write", volume_pb2.ChunkRequest, common_pb2.Done)
+    ReadDelta = Method("torchstore.v1.Volume/ReadDelta", volume_pb2.DeltaRequest, volume_pb2.Delta)
+    KeepBase = Method("torchstore.v1.Volume/KeepBase", volume_pb2.KeepBaseRequest, common_pb2.Done)
     Transfer = Method("torchstore.v1.Volume/Transfer", volume_pb2.TransferRequest, common_pb2.Done)
     Report = Method("torchstore.v1.Volume/Report", report_pb2.ClientReport, common_pb2.Done)

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from torchstore.v1 import volume_pb2 as torchstore_dot_v1_dot_volume__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtorchstore/v1/data_port.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/volume.proto\"\x1b\n\tDataHello\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\"\xd1\x01\n\x0b\x44\x61taRequest\x12+\n\x04read\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequestH\x00\x12,\n\x05write\x18\x02 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequestH\x00\x12(\n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x18.torchstore.v1.LocalCallH\x00\x12&\n\x05watch\x18\x04 \x01(\x0b\x32\x15.torchstore.v1.CallerH\x00\x12\r\n\x05token\x18\x05 \x01(\tB\x06\n\x04kindB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtorchstore/v1/data_port.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/volume.proto\"\x1b\n\tDataHello\x12\x0e\n\x06secret\x18\x01 \x01(\x0c\"\xff\x01\n\x0b\x44\x61taRequest\x12+\n\x04read\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequestH\x00\x12,\n\x05write\x18\x02 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequestH\x00\x12(\n\x04\x63\x61ll\x18\x03 \x01(\x0b\x32\x18.torchstore.v1.LocalCallH\x00\x12&\n\x05watch\x18\x04 \x01(\x0b\x32\x15.torchstore.v1.CallerH\x00\x12,\n\x05\x64\x65lta\x18\x06 \x01(\x0b\x32\x1b.torchstore.v1.DeltaRequestH\x00\x12\r\n\x05token\x18\x05 \x01(\tB\x06\n\x04kindB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,5 +36,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DATAHELLO']._serialized_start=76
   _globals['_DATAHELLO']._serialized_end=103
   _globals['_DATAREQUEST']._serialized_start=106
-  _globals['_DATAREQUEST']._serialized_end=315
+  _globals['_DATAREQUEST']._serialized_end=361
 # @@protoc_insertion_point(module_scope)

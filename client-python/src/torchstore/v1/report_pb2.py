@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/report.proto\x12\rtorchstore.v1\"\xa1\x01\n\x0c\x43lientReport\x12\n\n\x02id\x18\x01 \x01(\x06\x12)\n\x06\x63opies\x18\x02 \x03(\x0b\x32\x19.torchstore.v1.CopiesMade\x12-\n\x07lookups\x18\x03 \x03(\x0b\x32\x1c.torchstore.v1.HandleLookups\x12+\n\x05loads\x18\x04 \x03(\x0b\x32\x1c.torchstore.v1.VersionLoaded\"\x95\x01\n\nCopiesMade\x12\x11\n\ttransport\x18\x01 \x01(\t\x12+\n\tdirection\x18\x02 \x01(\x0e\x32\x18.torchstore.v1.Direction\x12\x14\n\x0cunseen_bytes\x18\x03 \x01(\x04\x12\x0e\n\x06micros\x18\x04 \x03(\x04\x12\x0e\n\x06\x65rrors\x18\x05 \x01(\r\x12\x11\n\tfallbacks\x18\x06 \x01(\r\"@\n\rHandleLookups\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04hits\x18\x02 \x01(\r\x12\x0e\n\x06misses\x18\x03 \x01(\r\"4\n\rVersionLoaded\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x12\n\nmicros_ago\x18\x02 \x01(\x04*a\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x44IRECTION_IN\x10\x01\x12\x11\n\rDIRECTION_OUT\x10\x02\x12\x14\n\x10\x44IRECTION_DIRECT\x10\x03\x42\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/report.proto\x12\rtorchstore.v1\"\xcc\x01\n\x0c\x43lientReport\x12\n\n\x02id\x18\x01 \x01(\x06\x12)\n\x06\x63opies\x18\x02 \x03(\x0b\x32\x19.torchstore.v1.CopiesMade\x12-\n\x07lookups\x18\x03 \x03(\x0b\x32\x1c.torchstore.v1.HandleLookups\x12+\n\x05loads\x18\x04 \x03(\x0b\x32\x1c.torchstore.v1.VersionLoaded\x12)\n\x06\x64\x65ltas\x18\x05 \x03(\x0b\x32\x19.torchstore.v1.DeltaBytes\"W\n\nDeltaBytes\x12(\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x19.torchstore.v1.WholeCause\x12\r\n\x05\x62ytes\x18\x02 \x01(\x04\x12\x10\n\x08into_gpu\x18\x03 \x01(\x08\"\x95\x01\n\nCopiesMade\x12\x11\n\ttransport\x18\x01 \x01(\t\x12+\n\tdirection\x18\x02 \x01(\x0e\x32\x18.torchstore.v1.Direction\x12\x14\n\x0cunseen_bytes\x18\x03 \x01(\x04\x12\x0e\n\x06micros\x18\x04 \x03(\x04\x12\x0e\n\x06\x65rrors\x18\x05 \x01(\r\x12\x11\n\tfallbacks\x18\x06 \x01(\r\"@\n\rHandleLookups\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04hits\x18\x02 \x01(\r\x12\x0e\n\x06misses\x18\x03 \x01(\r\"4\n\rVersionLoaded\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x12\n\nmicros_ago\x18\x02 \x01(\x04*\xd3\x01\n\nWholeCause\x12\x1b\n\x17WHOLE_CAUSE_UNSPECIFIED\x10\x00\x12\x17\n\x13WHOLE_CAUSE_NO_BASE\x10\x01\x12\x15\n\x11WHOLE_CAUSE_DENSE\x10\x02\x12\x18\n\x14WHOLE_CAUSE_MISMATCH\x10\x03\x12\x19\n\x15WHOLE_CAUSE_FAST_LINK\x10\x04\x12\x15\n\x11WHOLE_CAUSE_UNFIT\x10\x05\x12\x13\n\x0fWHOLE_CAUSE_OFF\x10\x06\x12\x17\n\x13WHOLE_CAUSE_NO_ROOM\x10\x07*a\n\tDirection\x12\x19\n\x15\x44IRECTION_UNSPECIFIED\x10\x00\x12\x10\n\x0c\x44IRECTION_IN\x10\x01\x12\x11\n\rDIRECTION_OUT\x10\x02\x12\x14\n\x10\x44IRECTION_DIRECT\x10\x03\x42\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,14 +32,18 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'torchstore.v1.report_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\022io.torchstore.wireP\001'
-  _globals['_DIRECTION']._serialized_start=481
-  _globals['_DIRECTION']._serialized_end=578
+  _globals['_WHOLECAUSE']._serialized_start=614
+  _globals['_WHOLECAUSE']._serialized_end=825
+  _globals['_DIRECTION']._serialized_start=827
+  _globals['_DIRECTION']._serialized_end=924
   _globals['_CLIENTREPORT']._serialized_start=46
-  _globals['_CLIENTREPORT']._serialized_end=207
-  _globals['_COPIESMADE']._serialized_start=210
-  _globals['_COPIESMADE']._serialized_end=359
-  _globals['_HANDLELOOKUPS']._serialized_start=361
-  _globals['_HANDLELOOKUPS']._serialized_end=425
-  _globals['_VERSIONLOADED']._serialized_start=427
-  _globals['_VERSIONLOADED']._serialized_end=479
+  _globals['_CLIENTREPORT']._serialized_end=250
+  _globals['_DELTABYTES']._serialized_start=252
+  _globals['_DELTABYTES']._serialized_end=339
+  _globals['_COPIESMADE']._serialized_start=342
+  _globals['_COPIESMADE']._serialized_end=491
+  _globals['_HANDLELOOKUPS']._serialized_start=493
+  _globals['_HANDLELOOKUPS']._serialized_end=557
+  _globals['_VERSIONLOADED']._serialized_start=559
+  _globals['_VERSIONLOADED']._serialized_end=611
 # @@protoc_insertion_point(module_scope)

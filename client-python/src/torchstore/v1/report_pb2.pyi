@@ -7,28 +7,59 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class WholeCause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    WHOLE_CAUSE_UNSPECIFIED: _ClassVar[WholeCause]
+    WHOLE_CAUSE_NO_BASE: _ClassVar[WholeCause]
+    WHOLE_CAUSE_DENSE: _ClassVar[WholeCause]
+    WHOLE_CAUSE_MISMATCH: _ClassVar[WholeCause]
+    WHOLE_CAUSE_FAST_LINK: _ClassVar[WholeCause]
+    WHOLE_CAUSE_UNFIT: _ClassVar[WholeCause]
+    WHOLE_CAUSE_OFF: _ClassVar[WholeCause]
+    WHOLE_CAUSE_NO_ROOM: _ClassVar[WholeCause]
+
 class Direction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     DIRECTION_UNSPECIFIED: _ClassVar[Direction]
     DIRECTION_IN: _ClassVar[Direction]
     DIRECTION_OUT: _ClassVar[Direction]
     DIRECTION_DIRECT: _ClassVar[Direction]
+WHOLE_CAUSE_UNSPECIFIED: WholeCause
+WHOLE_CAUSE_NO_BASE: WholeCause
+WHOLE_CAUSE_DENSE: WholeCause
+WHOLE_CAUSE_MISMATCH: WholeCause
+WHOLE_CAUSE_FAST_LINK: WholeCause
+WHOLE_CAUSE_UNFIT: WholeCause
+WHOLE_CAUSE_OFF: WholeCause
+WHOLE_CAUSE_NO_ROOM: WholeCause
 DIRECTION_UNSPECIFIED: Direction
 DIRECTION_IN: Direction
 DIRECTION_OUT: Direction
 DIRECTION_DIRECT: Direction
 
 class ClientReport(_message.Message):
-    __slots__ = ("id", "copies", "lookups", "loads")
+    __slots__ = ("id", "copies", "lookups", "loads", "deltas")
     ID_FIELD_NUMBER: _ClassVar[int]
     COPIES_FIELD_NUMBER: _ClassVar[int]
     LOOKUPS_FIELD_NUMBER: _ClassVar[int]
     LOADS_FIELD_NUMBER: _ClassVar[int]
+    DELTAS_FIELD_NUMBER: _ClassVar[int]
     id: int
     copies: _containers.RepeatedCompositeFieldContainer[CopiesMade]
     lookups: _containers.RepeatedCompositeFieldContainer[HandleLookups]
     loads: _containers.RepeatedCompositeFieldContainer[VersionLoaded]
-    def __init__(self, id: _Optional[int] = ..., copies: _Optional[_Iterable[_Union[CopiesMade, _Mapping]]] = ..., lookups: _Optional[_Iterable[_Union[HandleLookups, _Mapping]]] = ..., loads: _Optional[_Iterable[_Union[VersionLoaded, _Mapping]]] = ...) -> None: ...
+    deltas: _containers.RepeatedCompositeFieldContainer[DeltaBytes]
+    def __init__(self, id: _Optional[int] = ..., copies: _Optional[_Iterable[_Union[CopiesMade, _Mapping]]] = ..., lookups: _Optional[_Iterable[_Union[HandleLookups, _Mapping]]] = ..., loads: _Optional[_Iterable[_Union[VersionLoaded, _Mapping]]] = ..., deltas: _Optional[_Iterable[_Union[DeltaBytes, _Mapping]]] = ...) -> None: ...
+
+class DeltaBytes(_message.Message):
+    __slots__ = ("cause", "bytes", "into_gpu")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    INTO_GPU_FIELD_NUMBER: _ClassVar[int]
+    cause: WholeCause
+    bytes: int
+    into_gpu: bool
+    def __init__(self, cause: _Optional[_Union[WholeCause, str]] = ..., bytes: _Optional[int] = ..., into_gpu: _Optional[bool] = ...) -> None: ...
 
 class CopiesMade(_message.Message):
     __slots__ = ("transport", "direction", "unseen_bytes", "micros", "errors", "fallbacks")

@@ -130,16 +130,18 @@ class ReserveRequest(_message.Message):
     def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., after_order: _Optional[int] = ..., wait_millis: _Optional[int] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("piece", "gpu", "extents", "on_disk")
+    __slots__ = ("piece", "gpu", "extents", "on_disk", "has_deltas")
     PIECE_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
     EXTENTS_FIELD_NUMBER: _ClassVar[int]
     ON_DISK_FIELD_NUMBER: _ClassVar[int]
+    HAS_DELTAS_FIELD_NUMBER: _ClassVar[int]
     piece: int
     gpu: str
     extents: _containers.RepeatedCompositeFieldContainer[Extent]
     on_disk: bool
-    def __init__(self, piece: _Optional[int] = ..., gpu: _Optional[str] = ..., extents: _Optional[_Iterable[_Union[Extent, _Mapping]]] = ..., on_disk: _Optional[bool] = ...) -> None: ...
+    has_deltas: bool
+    def __init__(self, piece: _Optional[int] = ..., gpu: _Optional[str] = ..., extents: _Optional[_Iterable[_Union[Extent, _Mapping]]] = ..., on_disk: _Optional[bool] = ..., has_deltas: _Optional[bool] = ...) -> None: ...
 
 class Extent(_message.Message):
     __slots__ = ("arena", "offset", "size_bytes")
@@ -200,7 +202,7 @@ class LeaseReply(_message.Message):
     def __init__(self, grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., data: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class FetchRequest(_message.Message):
-    __slots__ = ("lease", "pieces", "open_ended", "wait_millis")
+    __slots__ = ("lease", "pieces", "open_ended", "wait_millis", "key")
     class Wanted(_message.Message):
         __slots__ = ("piece", "layout", "size_bytes", "wanted_bytes")
         PIECE_FIELD_NUMBER: _ClassVar[int]
@@ -216,11 +218,13 @@ class FetchRequest(_message.Message):
     PIECES_FIELD_NUMBER: _ClassVar[int]
     OPEN_ENDED_FIELD_NUMBER: _ClassVar[int]
     WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     lease: LeaseRef
     pieces: _containers.RepeatedCompositeFieldContainer[FetchRequest.Wanted]
     open_ended: bool
     wait_millis: int
-    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[FetchRequest.Wanted, _Mapping]]] = ..., open_ended: _Optional[bool] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+    key: str
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[FetchRequest.Wanted, _Mapping]]] = ..., open_ended: _Optional[bool] = ..., wait_millis: _Optional[int] = ..., key: _Optional[str] = ...) -> None: ...
 
 class ConfirmRequest(_message.Message):
     __slots__ = ("lease", "transport", "size_bytes")
@@ -279,6 +283,34 @@ class Chunk(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class DeltaRequest(_message.Message):
+    __slots__ = ("chunk", "base")
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    chunk: ChunkRequest
+    base: int
+    def __init__(self, chunk: _Optional[_Union[ChunkRequest, _Mapping]] = ..., base: _Optional[int] = ...) -> None: ...
+
+class Delta(_message.Message):
+    __slots__ = ("data", "checksum", "refusal")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CHECKSUM_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    checksum: int
+    refusal: _report_pb2.WholeCause
+    def __init__(self, data: _Optional[bytes] = ..., checksum: _Optional[int] = ..., refusal: _Optional[_Union[_report_pb2.WholeCause, str]] = ...) -> None: ...
+
+class KeepBaseRequest(_message.Message):
+    __slots__ = ("lease", "piece", "series")
+    LEASE_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    SERIES_FIELD_NUMBER: _ClassVar[int]
+    lease: LeaseRef
+    piece: int
+    series: bytes
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., series: _Optional[bytes] = ...) -> None: ...
 
 class TransferRequest(_message.Message):
     __slots__ = ("chunk", "write", "remote")

@@ -39,6 +39,9 @@ public final class Limits {
   /** The most that one message carries of a blob or a piece. */
   public static final int CHUNK_BYTES = 2 << 20;
 
+  /** Of the regions that one delta is about. */
+  public static final int DELTA_BYTES = 4 << 20;
+
   /** The most that one request moves by tcp or ucx. */
   public static final int TRANSFER_BYTES = 64 << 20;
 

@@ -4,6 +4,9 @@ import io.torchstore.protocol.access.Tokens;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.wire.ChunkRequest;
+import io.torchstore.wire.Delta;
+import io.torchstore.wire.DeltaRequest;
+import io.torchstore.wire.WholeCause;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -33,6 +36,10 @@ public record VolumeContext(
   public interface Pieces {
     /** Runs the copy while the piece stays in place, or throws a refusal instead. */
     void copy(String transport, ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy);
+
+    default Delta delta(String transport, DeltaRequest request) {
+      return Delta.newBuilder().setRefusal(WholeCause.WHOLE_CAUSE_UNFIT).build();
+    }
   }
 
   /** The wildcard is left only if the advertised name means nothing on this host. */

@@ -17,6 +17,7 @@ import io.torchstore.transport.linux.ThisProcess;
 import io.torchstore.transport.registry.Transports;
 import io.torchstore.volume.VolumeSettings.Identity;
 import io.torchstore.volume.disk.DataFolder;
+import io.torchstore.volume.fanout.DeltaMode;
 import io.torchstore.volume.fanout.Upstreams;
 import java.io.IOException;
 import java.lang.management.ManagementFactory;
@@ -99,7 +100,11 @@ record VolumeProperties(
         nodeName,
         new VolumeSettings.Network(place.address(), place.advertisedHost(), dataPort),
         new VolumeContext.Guard(access.tokens(), access.tls().map(Tls::context)),
-        new VolumeSettings.Pulls(access.credentials(), Transports.forced(), Upstreams.SILENCE));
+        new VolumeSettings.Pulls(
+            access.credentials(),
+            Transports.forced(),
+            DeltaMode.ofEnvironment(),
+            Upstreams.SILENCE));
   }
 
   private List<Identity> identities(

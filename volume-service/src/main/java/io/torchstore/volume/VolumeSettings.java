@@ -2,6 +2,7 @@ package io.torchstore.volume;
 
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.VolumeContext;
+import io.torchstore.volume.fanout.DeltaMode;
 import java.net.InetAddress;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -57,5 +58,8 @@ public record VolumeSettings(
    * @param silence how long a source may be silent before another is tried
    */
   public record Pulls(
-      Credentials credentials, Optional<String> forcedTransport, Duration silence) {}
+      Credentials credentials,
+      Optional<String> forcedTransport,
+      DeltaMode deltas,
+      Duration silence) {}
 }

@@ -61,7 +61,8 @@ public final class Volumes implements AutoCloseable {
     Transports.ALL.forEach(each -> exporters.put(each.name(), each.serve(context)));
     VolumeSettings.Pulls pulls = settings.pulls();
     upstreams =
-        new Upstreams(pulls.credentials(), pulls.forcedTransport(), pulls.silence(), traffic);
+        new Upstreams(
+            pulls.credentials(), pulls.forcedTransport(), pulls.deltas(), pulls.silence(), traffic);
   }
 
   /** Completes once the controller knows every volume. Their gRPC server listens on that port. */

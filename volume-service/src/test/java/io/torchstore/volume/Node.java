@@ -7,6 +7,7 @@ import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.routing.Controllers;
 import io.torchstore.transport.VolumeContext;
+import io.torchstore.volume.fanout.DeltaMode;
 import io.torchstore.volume.rpc.PeerEndpoint;
 import io.torchstore.volume.rpc.VolumeEndpoint;
 import java.io.IOException;
@@ -44,7 +45,8 @@ final class Node implements AutoCloseable {
             "node-" + id,
             new VolumeSettings.Network(back, front.getHostAddress(), data.forward(front, back)),
             VolumeContext.Guard.NONE,
-            new VolumeSettings.Pulls(Credentials.NONE, cluster.forcedTransport, cluster.silence));
+            new VolumeSettings.Pulls(
+                Credentials.NONE, cluster.forcedTransport, DeltaMode.NEVER, cluster.silence));
     volumes = new Volumes(settings, endpoint, meters);
     server =
         NettyServerBuilder.forAddress(new InetSocketAddress(back, calls.forward(front, back)))

@@ -1,5 +1,8 @@
 package io.torchstore.controller.rpc;
 
+import com.google.common.hash.Hasher;
+import com.google.common.hash.Hashing;
+import com.google.protobuf.ByteString;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.copies.CopyDirectory;
@@ -47,11 +50,17 @@ final class CopyReports {
                 .addSourcesBuilder()
                 .setPiece(id)
                 .setSizeBytes(piece.size().pieceBytes())
+                .setOrder(orderOf(piece))
                 .addAllVolumes(sources);
           });
     }
     named.forEach(id -> advice.addVolumes(Replies.volume(catalog, id)));
     return advice.build();
+  }
+
+  private static ByteString orderOf(Piece piece) {
+    Hasher order = Hashing.sha256().newHasher().putBytes(piece.layout().id().hash().toByteArray());
+    return ByteString.copyFrom(order.putBytes(piece.skipped().toByteArray()).hash().asBytes());
   }
 
   private static Optional<Piece> copyable(Catalog catalog, long id, CopyAdvice.Builder advice) {

@@ -26,7 +26,7 @@ public enum Role {
 
     String volume = VolumeGrpc.SERVICE_NAME;
     READ.mayCall(volume, "Lease", "Fetch", "Confirm", "Release", "Renew", "Read", "Report");
-    READ.mayCall(volume, "ListLeaseholders");
+    READ.mayCall(volume, "ReadDelta", "KeepBase", "ListLeaseholders");
     // The volume asks for more, by what these two request.
     READ.mayCall(volume, "Attach", "Transfer");
     WRITE.mayCall(volume, "Reserve", "Seal", "Store", "Write");

@@ -47,6 +47,9 @@ public final class ClientReports {
     for (HandleLookups each : report.getLookupsList()) {
       traffic.lookedUp(each.getTransport(), each.getHits(), each.getMisses());
     }
+    report
+        .getDeltasList()
+        .forEach(it -> traffic.delta(it.getCause(), it.getIntoGpu(), it.getBytes()));
     return true;
   }
 
@@ -63,7 +66,7 @@ public final class ClientReports {
 
   private static void check(ClientReport report) {
     long bytes = 0;
-    long events = report.getLoadsCount();
+    long events = (long) report.getLoadsCount() + report.getDeltasCount();
     for (CopiesMade each : report.getCopiesList()) {
       Limits.check(
           "the size of what was copied", each.getUnseenBytes(), Limits.REPORT_BYTES - bytes);
@@ -74,6 +77,10 @@ public final class ClientReports {
     for (HandleLookups each : report.getLookupsList()) {
       events += sum(each.getHits(), each.getMisses());
     }
+    report
+        .getDeltasList()
+        .forEach(each ->
+            Limits.check("the size of what was copied", each.getBytes(), Limits.REPORT_BYTES));
     report.getLoadsList().stream()
         .map(VersionLoaded::getMicrosAgo)
         .forEach(ClientReports::checkTime);

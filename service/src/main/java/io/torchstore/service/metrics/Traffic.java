@@ -10,6 +10,8 @@ import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.Timer;
 import io.torchstore.transport.registry.Transports;
 import io.torchstore.wire.Direction;
+import io.torchstore.wire.WholeCause;
+import java.util.EnumSet;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -30,6 +32,9 @@ public final class Traffic {
 
   private record Cache(Counter hits, Counter misses) {}
 
+  private record Saving(WholeCause cause, boolean intoGpu) {}
+
+  private final Map<Saving, Counter> deltas = new HashMap<>();
   private final Map<Way, Flow> flows = new HashMap<>();
   private final Map<String, Cache> caches = new HashMap<>();
 
@@ -39,6 +44,10 @@ public final class Traffic {
       caches.put(transport, new Cache(lookups(meters, tags, "hit"), lookups(meters, tags, "miss")));
       DIRECTIONS.forEach((direction, label) ->
           flows.put(new Way(transport, direction), register(meters, tags.and("direction", label))));
+    }
+    for (WholeCause cause : EnumSet.complementOf(EnumSet.of(WholeCause.UNRECOGNIZED))) {
+      deltas.put(new Saving(cause, false), deltaBytes(meters, cause, "network"));
+      deltas.put(new Saving(cause, true), deltaBytes(meters, cause, "gpu"));
     }
     // Only a group's sends use these.
     for (String backend : List.of("nccl", "gloo")) {
@@ -66,6 +75,22 @@ public final class Traffic {
             .description("Uses of a transport in place of a better one")
             .tags(tags)
             .register(meters));
+  }
+
+  private static Counter deltaBytes(MeterRegistry meters, WholeCause cause, String path) {
+    Counter.Builder counter =
+        cause == WholeCause.WHOLE_CAUSE_UNSPECIFIED
+            ? Counter.builder("torchstore.delta.saved").description("Bytes that deltas spared")
+            : Counter.builder("torchstore.delta.whole")
+                .description("Bytes that went whole, and not as a delta")
+                .tag("cause", Series.label(cause).replace("whole_cause_", ""));
+    return counter.baseUnit("bytes").tag("path", path).register(meters);
+  }
+
+  /** Counts bytes that went whole for that cause, or with none bytes that a delta saved. */
+  public void delta(WholeCause cause, boolean intoGpu, long bytes) {
+    Optional.ofNullable(deltas.get(new Saving(cause, intoGpu)))
+        .ifPresent(counter -> counter.increment((double) bytes));
   }
 
   private static Counter lookups(MeterRegistry meters, Tags tags, String result) {

@@ -1,21 +1,24 @@
 package io.torchstore.transport.grpc;
 
+import static io.torchstore.wire.VolumeGrpc.getReadDeltaMethod;
 import static io.torchstore.wire.VolumeGrpc.getReadMethod;
 import static io.torchstore.wire.VolumeGrpc.getWriteMethod;
 
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.DeltaTransport;
 import io.torchstore.transport.Exporter;
-import io.torchstore.transport.RemoteTransport;
 import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.Leased;
+import io.torchstore.wire.Delta;
+import io.torchstore.wire.DeltaRequest;
 import io.torchstore.wire.ErrorCode;
 import java.lang.foreign.MemorySegment;
 
 /** Carries bytes inside gRPC messages. */
-public final class GrpcTransport implements RemoteTransport {
+public final class GrpcTransport implements DeltaTransport {
   public static final String NAME = "grpc";
 
   @Override
@@ -45,6 +48,11 @@ public final class GrpcTransport implements RemoteTransport {
       throw new StoreException(ErrorCode.UNAVAILABLE, "the volume sent a chunk of the wrong size");
     }
     data.copyTo(target.asByteBuffer());
+  }
+
+  @Override
+  public Delta readDelta(Leased piece, DeltaRequest request) {
+    return piece.ask(getReadDeltaMethod(), request);
   }
 
   @Override

@@ -26,6 +26,8 @@ import java.util.Map;
  * and returns one, so that start-up links one downcall.
  */
 public enum Native {
+  DELTA_ENCODE,
+  DELTA_APPLY,
   MEMORY_FILE,
   OPEN_READ_ONLY,
   CLOSE,

@@ -69,6 +69,10 @@ public final class Runs {
     return sizeBytes;
   }
 
+  public boolean isOne() {
+    return regions.size() == 1 && regions.getFirst().getRunBytes() == sizeBytes;
+  }
+
   /** Shows the runs in their packed order. */
   public void visit(Visitor visitor) {
     int packed = 0;

@@ -53,6 +53,7 @@ final class Conversation {
           switch (request.getKindCase()) {
             case READ -> read(request);
             case WRITE -> write(request);
+            case DELTA -> delta(request);
             case CALL, WATCH, KIND_NOT_SET -> false;
           };
     }
@@ -62,6 +63,17 @@ final class Conversation {
     try {
       tokens.bearerOf(request.getToken()).require(Role.READ);
       holder.copy(TcpTransport.NAME, request.getRead(), false, this::sendBytes);
+    } catch (StoreException refusal) {
+      refuse(refusal);
+    }
+    return true;
+  }
+
+  private boolean delta(DataRequest request) throws IOException {
+    try {
+      tokens.bearerOf(request.getToken()).require(Role.READ);
+      ByteString delta = holder.delta(TcpTransport.NAME, request.getDelta()).toByteString();
+      peer.send(LocalReply.newBuilder().setReply(delta).build());
     } catch (StoreException refusal) {
       refuse(refusal);
     }

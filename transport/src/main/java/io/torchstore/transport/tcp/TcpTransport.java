@@ -1,16 +1,18 @@
 package io.torchstore.transport.tcp;
 
+import io.torchstore.transport.DeltaTransport;
 import io.torchstore.transport.Exporter;
-import io.torchstore.transport.RemoteTransport;
 import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.Leased;
 import io.torchstore.wire.DataRequest;
+import io.torchstore.wire.Delta;
+import io.torchstore.wire.DeltaRequest;
 import io.torchstore.wire.ErrorCode;
 import java.lang.foreign.MemorySegment;
 
 /** Plain sockets. Its connections last as long as the session that they serve. */
-public final class TcpTransport implements RemoteTransport {
+public final class TcpTransport implements DeltaTransport {
   public static final String NAME = "tcp";
 
   @Override
@@ -58,16 +60,30 @@ public final class TcpTransport implements RemoteTransport {
         });
   }
 
+  @Override
+  public Delta readDelta(Leased piece, DeltaRequest request) {
+    return connections(piece)
+        .exchange(
+            piece.patience(),
+            connection -> {
+              connection.send(request(piece).setDelta(request).build());
+              return Delta.parseFrom(Connections.reply(connection));
+            });
+  }
+
   private static DataRequest.Builder request(Leased piece) {
     return DataRequest.newBuilder().setToken(piece.session().credentials().token());
   }
 
   private void exchange(Leased piece, Runs runs, Connections.Exchange<?> exchange) {
-    if (runs.sizeBytes() == 0) {
-      return;
+    if (runs.sizeBytes() > 0) {
+      connections(piece).exchange(piece.patience(), exchange);
     }
+  }
+
+  private Connections connections(Leased piece) {
     // A holder that answers Attach and cannot be reached on its data port is behind a firewall.
-    piece
+    return piece
         .session()
         .attachedForAllArenas(
             name(),
@@ -76,7 +92,6 @@ public final class TcpTransport implements RemoteTransport {
             handle ->
                 new Connections(
                     handle, piece.session().credentials(), ErrorCode.TRANSPORT_UNAVAILABLE),
-            piece.patience())
-        .exchange(piece.patience(), exchange);
+            piece.patience());
   }
 }

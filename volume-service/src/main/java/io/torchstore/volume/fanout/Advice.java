@@ -1,5 +1,6 @@
 package io.torchstore.volume.fanout;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.util.Objects.requireNonNull;
 
 import com.google.common.collect.Maps;
@@ -23,6 +24,14 @@ final class Advice {
     byPiece = Maps.uniqueIndex(advice.getSourcesList(), CopyAdvice.Sources::getPiece);
     volumes = Maps.uniqueIndex(advice.getVolumesList(), volume -> volume.getRef().getId());
     gone = Set.copyOf(advice.getGoneList());
+  }
+
+  /** Equal for pieces whose bytes have the same order. */
+  String order(Copy copy) {
+    return byPiece
+        .getOrDefault(copy.id(), CopyAdvice.Sources.getDefaultInstance())
+        .getOrder()
+        .toString(ISO_8859_1);
   }
 
   /** Best first. Empty for an offered piece, and when the controller did not answer. */

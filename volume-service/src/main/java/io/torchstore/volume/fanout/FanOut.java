@@ -7,6 +7,7 @@ import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Copy;
 import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.ledger.LeaseId;
+import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
 import io.torchstore.volume.membership.ControllerClient;
 import io.torchstore.wire.ErrorCode;
@@ -17,6 +18,7 @@ import io.torchstore.wire.internal.CopyReport;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.UUID;
 
 /** Answers Volume.Fetch: decides what to pull, and sees each pull from its start to its end. */
 public final class FanOut {
@@ -24,6 +26,10 @@ public final class FanOut {
   private static final int PIECES_IN_A_CALL = 4096;
   private static final long WAIT_MILLIS = 10_000;
 
+  /** Keeps its series apart from those of other volumes, at a source. */
+  private final UUID self = UUID.randomUUID();
+
+  private final Ledger ledger;
   private final CopyCache copies;
   private final Arenas arenas;
   private final ControllerClient controller;
@@ -31,7 +37,13 @@ public final class FanOut {
   private final CopyReporter reporter;
   private final Demand demand = new Demand();
 
-  public FanOut(CopyCache copies, Arenas arenas, ControllerClient controller, Upstreams upstreams) {
+  public FanOut(
+      Ledger ledger,
+      CopyCache copies,
+      Arenas arenas,
+      ControllerClient controller,
+      Upstreams upstreams) {
+    this.ledger = ledger;
     this.copies = copies;
     this.arenas = arenas;
     this.controller = controller;
@@ -54,8 +66,11 @@ public final class FanOut {
     } finally {
       // Warming an arena would hold a virtual thread's transport for seconds.
       Lists.partition(added, PIECES_IN_A_CALL)
-          .forEach(
-              some -> Thread.ofPlatform().daemon().name("pull-start").start(() -> start(some)));
+          .forEach(some ->
+              Thread.ofPlatform()
+                  .daemon()
+                  .name("pull-start")
+                  .start(() -> start(some, request.getKey())));
     }
     long waitMillis = Math.min(Integer.toUnsignedLong(request.getWaitMillis()), WAIT_MILLIS);
     return copies
@@ -74,10 +89,10 @@ public final class FanOut {
   }
 
   /** A copy has its pages before it has its place, so whoever is sent here finds it. */
-  private void start(List<Copy> added) {
+  private void start(List<Copy> added, String key) {
     Advice advice = askForSources(added);
     added.forEach(copy -> arenas.warm(copy.extents()));
-    added.forEach(copy -> Thread.ofVirtual().name("pull").start(() -> pull(copy, advice)));
+    added.forEach(copy -> Thread.ofVirtual().name("pull").start(() -> pull(copy, advice, key)));
   }
 
   private Advice askForSources(List<Copy> some) {
@@ -91,7 +106,7 @@ public final class FanOut {
   }
 
   /** A copy with no source is left out of the answer, and its readers turn to the holders. */
-  private void pull(Copy copy, Advice advice) {
+  private void pull(Copy copy, Advice advice, String key) {
     Thread puller = Thread.currentThread();
     copy.whenEvicted(() -> {
       puller.interrupt();
@@ -101,7 +116,9 @@ public final class FanOut {
     try {
       List<VolumeInfo> sources = advice.sources(copy);
       if (!sources.isEmpty()) {
-        new Pull(copy, arenas.spans(copy.extents()), copies, upstreams)
+        var deltas =
+            new PullDeltas(copy, self + advice.order(copy) + key, ledger, arenas, upstreams);
+        new Pull(copy, arenas.spans(copy.extents()), copies, upstreams, deltas)
             .run(sources, () -> askForSources(List.of(copy)).sources(copy));
       }
     } catch (StoreException gaveUp) {

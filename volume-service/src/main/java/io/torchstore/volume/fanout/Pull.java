@@ -29,6 +29,7 @@ final class Pull {
   private final Spans target;
   private final CopyCache copies;
   private final Upstreams upstreams;
+  private final PullDeltas deltas;
   private final Duration refusedAtOnce;
   private final Duration refusedTooLong;
   private final Duration silentTooLong;
@@ -36,7 +37,8 @@ final class Pull {
   private long doneBytes;
   private long movedNanos = System.nanoTime();
 
-  Pull(Copy copy, Spans target, CopyCache copies, Upstreams upstreams) {
+  Pull(Copy copy, Spans target, CopyCache copies, Upstreams upstreams, PullDeltas deltas) {
+    this.deltas = deltas;
     this.copy = copy;
     this.target = target;
     this.copies = copies;
@@ -99,6 +101,9 @@ final class Pull {
         } else if (ready.getReadyBytes() > doneBytes) {
           var piece = new Leased(upstream.session, lease, ready.getGrant(), upstreams.silence);
           readUpTo(Math.min(ready.getReadyBytes(), copy.sizeBytes()), upstream, piece);
+          if (doneBytes == copy.sizeBytes()) {
+            deltas.keep(piece);
+          }
           askedNanos = System.nanoTime();
         } else if (hasPassed(askedNanos, silentTooLong)) {
           throw new StoreException(ErrorCode.UNAVAILABLE, "its own copy has stopped arriving");
@@ -118,7 +123,7 @@ final class Pull {
     for (long next = doneBytes; next < end; ) {
       var blocks = new ArrayList<MemorySegment>();
       target.inPlace(next, (int) Math.min(end - next, CHUNK_BYTES), blocks::add);
-      inFlight.add(upstream.start(piece, next, blocks.getFirst()));
+      inFlight.add(upstream.start(piece, next, blocks.getFirst(), deltas));
       next = inFlight.getLast().end;
       while (!inFlight.isEmpty()
           && (next == end

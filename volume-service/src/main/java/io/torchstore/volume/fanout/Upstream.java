@@ -3,6 +3,7 @@ package io.torchstore.volume.fanout;
 import static io.torchstore.wire.Direction.DIRECTION_IN;
 
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.DeltaTransport;
 import io.torchstore.transport.RemoteTransport;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.HolderSession;
@@ -70,7 +71,8 @@ final class Upstream {
   }
 
   /** Waits for its turn, and returns while the bytes are on their way. */
-  Chunk start(Leased piece, long offset, MemorySegment target) throws InterruptedException {
+  Chunk start(Leased piece, long offset, MemorySegment target, PullDeltas deltas)
+      throws InterruptedException {
     turns.acquire();
     try {
       upstreams.chunks.acquire();
@@ -82,7 +84,8 @@ final class Upstream {
         offset + target.byteSize(),
         () -> {
           try {
-            read(piece, offset, target);
+            throwIfFailed();
+            deltas.read(forDeltas(), piece, offset, target, (at, part) -> read(piece, at, part));
           } catch (StoreException refusal) {
             throw noted(refusal);
           } finally {
@@ -92,13 +95,25 @@ final class Upstream {
         });
   }
 
+  private Optional<DeltaTransport> forDeltas() {
+    return transports.stream()
+        .skip(transport.get())
+        .filter(DeltaTransport.class::isInstance)
+        .map(DeltaTransport.class::cast)
+        .findFirst();
+  }
+
+  /** Those who queued behind a silent upstream do not each wait for it again. */
+  private void throwIfFailed() {
+    StoreException earlier = failure;
+    if (earlier != null) {
+      throw earlier;
+    }
+  }
+
   private void read(Leased piece, long offset, MemorySegment target) {
     for (long done = 0; done < target.byteSize(); ) {
-      // Those who queued behind a silent upstream do not each wait for it again.
-      StoreException earlier = failure;
-      if (earlier != null) {
-        throw earlier;
-      }
+      throwIfFailed();
       int index = transport.get();
       RemoteTransport chosen = transports.get(index);
       int size = (int) Math.min(target.byteSize() - done, chosen.limitBytes());

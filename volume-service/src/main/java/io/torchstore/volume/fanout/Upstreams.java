@@ -2,6 +2,7 @@ package io.torchstore.volume.fanout;
 
 import static io.torchstore.wire.Direction.DIRECTION_IN;
 
+import com.google.common.base.Ticker;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.service.metrics.Traffic;
@@ -36,6 +37,11 @@ public final class Upstreams implements AutoCloseable {
   final Semaphore chunks = new Semaphore(CHUNKS, true);
   final Traffic traffic;
   final Duration silence;
+  final DeltaMode deltas;
+  final LinkSpeed speed =
+      new LinkSpeed(
+          Ticker.systemTicker(),
+          Math.min(Runtime.getRuntime().availableProcessors(), Upstream.CHUNKS));
 
   private final Credentials credentials;
   private final Optional<String> forced;
@@ -43,7 +49,12 @@ public final class Upstreams implements AutoCloseable {
   private final Set<String> fallbacksLogged = ConcurrentHashMap.newKeySet();
 
   public Upstreams(
-      Credentials credentials, Optional<String> forced, Duration silence, Traffic traffic) {
+      Credentials credentials,
+      Optional<String> forced,
+      DeltaMode deltas,
+      Duration silence,
+      Traffic traffic) {
+    this.deltas = deltas;
     this.credentials = credentials;
     this.forced = forced;
     this.silence = silence;

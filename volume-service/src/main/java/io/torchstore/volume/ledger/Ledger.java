@@ -63,6 +63,7 @@ public final class Ledger {
 
   /** Ends the sessions of silent remote clients, and returns those that were writing. */
   public synchronized List<String> endLapsed() {
+    pieceTable.bases.expire(clock.read());
     var writers = new ArrayList<String>();
     for (Session session : List.copyOf(sessions.values())) {
       if (!session.local && clock.read() - session.seenNanos > REMOTE_LEASE.toNanos()) {
@@ -241,6 +242,24 @@ public final class Ledger {
         letGo(each.lease());
       }
     }
+  }
+
+  /** The piece replaces that series' last base. */
+  public synchronized void keepBase(String series, long pieceId) {
+    pieceTable.bases.name(series, pieceId, clock.read());
+  }
+
+  /** A piece of that size in memory, evicted or not. Nothing keeps its pages from being reused. */
+  public synchronized Optional<Piece> base(long pieceId, long sizeBytes) {
+    return Stream.concat(
+            Stream.ofNullable(pieceTable.get(pieceId)),
+            Stream.ofNullable(pieceTable.bases.retired(pieceId)))
+        .filter(piece -> piece.sealed && piece.sizeBytes() == sizeBytes)
+        .findFirst();
+  }
+
+  public synchronized Optional<Piece> baseOf(String series, long sizeBytes) {
+    return pieceTable.bases.idOf(series).flatMap(id -> base(id, sizeBytes));
   }
 
   /** Runs a copy outside the lock. The piece stays in place even if its lease ends meanwhile. */

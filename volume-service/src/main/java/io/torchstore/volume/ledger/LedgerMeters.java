@@ -53,7 +53,7 @@ public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implemen
     gauge(
             "torchstore.arena.used.bytes",
             "What pieces and fan-out copies take",
-            () -> pool.capacityBytes() - pool.freeBytes())
+            () -> pool.capacityBytes() - ledger.pieceTable.freeBytes(gpu))
         .tags(tags)
         .register(meters);
     gauge(

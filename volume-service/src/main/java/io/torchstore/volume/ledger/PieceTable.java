@@ -8,6 +8,7 @@ import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.volume.arena.Allocator;
 import io.torchstore.volume.arena.Arenas;
+import io.torchstore.volume.arena.Extent;
 import io.torchstore.wire.ErrorCode;
 import java.util.Collection;
 import java.util.HashMap;
@@ -32,6 +33,7 @@ final class PieceTable {
 
   final Multiset<Eviction> evictions = EnumMultiset.create(Eviction.class);
   final DiskCounts disk = new DiskCounts();
+  final Bases bases;
   Backing backing = Backing.NONE;
 
   private final Arenas arenas;
@@ -47,6 +49,7 @@ final class PieceTable {
   PieceTable(Arenas arenas, Runnable pagesFreed) {
     this.arenas = arenas;
     this.pagesFreed = pagesFreed;
+    bases = new Bases(arenas);
   }
 
   @Nullable Piece get(long id) {
@@ -67,10 +70,12 @@ final class PieceTable {
   }
 
   Optional<Piece> add(long id, String gpu, long sizeBytes) {
-    return arenas
-        .pool(gpu)
-        .allocate(sizeBytes)
-        .map(pages -> put(new Piece(id, gpu, sizeBytes, pages)));
+    return allocate(gpu, sizeBytes).map(pages -> put(new Piece(id, gpu, sizeBytes, pages)));
+  }
+
+  private Optional<List<Extent>> allocate(String gpu, long sizeBytes) {
+    bases.makeWay(gpu, Limits.footprint(sizeBytes));
+    return arenas.pool(gpu).allocate(sizeBytes);
   }
 
   /** Pages for a piece that has no id yet. It goes by a negative one, which no catalog gives. */
@@ -86,10 +91,7 @@ final class PieceTable {
   }
 
   Optional<Copy> addCopy(long id, long sizeBytes) {
-    return arenas
-        .pool(Arenas.HOST)
-        .allocate(sizeBytes)
-        .map(pages -> put(new Copy(id, sizeBytes, pages)));
+    return allocate(Arenas.HOST, sizeBytes).map(pages -> put(new Copy(id, sizeBytes, pages)));
   }
 
   private <T extends Piece> T put(T piece) {
@@ -173,13 +175,17 @@ final class PieceTable {
   void free(Piece piece) {
     if (pieces.remove(piece.id(), piece)) {
       copiesByUse.remove(piece);
-      arenas.pool(piece.gpu()).free(piece.extents());
+      bases.retire(piece);
       pagesFreed.run();
     }
   }
 
   long missingBytes(String gpu, long sizeBytes) {
-    return Limits.footprint(sizeBytes) - arenas.pool(gpu).freeBytes();
+    return Limits.footprint(sizeBytes) - freeBytes(gpu);
+  }
+
+  long freeBytes(String gpu) {
+    return arenas.pool(gpu).freeBytes() + bases.bytes(gpu);
   }
 
   StoreException full(String volume, String gpu, long sizeBytes) {
@@ -200,7 +206,7 @@ final class PieceTable {
             .formatted(
                 format(sizeBytes),
                 volume,
-                format(pool.freeBytes()),
+                format(freeBytes(gpu)),
                 format(pool.capacityBytes()),
                 format(openEnded),
                 format(brief)),

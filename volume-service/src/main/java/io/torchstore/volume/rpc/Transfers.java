@@ -1,6 +1,7 @@
 package io.torchstore.volume.rpc;
 
 import static io.torchstore.volume.rpc.Wire.id;
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
 
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
@@ -9,6 +10,7 @@ import io.torchstore.protocol.access.Bearer;
 import io.torchstore.protocol.access.Role;
 import io.torchstore.service.metrics.Traffic;
 import io.torchstore.transport.Exporter;
+import io.torchstore.transport.copy.Deltas;
 import io.torchstore.transport.grpc.GrpcExporter;
 import io.torchstore.transport.grpc.GrpcTransport;
 import io.torchstore.transport.memory.Memory;
@@ -16,21 +18,28 @@ import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.volume.ledger.Piece;
 import io.torchstore.wire.AttachRequest;
 import io.torchstore.wire.Chunk;
 import io.torchstore.wire.ChunkRequest;
 import io.torchstore.wire.ConfirmRequest;
+import io.torchstore.wire.Delta;
+import io.torchstore.wire.DeltaRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Handle;
+import io.torchstore.wire.KeepBaseRequest;
 import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.Regions;
 import io.torchstore.wire.TransferRequest;
+import io.torchstore.wire.WholeCause;
 import java.util.List;
 import java.util.Map;
 import java.util.function.BiConsumer;
 
 /** Answers the calls by which transports reach leased pieces, and counts what they move. */
 record Transfers(Ledger ledger, Arenas arenas, Map<String, Exporter> exporters, Traffic traffic) {
+  private static final int SERIES_BYTES = 64;
+
   Handle attach(AttachRequest request) {
     Exporter exporter = exporter(request.getTransport());
     return Handle.newBuilder()
@@ -88,6 +97,31 @@ record Transfers(Ledger ledger, Arenas arenas, Map<String, Exporter> exporters, 
               return runs.sizeBytes();
             });
     traffic.count(transport, write, bytes);
+  }
+
+  Delta delta(String transport, DeltaRequest request) {
+    ChunkRequest chunk = request.getChunk();
+    Delta delta =
+        ledger.copying(
+            id(chunk.getLease()),
+            chunk.getPiece(),
+            false,
+            piece -> {
+              Spans spans = piece.bytesIn(arenas);
+              var runs = new Runs(chunk.getRegionsList(), spans.sizeBytes(), Limits.DELTA_BYTES);
+              return ledger
+                  .base(request.getBase(), piece.sizeBytes())
+                  .map(base -> Deltas.between(base.bytesIn(arenas), spans, runs))
+                  .orElseGet(() -> Deltas.refusal(WholeCause.WHOLE_CAUSE_NO_BASE));
+            });
+    traffic.count(transport, false, delta.getData().size());
+    return delta;
+  }
+
+  void keepBase(KeepBaseRequest request) {
+    Limits.check("the size of a series' name", request.getSeries().size(), SERIES_BYTES);
+    long piece = ledger.copying(id(request.getLease()), request.getPiece(), false, Piece::id);
+    ledger.keepBase(request.getSeries().toString(ISO_8859_1), piece);
   }
 
   Chunk read(ChunkRequest request) {

@@ -91,7 +91,7 @@ public final class Volume implements AutoCloseable {
                 diskLimit,
                 controller::reportWritten,
                 controller::reportLost));
-    fanOut = new FanOut(copies, arenas, controller, shared.upstreams);
+    fanOut = new FanOut(ledger, copies, arenas, controller, shared.upstreams);
     transfers = new Transfers(ledger, arenas, shared.exporters, shared.traffic);
     writes = new Writes(id, ledger, copies, disk, arenas, controller, transfers);
     leases = new Leases(ledger, copies, disk, fanOut, transfers);

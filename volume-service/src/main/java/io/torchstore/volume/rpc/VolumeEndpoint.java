@@ -10,6 +10,7 @@ import io.torchstore.protocol.access.Bearer;
 import io.torchstore.service.metrics.ClientReports;
 import io.torchstore.service.metrics.Traffic;
 import io.torchstore.transport.VolumeContext;
+import io.torchstore.transport.grpc.GrpcTransport;
 import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.wire.AttachRequest;
@@ -18,12 +19,15 @@ import io.torchstore.wire.Chunk;
 import io.torchstore.wire.ChunkRequest;
 import io.torchstore.wire.ClientReport;
 import io.torchstore.wire.ConfirmRequest;
+import io.torchstore.wire.Delta;
+import io.torchstore.wire.DeltaRequest;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.EndLeasesRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.FetchRequest;
 import io.torchstore.wire.Grant;
 import io.torchstore.wire.Handle;
+import io.torchstore.wire.KeepBaseRequest;
 import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.LeaseReply;
 import io.torchstore.wire.LeaseRequest;
@@ -80,6 +84,21 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase
   public void copy(
       String transport, ChunkRequest chunk, boolean write, BiConsumer<Spans, Runs> copy) {
     volumeOf(chunk.getLease()).transfers.copy(transport, chunk, write, copy);
+  }
+
+  @Override
+  public Delta delta(String transport, DeltaRequest request) {
+    return volumeOf(request.getChunk().getLease()).transfers.delta(transport, request);
+  }
+
+  @Override
+  public void readDelta(DeltaRequest request, StreamObserver<Delta> reply) {
+    answer(reply, () -> delta(GrpcTransport.NAME, request));
+  }
+
+  @Override
+  public void keepBase(KeepBaseRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> volumeOf(request.getLease()).transfers.keepBase(request));
   }
 
   @Override

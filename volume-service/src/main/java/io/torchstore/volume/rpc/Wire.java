@@ -20,7 +20,11 @@ final class Wire {
 
   static Grant grant(Piece piece) {
     var grant =
-        Grant.newBuilder().setPiece(piece.id()).setGpu(piece.gpu()).setOnDisk(piece.staysOnDisk());
+        Grant.newBuilder()
+            .setPiece(piece.id())
+            .setGpu(piece.gpu())
+            .setOnDisk(piece.staysOnDisk())
+            .setHasDeltas(true);
     piece
         .extents()
         .forEach(each ->
