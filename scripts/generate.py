@@ -1,6 +1,7 @@
 """Writes the Python client's generated files: protobuf modules, stubs, blocking twins and PTX."""
 
 import ctypes
+import re
 import subprocess
 import sys
 import tempfile
@@ -106,7 +107,9 @@ def write_ptx(target: Path) -> None:
         getattr(nvrtc, f"nvrtcGet{name}")(program, text)
         return text.value.decode()
 
-    options = (ctypes.c_char_p * 2)(b"--gpu-architecture=compute_70", b"--std=c++17")
+    needed = re.search(rb"Needs (compute_\d+)", source)
+    architecture = needed[1] if needed else b"compute_70"
+    options = (ctypes.c_char_p * 2)(b"--gpu-architecture=" + architecture, b"--std=c++17")
     if nvrtc.nvrtcCompileProgram(program, len(options), options):
         sys.exit(output("ProgramLog"))
     target.write_text(output("PTX"))

@@ -1,8 +1,8 @@
 """The `vllm` command of the official CUDA wheel, on a machine with no GPU and no compiler.
 
 PyTorch stands in for the C kernels of vLLM's own CPU runner: the batch's bookkeeping, attention,
-experts and sampling. The server, scheduler, models, loaders and weight transfer stay vLLM's. It has
-no penalties, sliding windows, quantization or speculative decoding. Import it before vLLM.
+experts, block FP8 and sampling. The server, scheduler, models, loaders and weight transfer stay
+vLLM's. It has no penalties, sliding windows or speculative decoding. Import it before vLLM.
 """
 
 import os
@@ -255,7 +255,29 @@ def cpu_fused_moe(
         output.index_add_(0, tokens, (result * shares[tokens, choices, None]).to(output.dtype))
 
 
+@kernel
+def convert_weight_packed(weight: Tensor) -> Tensor:
+    return weight.view(torch.uint8).flip(0).view(weight.dtype)
+
+
+@kernel
+def fp8_scaled_mm_cpu(
+    inputs: Tensor,
+    weight: Tensor,
+    scales: Tensor,
+    block: list[int],
+    bias: Tensor | None,
+    *_: object,
+) -> Tensor:
+    each = scales.repeat_interleave(block[0], 0).repeat_interleave(block[1], 1)
+    widened = weight.float().flip(0) * each[: weight.size(0), : weight.size(1)]
+    return functional.linear(inputs, widened.to(inputs.dtype), bias)
+
+
+from vllm.model_executor.kernels.linear.fp8.cpu import CPUFp8BlockLinearKernel
 from vllm.model_executor.models import registry
+
+CPUFp8BlockLinearKernel.is_supported = classmethod(lambda *_: (True, None))
 
 # It would start another interpreter, to keep a model's imports from touching CUDA.
 registry._run_in_subprocess = lambda inspect: inspect()

@@ -7,6 +7,9 @@ import torchstore as ts
 from harness.server import SHORT_LIVED, Server
 from harness.transports import PUTS_AND_GETS
 
+# Or tests that count bytes would depend on how busy the machine is.
+os.environ["TORCHSTORE_DELTAS"] = "never"
+
 
 def pytest_collection_modifyitems(items):
     """Tests with hosts of their own take longest. Started last, they would leave a core idle."""
@@ -19,6 +22,7 @@ def _own_environment(monkeypatch):
         if name.startswith("TORCHSTORE_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("TORCHSTORE_JAVA_OPTIONS", SHORT_LIVED)
+    monkeypatch.setenv("TORCHSTORE_DELTAS", "never")
     yield
     ts.sync.shutdown()
 

@@ -57,6 +57,7 @@ from torchstore._group.awaited import Group, SymmetricBuffer, group
 from torchstore._mesh.operations import Recv, Send
 from torchstore._net.groups import Ranks
 from torchstore._operations.lifecycle import reset_client
+from torchstore._plan.casting import BlockFP8
 from torchstore._read.info import EntryInfo, VersionInfo
 from torchstore._read.status import ReaderInfo
 from torchstore._stats import stats
@@ -69,10 +70,12 @@ from torchstore._strategy import (
     TorchStoreStrategy,
 )
 from torchstore._values.shards import LocalShard, LocalShards
+from torchstore._write.pending import Pending
 from torchstore.logging import init_logging
 
 __all__ = [
     "AccessDenied",
+    "BlockFP8",
     "Client",
     "ClientType",
     "ControllerStorageVolumes",
@@ -86,6 +89,7 @@ __all__ = [
     "LocalRankStrategy",
     "LocalShard",
     "LocalShards",
+    "Pending",
     "PickleRefused",
     "Publisher",
     "PutAborted",

@@ -15,6 +15,7 @@ from torchstore._operations import catalog, lifecycle, reading, writing
 from torchstore._operations import readers as holding
 from torchstore._operations.arguments import Group as Writers
 from torchstore._operations.lifecycle import reset_client
+from torchstore._plan.casting import BlockFP8
 from torchstore._read.info import VersionInfo
 from torchstore._read.stream import Streaming
 from torchstore._read.subscriber import Staging, Subscribing
@@ -23,6 +24,7 @@ from torchstore._read.wanted import Wanted
 from torchstore._stats import stats
 from torchstore._strategy import RankRole
 from torchstore._write.labels import Labels
+from torchstore._write.pending import Pending
 from torchstore._write.publisher import Publishing
 
 __all__ = [
@@ -83,6 +85,22 @@ class Publisher:
     ) -> int:
         """Stores the tensors' present values. Returns the version's number."""
         return await self._publishing.publish(step, metadata, ttl, rollback, timeout).run_async()
+
+    def start(
+        self,
+        step: int | None = None,
+        *,
+        metadata: dict[str, Any] | None = None,
+        ttl: Seconds | None = None,
+        rollback: bool = False,
+        timeout: Seconds | None = None,
+    ) -> Pending:
+        """Publishes the present values in the background, and returns at once.
+
+        An optimizer's next step waits for the copy, and any other change fails it. A failure that
+        nobody has asked for is raised by the publisher's next call.
+        """
+        return self._publishing.start(step, metadata, ttl, rollback, timeout)
 
 
 class Staged:
@@ -165,6 +183,7 @@ async def put_stream(
     *,
     max_bytes: int = BATCH_BYTES,
     keep_dtype: Iterable[str] | None = None,
+    quantize: BlockFP8 | None = None,
     writers: Writers | None = None,
     may_differ: Iterable[str] | None = None,
     step: int | None = None,
@@ -180,7 +199,7 @@ async def put_stream(
     If the iterator raises, nothing becomes visible.
     """
     labels = Labels(step, metadata, ttl, durable, rollback, may_differ)
-    casting = transfer_dtype, keep_dtype
+    casting = transfer_dtype, keep_dtype, quantize
     streamed = writing.streamed_put(
         key, store_name, direct_rdma, casting, writers, labels, max_bytes, timeout
     )

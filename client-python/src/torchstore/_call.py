@@ -5,7 +5,7 @@ import copy
 import functools
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
@@ -64,6 +64,12 @@ class Call:
         sooner = copy.copy(self)
         sooner._deadline = min(self._deadline, time.monotonic() + seconds)
         return sooner
+
+    def on(self, streams: Iterable[torch.cuda.Stream]) -> "Call":
+        """For work of this call that `as_caller` is to run on other streams."""
+        other = copy.copy(self)
+        other._streams = [*self._streams, *streams]
+        return other
 
     def attempt_seconds(self) -> float:
         """A call with no time left still gets one attempt, so timeout=0 finds what is there."""

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torchstore as ts
+from harness.steps import step
 from torchstore._call import Call
 from torchstore._layout import Box
 from torchstore._net import directory
@@ -20,7 +21,9 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_second_of_two_ranks_fills_its_fused_parameters_only_when_told(store, device, dtype):
+def test_second_of_two_ranks_fills_its_fused_parameters_only_when_told(
+    store, device, dtype, monkeypatch
+):
     qk, o, vocabulary = (
         torch.zeros(shape, device=device, dtype=dtype)
         for shape in [(320, 256), (256, 256), (128, 256)]
@@ -36,11 +39,13 @@ def test_second_of_two_ranks_fills_its_fused_parameters_only_when_told(store, de
 
     def begin(snapshot):
         made[:] = made or [Slices(snapshot.contents, placed, [loose], qk.device)]
-        made[0].fetch(snapshot, call)
+        made[0].fetch(snapshot, call, compares=True)
         return made[0]
 
-    for _ in range(2):
-        weights = {name: torch.randn(it, device=device).bfloat16() for name, it in SHAPES.items()}
+    monkeypatch.setenv("TORCHSTORE_DELTAS", "always")
+    weights = {name: torch.randn(it, device=device).bfloat16() for name, it in SHAPES.items()}
+    for _ in range(3):
+        step(weights)
         ts.sync.put_state_dict(weights, "k")
         connection, call, before = directory.connection("torchstore"), Call(60), qk.clone()
         found = "k", connection.locate("k", None, call)

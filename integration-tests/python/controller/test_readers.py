@@ -116,9 +116,27 @@ def test_subscriber_leaves_when_it_is_dropped_or_its_client_is_closed(store, key
 def _together(rank, key):
     reader = subscriber(key, readers=torch.distributed.group.WORLD)
     reader.update()
-    return len(ts.sync.wait_for_readers(key, step=1)), reader.info.step
+    listed = ts.sync.wait_for_readers(key, step=1)
+    torch.distributed.barrier()  # The reader leaves with its first rank.
+    return len(listed), reader.info.step
 
 
 def test_ranks_that_subscribe_together_are_one_reader(key):
     put_step(key, 1)
     assert run_ranks(2, _together, key) == [(1, 1)] * 2
+
+
+def test_reader_whose_copy_broke_off_holds_no_version(store, monkeypatch):
+    ts.sync.put_state_dict({"w": torch.ones(1 << 16)}, "k")
+    subscriber = ts.sync.subscriber("k", {"w": torch.empty(1 << 16)})
+    subscriber.update()
+    ts.sync.wait_for_readers("k", timeout=30)
+    ts.sync.put_state_dict({"w": torch.zeros(1 << 16)}, "k")
+
+    def broken(*_):
+        raise ts.Unavailable("the link broke")
+
+    monkeypatch.setattr("torchstore._transports.mapped.InOrder.__call__", broken)
+    with pytest.raises(ts.Unavailable):
+        subscriber.update()
+    eventually(lambda: [each.version for each in ts.sync.readers("k")] == [None])

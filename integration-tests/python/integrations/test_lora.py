@@ -146,3 +146,18 @@ def test_merged_version_does_not_load_under_an_adapter(store):
     ts.sync.publisher("k", model := adapted()).publish()
     with pytest.raises(ts.InvalidInput, match="the names differ"):
         ts.sync.subscriber("k", model).update()
+
+
+def test_publisher_follows_the_active_adapter_and_the_config(store):
+    model = adapted("qwen3", modules_to_save=["lm_head"])
+    model.add_adapter("other", copy.deepcopy(model.peft_config["default"]))
+    publisher = ts.sync.publisher("k", model)
+    publisher.publish()
+
+    model.set_adapter("other")
+    publisher.publish()
+    assert_same(ts.sync.get("k/lm_head.weight"), model.lm_head.modules_to_save["other"].weight.data)
+
+    model.config.eos_token_id = 77
+    publisher.publish()
+    assert whole.config("k").eos_token_id == 77

@@ -10,15 +10,20 @@ from vllm.entrypoints.cli.main import main
 from torchstore import Unavailable
 from torchstore._read.slices import Slices
 
-real = Slices._fill
+
+def fail_in(name, placed_of):
+    real = getattr(Slices, name)
+
+    def fill(slices, *arguments):
+        placed = placed_of(slices, *arguments)
+        if placed and get_tp_group().is_last_rank and os.path.exists(os.environ["FAULT"]):
+            placed[0][1].fill_(float("nan"))
+            raise Unavailable("the link broke")
+        real(slices, *arguments)
+
+    setattr(Slices, name, fill)
 
 
-def fill(slices, placed, plan, call):
-    if placed and get_tp_group().is_last_rank and os.path.exists(os.environ["FAULT"]):
-        placed[0][1].fill_(float("nan"))
-        raise Unavailable("the link broke")
-    real(slices, placed, plan, call)
-
-
-Slices._fill = fill
+fail_in("fill_in_place", lambda slices, _: slices._in_place)
+fail_in("_fill", lambda _, placed, __: placed)
 sys.exit(main())

@@ -1,6 +1,7 @@
 """Runs the recipe for vLLM's own update calls on each model, and saves what the engine computes."""
 
 import json
+import os
 import sys
 
 import vllm_on_cpu  # noqa: F401
@@ -21,7 +22,8 @@ def reloads(worker):
 def tried(folder, key):
     llm = LLM(
         folder,
-        dtype="float32",
+        dtype="bfloat16" if key == "fp8" else "float32",
+        load_format="auto" if os.path.exists(f"{folder}/model.safetensors") else "torchstore",
         tensor_parallel_size=2,
         enforce_eager=True,
         kv_cache_memory_bytes=8 << 20,

@@ -38,7 +38,11 @@ def running(tmp_path_factory):
         ts.sync.publisher("an/adapter", adapted(1), lora="adapter").publish()
         ts.sync.shutdown()
         with Engine(
-            folder, *flags, TORCHSTORE_ADDRESS=store.address, TORCHSTORE_TRANSPORT="tcp"
+            folder,
+            *flags,
+            TORCHSTORE_ADDRESS=store.address,
+            TORCHSTORE_TRANSPORT="tcp",
+            TORCHSTORE_DELTAS="always",
         ) as it:
             yield store, it.await_ready(), folder
 
@@ -93,6 +97,15 @@ def test_merged_weights_load_also_after_a_failure_in_mid_copy(engine):
     for seed in (6, 7):
         serve(model := adapted(seed))
         engine.assert_computes(model)
+
+
+def test_it_reads_only_what_has_changed(engine):
+    serve(model := models.make(seed=8))
+    (before,) = engine.status()["bytes_read"]
+    model.model.norm.weight.data *= 2
+    serve(model)
+    engine.assert_computes(model)
+    assert engine.status()["bytes_read"][0] - before < ts.sync.wait("tuned").nbytes / 100
 
 
 def test_trl_generates_with_the_weights_of_each_step(engine, running, tmp_path):

@@ -11,7 +11,7 @@ import numpy.typing as npt
 import torch
 
 from torchstore import _native
-from torchstore._copy import cuda, host
+from torchstore._copy import cuda, host, raw
 from torchstore._copy.families import HOST, Addresses, CopyFamily
 from torchstore._copy.gpu import GpuProgram
 from torchstore._workers import run_all
@@ -171,8 +171,7 @@ class Checksummer:
             strides = [each.member_bytes + -each.member_bytes % 16 for each in batch]
             nbytes = sum(stride * each.members for stride, each in zip(strides, batch, strict=True))
             if buffer is None or len(buffer) < nbytes:
-                where = "cpu" if device == HOST else f"cuda:{device}"
-                buffer = torch.empty(nbytes, dtype=torch.uint8, device=where)
+                buffer = torch.empty(nbytes, dtype=torch.uint8, device=raw.torch_device(device))
             address, filling, filled = buffer.data_ptr(), [], []
             for stride, family in zip(strides, batch, strict=True):
                 packed = family.dense_at(address + np.arange(family.members) * stride)

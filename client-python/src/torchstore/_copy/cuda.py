@@ -88,6 +88,17 @@ def own_stream(device: int) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
+@functools.cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device, priority=-1)
+
+
+def forked_stream(device: int) -> torch.cuda.Stream:
+    """For long copies. It follows what the current stream has queued, and runs beside the rest."""
+    _side_stream(device).wait_stream(torch.cuda.current_stream(device))
+    return _side_stream(device)
+
+
 class Readback:
     """Pinned host memory that a kernel writes its results to, which spares a copy and its wait."""
 
@@ -171,9 +182,11 @@ def free(address: int, device: int) -> None:
 
 @functools.cache
 def _kernel(name: str, device: int) -> Any:
-    ptx = Path(__file__).with_name(f"{name}.ptx").read_bytes() + b"\0"
+    """`name` is that of a file and its kernel, or "file.kernel"."""
+    file, function = name.partition(".")[0], name.rpartition(".")[2]
+    ptx = Path(__file__).with_name(f"{file}.ptx").read_bytes() + b"\0"
     with context(device):
-        return _call("cuModuleGetFunction", _call("cuModuleLoadData", ptx), name.encode())
+        return _call("cuModuleGetFunction", _call("cuModuleLoadData", ptx), function.encode())
 
 
 def launch(

@@ -16,7 +16,7 @@ _MAX_RANK = 6
 _THREADS = 128
 _TILE_UNITS = 512
 _FAMILY_WORDS = 8 + 3 * _MAX_RANK
-_KINDS = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4}
+KINDS = {torch.float16: 1, torch.bfloat16: 2, torch.float32: 3, torch.float64: 4}
 
 _MEMBER_BYTES = 1 << 30
 # Across PCIe the copy engines beat a kernel, once a copy is long enough to hide its launch.
@@ -93,7 +93,7 @@ def table(families: Iterable[CopyFamily], reading: bool) -> Table:
         units = _units(family, sides)
         count, rank = int(np.prod(units.sizes)), len(units.sizes)
         member_tiles = -(-count // _TILE_UNITS)
-        kinds = [_KINDS[side.dtype] if family.casts else 0 for side in sides]
+        kinds = [KINDS[side.dtype] if family.casts else 0 for side in sides]
         header[:8] = tiles, member_tiles, words, count, units.width, *kinds, rank
         header[8:].reshape(3, _MAX_RANK)[:, :rank] = [
             row[::-1] for row in (units.sizes, *units.strides)
@@ -105,10 +105,10 @@ def table(families: Iterable[CopyFamily], reading: bool) -> Table:
 
 
 def _suits_kernel(family: CopyFamily) -> bool:
-    return not family.casts or (family.stored.dtype in _KINDS and family.local.dtype in _KINDS)
+    return not family.casts or (family.stored.dtype in KINDS and family.local.dtype in KINDS)
 
 
-def _suits_dma(family: CopyFamily) -> bool:
+def suits_dma(family: CopyFamily) -> bool:
     flat = len(family.shape) == 1 and family.has_dense_rows and not family.casts
     return flat and family.member_bytes >= _DMA_BYTES
 
@@ -124,7 +124,7 @@ class GpuProgram:
         self._by_torch: list[Callable[[], object]] = []
         by_kernel, dma = [], [np.empty((0, 3), np.int64)]
         for family in families:
-            if not stored_on_gpu and _suits_dma(family):
+            if not stored_on_gpu and suits_dma(family):
                 ends = (side.starts for side in family.ends(reading))
                 dma.append(np.stack(np.broadcast_arrays(*ends, family.member_bytes), axis=1))
             elif _suits_kernel(family):

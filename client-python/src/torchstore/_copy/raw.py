@@ -21,6 +21,10 @@ class _Memory:
         setattr(self, interface, description)
 
 
+def torch_device(device: int) -> torch.device:
+    return torch.device("cpu") if device == HOST else torch.device("cuda", device)
+
+
 def address_of(data: bytes) -> int:
     return ctypes.cast(data, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 

@@ -1,5 +1,6 @@
 """The names under which a module is published, and those by which it loads a version."""
 
+import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from torchstore._models import conversions, lora
 from torchstore._models.conversions import Conversion
 from torchstore._models.lora import Lora
 from torchstore._models.wrapping import Unwrapped, without_inner
+from torchstore._plan.casting import Casting
 from torchstore._plan.contents import Contents
 from torchstore._plan.renaming import Renaming, Use
 from torchstore._values.followed import Seen
@@ -48,12 +50,12 @@ class _Naming:
 class Export(_Naming):
     """A module goes without its wrappers' names, and a Transformers model as its checkpoint."""
 
-    def __init__(self, model: object, mode: object, dtype: torch.dtype | None) -> None:
+    def __init__(self, model: object, mode: object, casting: Casting) -> None:
         super().__init__(model)
         if mode not in ("merged", "adapter"):
             raise InvalidInput(f'lora must be "merged" or "adapter", not {quoted(mode)}')
         self._adapter = Lora(model).active_adapter() if mode == "adapter" else ""
-        self._dtype = dtype
+        self._casting = casting
         self._made_from: object = None
         self._named: tuple[Any, dict[str, Held]] | None = None
         self.renaming = Renaming({})
@@ -65,7 +67,7 @@ class Export(_Naming):
         if self._module is None:
             return seen
         made_from = seen.tree.nodes, seen.holdings.by_name
-        if made_from != self._made_from:
+        if made_from != self._made_from or not self._is_current():
             self._learn(Unwrapped(self._module), seen)
         elif seen.lasts and self._named:
             return seen._replace(tree=self._named[0], holdings=seen.holdings.named(self._named[1]))
@@ -77,9 +79,13 @@ class Export(_Naming):
             self._named = tree, holdings.by_name
         return seen._replace(tree=tree, holdings=holdings)
 
+    def _is_current(self) -> bool:
+        return self._lora.is_current() and self._settings == conversions.settings(self._model)
+
     def _learn(self, unwrapped: Unwrapped, seen: Seen) -> None:
         model, keys = unwrapped.model, seen.tree.root
         self._model, self._lora = model, Lora(model)
+        self._settings = copy.deepcopy(conversions.settings(model))
         plain = {key: unwrapped.name(key) for key in keys}
         if self._adapter:
             in_file = lora.adapter_names(self._adapter, plain.values())
@@ -94,8 +100,12 @@ class Export(_Naming):
             files = {}
             if conversions.is_pretrained(model):
                 self._drop_tied(seen.holdings.by_name)
-                files = conversions.files(model, self._dtype)
             conversion = self._conversion(model, self._names, seen)
+            if conversions.is_pretrained(model):
+                entries = (
+                    it.entry for each in _uses(self._names, conversion.uses).values() for it in each
+                )
+                files = conversions.files(model, self._casting, entries)
         self._computed = set(conversion.computed)
         self.is_computed = bool(self._computed or (self._lora and not self._adapter))
         viewed = {key: name for key, name in self._names.items() if name not in self._computed}

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
+from torchstore._copy import fp8
 from torchstore._layout import Box
 from torchstore._models.wrapping import loaded
+from torchstore._plan.casting import Casting
 from torchstore._plan.renaming import Use, View
 
 _ALWAYS_IGNORED = (r"rotary_emb\.inv_freq", r"(^|\.)position_ids$")
@@ -26,10 +28,28 @@ def saved(model: Any, state_dict: dict[str, Any]) -> dict[str, Any]:
     return dict(revert(model, state_dict)) if revert else state_dict
 
 
-def files(model: Any, dtype: torch.dtype | None) -> dict[str, str]:
+def settings(model: Any) -> list[object]:
+    """What its files are made from, to compare."""
+    configs = (getattr(model, name, None) for name in ("config", "generation_config"))
+    return [vars(each) for each in configs if each is not None] if is_pretrained(model) else []
+
+
+def files(model: Any, casting: Casting, entries: Iterable[str]) -> dict[str, str]:
     config = copy.deepcopy(model.config)
     config.architectures = [type(model).__name__.removeprefix("FSDP")]
-    config.dtype = dtype or model.dtype
+    config.dtype = casting.dtype or model.dtype
+    if casting.quantize:
+        plain = [
+            it
+            for it in (*entries, *ties(model))
+            if it.endswith(".weight") and not casting.names_to_quantize(it)
+        ]
+        config.quantization_config = {
+            "quant_method": "fp8",
+            "activation_scheme": "dynamic",
+            "weight_block_size": [fp8.SIDE, fp8.SIDE],
+            "modules_to_not_convert": [it.removesuffix(".weight") for it in dict.fromkeys(plain)],
+        }
     found = {"config.json": config.to_json_string()}
     if model.can_generate():
         found["generation_config.json"] = model.generation_config.to_json_string()

@@ -41,8 +41,7 @@ class Lora:
 
     def __init__(self, model: Any) -> None:
         self._layers: defaultdict[str, list[Any]] = defaultdict(list)
-        self._replaced: dict[str, str | None] = {}
-        """By the path of a module that has trained copies, the adapter whose copy is in use."""
+        self._copied: dict[str, Any] = {}
         tuner, copies = (
             loaded("peft.tuners.lora", "LoraLayer"),
             loaded("peft.utils.other", "ModulesToSaveWrapper"),
@@ -55,10 +54,25 @@ class Lora:
                 weight = getattr(layer, "parameter_name", "weight")
                 self._layers[_BASE.sub(".", path + weight)].append(layer)
             elif isinstance(layer, copies):
-                in_use = () if layer.disable_adapters else layer.active_adapters
-                self._replaced[path] = next(
-                    (it for it in in_use if it in layer.modules_to_save), None
-                )
+                self._copied[path] = layer
+        self._replaced = self._copies_in_use()
+
+    def _copies_in_use(self) -> dict[str, str | None]:
+        """By the path of a module that has trained copies, the adapter whose copy that is."""
+        return {
+            path: next(
+                (
+                    it
+                    for it in layer.active_adapters
+                    if it in layer.modules_to_save and not layer.disable_adapters
+                ),
+                None,
+            )
+            for path, layer in self._copied.items()
+        }
+
+    def is_current(self) -> bool:
+        return self._replaced == self._copies_in_use()
 
     def __bool__(self) -> bool:
         return bool(self._layers)

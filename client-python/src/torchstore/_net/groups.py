@@ -65,6 +65,7 @@ class Group(NamedTuple):
     """The run's name, or for ranks of a process group what follows the job's own run id."""
     is_of_job: bool
     start: str | None = None
+    process_group: dist.ProcessGroup | None = None
 
     def member(self, connection: Connection, call: Call) -> Member:
         run = _run_id(connection, call) + self.name if self.is_of_job else self.name
@@ -103,7 +104,7 @@ def given(what: str, group: object) -> Group:
     if not isinstance(group, dist.ProcessGroup):
         raise InvalidInput(f"{what} must be a Ranks or a ProcessGroup, not {quoted(group)}")
     try:
-        return _of_job(dist.get_process_group_ranks(group))
+        return _of_job(dist.get_process_group_ranks(group))._replace(process_group=group)
     except (KeyError, ValueError):
         raise InvalidInput(
             f"torch.distributed does not know the group in {what}: use Ranks"
@@ -116,7 +117,14 @@ def _of_job(ranks: Iterable[int]) -> Group:
         raise InvalidInput(f"rank {dist.get_rank()} is not among the group's ranks")
     whole = len(ordered) == dist.get_world_size()
     name = "" if whole else "/" + hashlib.sha256(repr(ordered).encode()).hexdigest()[:12]
-    return Group(ordered.index(dist.get_rank()), len(ordered), name, is_of_job=True)
+    return Group(
+        ordered.index(dist.get_rank()),
+        len(ordered),
+        name,
+        True,
+        None,
+        dist.group.WORLD if whole else None,
+    )
 
 
 def of_dtensors(dtensors: Sequence[Any], is_state_dict: bool) -> Group | None:
@@ -139,15 +147,21 @@ def of_dtensors(dtensors: Sequence[Any], is_state_dict: bool) -> Group | None:
 
 
 _run_ids: weakref.WeakKeyDictionary[object, dict[str, str]] = weakref.WeakKeyDictionary()
+_last_run_ids: dict[str, str] = {}
 _agreeing = PerProcess(threading.Lock)
 
 
 def _run_id(connection: Connection, call: Call) -> str:
     with call.holding(_agreeing.value):
-        known = _run_ids.setdefault(dist.group.WORLD, {})
-        if connection.name not in known:
-            known[connection.name] = _agree_on_run(connection, call)
-        return known[connection.name]
+        # A put in the background may outlast its process group.
+        if (world := dist.group.WORLD) is not None:
+            known = _run_ids.setdefault(world, {})
+            if connection.name not in known:
+                known[connection.name] = _agree_on_run(connection, call)
+            _last_run_ids[connection.name] = known[connection.name]
+        if connection.name not in _last_run_ids:
+            raise InvalidInput("its process group has been destroyed")
+        return _last_run_ids[connection.name]
 
 
 def _agree_on_run(connection: Connection, call: Call) -> str:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import Any
 
 from torchstore import _background
 from torchstore._call import Call
@@ -47,6 +48,8 @@ class Lease:
         self.id = ref.id
         self.rescued: set[int] = set()
         """The pieces whose views no longer need the volume's memory."""
+        self.mapped: list[Any] = []
+        """Arenas that stay mapped with it, even if the volume goes."""
         self._ended = ended = threading.Event()
         session.keep_alive(self)
         releaser = _releaser.value

@@ -20,7 +20,13 @@ from torchstore._net.rpc import RpcClient
 from torchstore._net.stubs import Method
 from torchstore._process import PerProcess
 from torchstore.v1.common_pb2 import Done
-from torchstore.v1.report_pb2 import DIRECTION_UNSPECIFIED, ClientReport, Direction
+from torchstore.v1.report_pb2 import (
+    DIRECTION_UNSPECIFIED,
+    ClientReport,
+    DeltaBytes,
+    Direction,
+    WholeCause,
+)
 
 _DELAY_SECONDS = 0.5
 # A fork waits a second for a call of ours.
@@ -46,7 +52,7 @@ class _Reporter:
     """Owns what is yet to be sent. Adding to it takes no lock."""
 
     def __init__(self) -> None:
-        self._events: deque[tuple[Collector, _Event | _Load]] = deque()
+        self._events: deque[tuple[Collector, _Event | _Load | DeltaBytes]] = deque()
         self._due = threading.Event()
         self._unstarted = threading.Lock()
         self._sending = threading.Lock()
@@ -54,7 +60,7 @@ class _Reporter:
         """Each with the time when it is given up."""
         self._loaded: Lru[bool] = Lru(4096)
 
-    def add(self, collector: Collector, event: _Event | _Load) -> None:
+    def add(self, collector: Collector, event: _Event | _Load | DeltaBytes) -> None:
         self._events.append((collector, event))
         if multiprocessing.util.is_exiting():
             self.flush()
@@ -76,7 +82,7 @@ class _Reporter:
     def flush(self, seconds: float = _PARTING_SECONDS) -> None:
         """What gets no answer goes with the next events, so that an idle client does nothing."""
         with self._sending:
-            fresh: dict[Collector, list[_Event | _Load]] = {
+            fresh: dict[Collector, list[_Event | _Load | DeltaBytes]] = {
                 collector: [] for collector in self._unanswered
             }
             for _ in range(len(self._events)):
@@ -96,11 +102,13 @@ class _Reporter:
                 if owed:
                     self._unanswered[collector] = owed
 
-    def _report(self, events: list[_Event | _Load]) -> ClientReport:
+    def _report(self, events: list[_Event | _Load | DeltaBytes]) -> ClientReport:
         report = ClientReport(id=secrets.randbits(64))
         amounts: defaultdict[tuple[str, str, Direction], list[int]] = defaultdict(list)
         for event in events:
-            if len(event) == 4:
+            if isinstance(event, DeltaBytes):
+                report.deltas.append(event)
+            elif len(event) == 4:
                 amounts[event[:3]].append(event[3])
             elif not self._loaded.get(event[:2]):
                 self._loaded.put(event[:2], True)
@@ -120,7 +128,7 @@ class _Reporter:
 def _is_settled(collector: Collector, report: ClientReport, call: Call) -> bool:
     """Whether it was taken or never will be."""
     try:
-        if report.copies or report.lookups or report.loads:
+        if report.copies or report.lookups or report.loads or report.deltas:
             collector.client.ask(collector.method, report, call, background=True)
     except TorchStoreError as error:
         return not isinstance(error, Unavailable | DeadlineExceeded)
@@ -155,6 +163,12 @@ def looked_up(collector: Collector, transport: str, found: bool) -> None:
     _reporter.value.add(
         collector, ("hits" if found else "misses", transport, DIRECTION_UNSPECIFIED, 1)
     )
+
+
+def delta(collector: Collector, cause: WholeCause, into_gpu: bool, nbytes: int) -> None:
+    """Counts bytes that went whole for that cause, or with none bytes that a delta saved."""
+    if nbytes:
+        _reporter.value.add(collector, DeltaBytes(cause=cause, bytes=nbytes, into_gpu=into_gpu))
 
 
 def loaded(controller: Collector, store_id: str, version: int) -> None:

@@ -19,6 +19,7 @@ from torchstore._net import directory
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._net.private import Launch, Record, find
 from torchstore._strategy import ClientType, RankRole, TorchStoreStrategy
+from torchstore._write import pending
 
 
 def _check_kind(what: str, value: object, kind: type) -> None:
@@ -134,9 +135,12 @@ def connect(
 
 def shutdown(store_name: str = DEFAULT_NAME) -> Work[None]:
     """Stops a store that this process started, and only disconnects from any other."""
-    return Work(
-        f"shut down {quoted(store_name)}", Call(None), lambda _: directory.shutdown(store_name)
-    )
+
+    def work(call: Call) -> None:
+        pending.await_all(store_name, call)
+        directory.shutdown(store_name)
+
+    return Work(f"shut down {quoted(store_name)}", Call(None), work)
 
 
 def reset_client(store_name: str = DEFAULT_NAME) -> None:

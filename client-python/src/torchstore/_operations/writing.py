@@ -17,7 +17,7 @@ from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._offer import offers
 from torchstore._operations.arguments import Group, key_list, on_store
-from torchstore._plan.casting import Casting, patterns
+from torchstore._plan.casting import BlockFP8, Casting, patterns
 from torchstore._values.followed import Model
 from torchstore._values.owners import Owners
 from torchstore._values.tree import Tree
@@ -89,6 +89,7 @@ def put_state_dict(
     transfer_dtype: torch.dtype | None = None,
     *,
     keep_dtype: Iterable[str] | None = None,
+    quantize: BlockFP8 | None = None,
     writers: Group | None = None,
     may_differ: Iterable[str] | None = None,
     step: int | None = None,
@@ -101,7 +102,8 @@ def put_state_dict(
     """Stores this rank's part of a nested state dict. Returns the version's number.
 
     `transfer_dtype` casts float16, bfloat16, float32 and float64 entries, but for scalars, the
-    scales of quantized entries, and the names that match a pattern in `keep_dtype`.
+    scales of quantized entries, and the names that match a pattern in `keep_dtype`. With
+    `quantize`, the call is a collective of a process group that writes together.
 
     The version is visible once every writer has put its part. Ranks that hold the same entry or box
     must agree on it, unless its name matches a pattern in `may_differ`. A run's `step` goes back
@@ -117,7 +119,9 @@ def put_state_dict(
     if direct_rdma and state_dict is None:
         with explaining(what):
             value = _offered_again(store_name, key, value)
-    casting = functools.cache(lambda: Casting.checked(value.transfer_dtype, value.keep_dtype))
+    casting = functools.cache(
+        lambda: Casting.checked(value.transfer_dtype, value.keep_dtype, quantize, bool(direct_rdma))
+    )
     labels = Labels(step, metadata, ttl, durable, rollback, value.may_differ)
     entries = {key: value.state_dict}
     put_ = put_all(store_name, entries, value.writers, labels, True, casting, bool(direct_rdma))
@@ -137,7 +141,7 @@ def streamed_put(
     key: str,
     store_name: str,
     direct_rdma: bool,
-    casting: tuple[object, object],
+    casting: tuple[object, object, object],
     writers: object,
     labels: Labels,
     max_bytes: object,
@@ -147,7 +151,10 @@ def streamed_put(
     with explaining(what):
         if direct_rdma:
             raise InvalidInput("direct_rdma=True offers tensors that last, and a stream's do not")
-        checked, most = Casting.checked(*casting), _limits.integer("max_bytes", max_bytes, 1)
+        checked, most = (
+            Casting.checked(*casting, is_direct=False),
+            _limits.integer("max_bytes", max_bytes, 1),
+        )
         labels = labels._replace(may_differ=_kept(labels.may_differ))
         Call(timeout)
         group = writers_of(None, True, writers)
@@ -218,6 +225,7 @@ def publisher(
     direct_rdma: bool = False,
     transfer_dtype: torch.dtype | None = None,
     keep_dtype: Iterable[str] | None = None,
+    quantize: BlockFP8 | None = None,
     lora: LoraMode = "merged",
     writers: Group | None = None,
     may_differ: Iterable[str] | None = None,
@@ -232,7 +240,7 @@ def publisher(
     """
 
     def work(call: Call) -> Publishing:
-        casting = Casting.checked(transfer_dtype, keep_dtype)
+        casting = Casting.checked(transfer_dtype, keep_dtype, quantize, bool(direct_rdma))
         labels = Labels(ttl=ttl, durable=durable, may_differ=patterns("may_differ", may_differ))
         return Publishing(
             store_name, key, state_dict, writers, casting, labels, bool(direct_rdma), lora, call

@@ -3,7 +3,6 @@
     renaming   an item names another entry than its destination's
     fusing     several items lead into one tensor
     padding    an item's box is smaller than its destination, whose rest is left alone
-    a delta    there are items only for the boxes that changed
     scales     are entries, with items of their own
 
 The plan turns items into the strided copies for each piece, which is all that a transport sees.
@@ -21,6 +20,7 @@ from torchstore._copy.programs import Programs
 from torchstore._errors import InvalidInput
 from torchstore._layout import CASTABLE, Box, Form, Layout, Place, Schema
 from torchstore._lru import Lru
+from torchstore._plan import blocks
 from torchstore._plan.casting import matching
 from torchstore._plan.contents import Contents
 from torchstore._values.holdings import Held, checked_box
@@ -135,6 +135,14 @@ class PlanByName(ReadPlan):
         for (form, geometry), name in pairs.items():
             _check_shape(name, form, geometry.shape)
             check_dtype(name, form, geometry.dtype)
+        if any(map(blocks.is_quantized, contents.schemas)):
+            blocks.check_shards(
+                {
+                    n: it
+                    for n, it in stored.items()
+                    if n.removesuffix(blocks.SCALE) + blocks.SCALE in contents.forms
+                }
+            )
         # Of names on one tensor the last is loaded, which is where loading each in turn would end.
         names = {each: name for name, each in stored.items()}
         items = [

@@ -1,16 +1,19 @@
 """What one writer sends: its schema, its layout, and the copies that fill its piece."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from torchstore import _limits
+from torchstore._copy import fp8
 from torchstore._copy.families import CopyFamily, PieceCopies, Side, dense_strides
 from torchstore._layout import OBJECT, Box, Form, Layout, Schema
 from torchstore._lru import Lru
+from torchstore._plan.blocks import Scaled
 from torchstore._plan.casting import Casting
 from torchstore._values.holdings import Geometry, Held
 from torchstore._values.tree import ENTRY, Tree
@@ -30,29 +33,46 @@ _OBJECTS = _Cut(Form(OBJECT, 0, ()), (Box((), ()),))
 
 
 class WritePlan:
-    """Holds addresses, and no tensor."""
+    """Holds addresses, and no tensor of the caller's."""
 
     def __init__(self, tree: Tree, held: Mapping[str, Held], casting: Casting) -> None:
         self.held = held
-        self.layout = _describe(tree, held, casting)
         self.object_names = [name for name in tree.entries if name not in held]
+        names = casting.quantized(held)
+        self.scaled = scaled = Scaled(tree, held, names) if names else None
+        tree, self._all = (scaled.tree, scaled.held) if scaled else (tree, held)
+        self._matrices = scaled.matrices if scaled else {}
+        self.layout = _describe(tree, self._all, casting.rule(tree, self._all, self._matrices))
         self._copies: Lru[tuple[PieceCopies, int | None]] = Lru(_KEPT)
         sizes: dict[int, int] = {}
         for family in self.copies(())[0].families:
             sizes[family.device] = sizes.get(family.device, 0) + family.nbytes
+        for each in (each for parts in self._matrices.values() for each in parts):
+            sizes[each.device] = sizes.get(each.device, 0) + math.prod(each.sizes)
         self.main_device = max(sizes, key=sizes.__getitem__, default=None)
 
     def copies(self, skipped: Sequence[int]) -> tuple[PieceCopies, int | None]:
         """Into a piece that lacks the `skipped` boxes, and where its objects go if it has them."""
         return self._copies.make(tuple(skipped), lambda: self._plan(skipped))
 
+    def matrices(self, skipped: Sequence[int]) -> fp8.Placed:
+        """What is quantized into such a piece. The copies take their scales, and so come after."""
+        places = self.layout.placement(skipped).by_form
+        found: dict[int, fp8.Matrix] = {}
+        for name, parts in self._matrices.items():
+            form, slot = self.layout.schema.entries[name]
+            by_box = {(each.corner, each.sizes): each for each in parts}
+            found |= {offset + slot * stride: by_box[box] for box, offset, stride in places[form]}
+        return [(each, offset) for offset, each in found.items()]
+
     def _plan(self, skipped: Sequence[int]) -> tuple[PieceCopies, int | None]:
         schema = self.layout.schema
         placement = self.layout.placement(skipped)
         alike: dict[tuple[int, Geometry], dict[int, tuple[int, ...]]] = {}
-        for name, (geometry, addresses) in self.held.items():
+        for name, (geometry, addresses) in self._all.items():
             form, slot = schema.entries[name]
-            alike.setdefault((form, geometry), {})[slot] = addresses
+            if name not in self._matrices:
+                alike.setdefault((form, geometry), {})[slot] = addresses
         families = []
         for (form, geometry), by_slot in alike.items():
             dtype = schema.forms[form].dtype
@@ -74,9 +94,9 @@ def _cut_of(geometry: Geometry, dtype: torch.dtype) -> _Cut:
     return _Cut(Form.of(dtype, geometry.shape), tuple(part.box for part in geometry.parts))
 
 
-def _describe(tree: Tree, held: Mapping[str, Held], casting: Casting) -> Layout:
-    stored_dtype = casting.rule(tree, held)
-
+def _describe(
+    tree: Tree, held: Mapping[str, Held], stored_dtype: Callable[[str], torch.dtype]
+) -> Layout:
     forms: dict[_Cut, int] = {}
     first_with: dict[tuple[int, Held], int] = {}
     schema = wire.Schema(attachment=tree.attachment)

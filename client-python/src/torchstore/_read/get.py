@@ -14,6 +14,7 @@ from torchstore._net.connection import Connection
 from torchstore._plan.contents import Contents
 from torchstore._plan.read import PlanByName, ReadPlan
 from torchstore._read import targets
+from torchstore._read.deltas.reader import Deltas
 from torchstore._read.snapshot import Found, Snapshot, reading
 from torchstore._read.targets import Target
 from torchstore._read.wanted import Wanted
@@ -27,10 +28,20 @@ _BATCH_THREADS = 8
 class Load:
     """A read that has passed every check and holds its leases, and has touched no destination."""
 
-    def __init__(self, snapshot: Snapshot, target: Target, plan: ReadPlan, call: Call) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        target: Target,
+        plan: ReadPlan,
+        call: Call,
+        deltas: Deltas | None = None,
+    ) -> None:
         self._snapshot = snapshot
         self._target = target
-        self._copy = snapshot.prepare(plan, call)
+        self.plan, self.tensors = plan, target.given.tensors
+        self._copy = (
+            deltas.prepare(snapshot, plan, call) if deltas else snapshot.prepare(plan, call)
+        )
         self._objects = snapshot.objects(target.object_names, call)
         target.check(self._objects)
 

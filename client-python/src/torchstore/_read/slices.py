@@ -1,17 +1,22 @@
 """Some boxes of a version, brought as near as they can be before a destination is touched."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from torchstore._call import Call
-from torchstore._copy.families import HOST, dense_strides
+from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Side, Span, dense_strides
+from torchstore._copy.programs import Programs
 from torchstore._layout import Box
 from torchstore._limits import BATCH_BYTES
 from torchstore._plan.contents import Contents
 from torchstore._plan.read import ReadItem, ReadPlan
+from torchstore._read.deltas.reader import Deltas
 from torchstore._read.snapshot import Snapshot
+from torchstore._transports.base import Copy
+from torchstore._transports.mapped import InOrder
 
 
 class Slice(NamedTuple):
@@ -26,6 +31,26 @@ def _plan(contents: Contents, placed: Placed) -> ReadPlan:
     return ReadPlan(contents, [ReadItem.into(tensor, *each) for each, tensor in placed])
 
 
+def _between(staged: Mapping[Slice, torch.Tensor], placed: Placed) -> PieceCopies:
+    """Their stored side has addresses."""
+
+    def side(tensor: torch.Tensor) -> Side:
+        strides = tuple(step * tensor.itemsize for step in tensor.stride())
+        return Side(tensor.dtype, strides, np.array([tensor.data_ptr()]))
+
+    return PieceCopies(
+        CopyFamily.make(it.shape, side(staged[each]), side(it), it.get_device())
+        for each, it in placed
+        if it.numel()
+    )
+
+
+def _on_this_host(by_piece: Mapping[int, PieceCopies], programs: Programs, call: Call) -> Copy:
+    pieces = [(copies, (Span(0, 1 << 62),)) for copies in by_piece.values()]
+    devices = {device for copies in by_piece.values() for device in copies.devices}
+    return InOrder([programs.mapped(pieces, device, True, False) for device in devices], ())
+
+
 class Slices:
     """For versions with these contents, one at a time. It keeps the tensors that it fills.
 
@@ -34,8 +59,13 @@ class Slices:
     """
 
     def __init__(
-        self, contents: Contents, in_place: Placed, loose: Sequence[Slice], device: torch.device
+        self,
+        contents: Contents,
+        in_place: Placed,
+        loose: Sequence[Slice],
+        device: torch.device,
     ) -> None:
+        self._deltas = Deltas()
         self.contents = contents
         self._in_place = in_place
         self._in_place_plan = _plan(contents, in_place)
@@ -47,17 +77,23 @@ class Slices:
         self._all = list(dict.fromkeys([*(each for each, _ in in_place), *loose]))
         self._wanted = ReadPlan(contents, list(map(self._nowhere, self._all)))
         self._staging: tuple[dict[Slice, torch.Tensor], ReadPlan] | None = None
+        self._from_staging = PieceCopies([])
+        self._programs = Programs()
         self._snapshot: Snapshot | None = None
         """None if the version is staged."""
+        self._copy: Copy | None = None
 
     def _nowhere(self, each: Slice) -> ReadItem:
         dtype = self.contents.forms[each.entry].dtype
         return ReadItem(*each, dtype, dense_strides(each.box.sizes, dtype.itemsize), HOST, 0)
 
-    def fetch(self, snapshot: Snapshot, call: Call) -> None:
+    def fetch(self, snapshot: Snapshot, call: Call, compares: bool) -> None:
+        """One that `compares` reads the tensors, so that a GPU's take only what has changed."""
         if snapshot.lease(self._wanted, call):
-            snapshot.prepare(self._in_place_plan, call)
+            if compares:
+                self._deltas.stage(snapshot, self._in_place_plan, call)
             self._snapshot = snapshot
+            self._copy = self._deltas.prepare(snapshot, self._in_place_plan, call)
             return
         if self._staging is None:
             pinned, forms = self._device.type == "cuda", self.contents.forms
@@ -68,21 +104,28 @@ class Slices:
                 for each in self._all
             }
             self._staging = staged, _plan(self.contents, list(staged.items()))
+            self._from_staging = _between(staged, self._in_place)
         self._snapshot = None
-        snapshot.prepare(self._staging[1], call)(call)
+        self._deltas.prepare(snapshot, self._staging[1], call)(call)
         snapshot.release()
+        by_piece, collector = {0: self._from_staging}, snapshot.connection.reports_to
+        self._copy = _on_this_host(by_piece, self._programs, call)
+        if compares and self._in_place:
+            self._copy = self._deltas.gpu.stage(
+                by_piece, _on_this_host, self._copy, collector, call
+            )
 
-    def _fill(self, placed: Placed, plan: ReadPlan | None, call: Call) -> None:
+    def _fill(self, placed: Placed, call: Call) -> None:
         if self._snapshot:
-            self._snapshot.prepare(plan or _plan(self.contents, placed), call)(call)
-        elif placed and self._staging:
-            sources = [self._staging[0][each] for each, _ in placed]
-            torch._foreach_copy_([tensor for _, tensor in placed], sources, non_blocking=True)
-            if self._device.type == "cuda":
-                torch.cuda.current_stream(self._device).synchronize()
+            self._snapshot.prepare(_plan(self.contents, placed), call)(call)
+        elif self._staging:
+            _on_this_host({0: _between(self._staging[0], placed)}, Programs(), call)(call)
 
     def fill_in_place(self, call: Call) -> None:
-        self._fill(self._in_place, self._in_place_plan, call)
+        """Once for each fetch."""
+        copy, self._copy = self._copy, None
+        assert copy, "nothing has been fetched"
+        copy(call)
 
     def loose(self, call: Call) -> Iterator[tuple[str, torch.Tensor]]:
         """A new tensor of each loose entry's whole shape, in which only its slices have values."""
@@ -94,6 +137,6 @@ class Slices:
             nbytes += form.nbytes
             if nbytes >= BATCH_BYTES or count == len(self._loose):
                 slices = (each for entry in batch for each in self._loose[entry])
-                self._fill([(it, batch[it.entry][it.box.slices]) for it in slices], None, call)
+                self._fill([(it, batch[it.entry][it.box.slices]) for it in slices], call)
                 yield from batch.items()
                 batch, nbytes = {}, 0

@@ -36,13 +36,15 @@ class Snapshot:
     def __init__(self, connection: Connection, found: Found, call: Call, open_ended: bool) -> None:
         key, self.located = found
         self.connection = connection
-        self._choice = Choice.of(connection.strategy)
+        self.staged: tuple[ReadPlan, Copy] | None = None
+        """A quicker way to do a plan's copy, which a prefetch has made."""
+        self.choice = Choice.of(connection.strategy)
         try:
             self.contents = contents_of(self.located, connection, call)
         except BlobMissing:
             raise VersionEvicted("the version was evicted before it could be read") from None
         pieces = self.located.pieces
-        goes_inline = not (open_ended or is_offered(self.located)) and self._choice.goes_inline(
+        goes_inline = not (open_ended or is_offered(self.located)) and self.choice.goes_inline(
             sum(piece.size_bytes for piece in pieces),
             any(holder.gpu for piece in pieces for holder in piece.holders),
         )
@@ -52,7 +54,7 @@ class Snapshot:
             self.located,
             open_ended=open_ended,
             inline=goes_inline,
-            fans_out=self._choice.reads_locally,
+            fans_out=self.choice.reads_locally,
         )
 
     def lease_all(self, call: Call, to_read_all: bool = True) -> None:
@@ -60,16 +62,18 @@ class Snapshot:
         self.sources.lease({index: size * to_read_all for index, size in sizes if size}, call)
 
     def _lease(self, by_piece: Mapping[int, PieceCopies], call: Call) -> None:
-        pieces, whole = self.located.pieces, self._choice.must_map == "host"
+        pieces, whole = self.located.pieces, self.choice.must_map == "host"
         wanted = {
             i: pieces[i].size_bytes if whole else copies.nbytes for i, copies in by_piece.items()
         }
         self.sources.lease(wanted, call)
 
-    def _is_near(self, session: HolderSession) -> bool:
-        return session.is_local and self._choice.reads_locally
+    def is_near(self, session: HolderSession) -> bool:
+        return session.is_local and self.choice.reads_locally
 
-    def _prepare(self, by_piece: Mapping[int, PieceCopies], programs: Programs, call: Call) -> Copy:
+    def prepare_copies(
+        self, by_piece: Mapping[int, PieceCopies], programs: Programs, call: Call
+    ) -> Copy:
         self._lease(by_piece, call)
         if self.sources.inline:
             return functools.partial(self._unpack, by_piece)
@@ -77,7 +81,7 @@ class Snapshot:
         by_holder: dict[HolderSession | None, dict[int, PieceCopies]] = {}
         for index, copies in by_piece.items():
             session = self.sources.leased[index].lease.session
-            by_holder.setdefault(None if self._is_near(session) else session, {})[index] = copies
+            by_holder.setdefault(None if self.is_near(session) else session, {})[index] = copies
         steps = [self._from(session, each, programs, call) for session, each in by_holder.items()]
         if len(steps) == 1:
             return steps[0]
@@ -88,7 +92,7 @@ class Snapshot:
     def _unpack(self, by_piece: Mapping[int, PieceCopies], call: Call) -> None:
         for index, copies in by_piece.items():
             inline.unpack(self.sources.inline[index], copies, call)
-            self._choice.report(GRPC, True, copies.nbytes)
+            self.choice.report(GRPC, True, copies.nbytes)
 
     def _from(
         self,
@@ -98,13 +102,13 @@ class Snapshot:
         call: Call,
     ) -> Copy:
         """The copy from this node, or from a holder that another replaces if it fails."""
-        accesses = [self._access(index, copies) for index, copies in by_piece.items()]
+        accesses = [self.access(index, copies) for index, copies in by_piece.items()]
         if holder is None:
-            return self._choice.prepare(accesses, True, programs, call)
+            return self.choice.prepare(accesses, True, programs, call)
 
         def elsewhere(error: TorchStoreError, call: Call) -> Copy:
             self.sources.give_up(holder, by_piece, error)
-            return self._prepare(by_piece, programs, call)
+            return self.prepare_copies(by_piece, programs, call)
 
         def copy(call: Call) -> None:
             try:
@@ -113,28 +117,28 @@ class Snapshot:
                 elsewhere(error, call)(call)
 
         try:
-            first = self._choice.prepare(accesses, True, programs, call)
+            first = self.choice.prepare(accesses, True, programs, call)
         except HOLDER_FAILED as error:
             return elsewhere(error, call)
         return copy
 
-    def _access(self, index: int, copies: PieceCopies) -> Access:
+    def access(self, index: int, copies: PieceCopies) -> Access:
         lease, grant, patience = self.sources.leased[index]
         return Access(lease, grant, copies, patience)
 
-    def _copies(self, plan: ReadPlan) -> dict[int, PieceCopies]:
+    def copies(self, plan: ReadPlan) -> dict[int, PieceCopies]:
         pairs = enumerate(zip(self.contents.layouts, self.located.pieces, strict=True))
         every = {index: plan.copies(layout, piece.skipped) for index, (layout, piece) in pairs}
         return {index: copies for index, copies in every.items() if copies.nbytes}
 
     def lease(self, plan: ReadPlan, call: Call) -> bool:
         """Leases the pieces that the plan needs. Returns whether they are all on this node."""
-        self._lease(self._copies(plan), call)
-        return all(self._is_near(each.lease.session) for each in self.sources.leased.values())
+        self._lease(self.copies(plan), call)
+        return all(self.is_near(each.lease.session) for each in self.sources.leased.values())
 
     def prepare(self, plan: ReadPlan, call: Call) -> Copy:
         """Leases those too, and does all but the copy."""
-        return self._prepare(self._copies(plan), plan.programs, call)
+        return self.prepare_copies(self.copies(plan), plan.programs, call)
 
     def objects(self, names: Sequence[str], call: Call) -> dict[str, object]:
         """Each comes from the first schema that has it."""
@@ -151,7 +155,9 @@ class Snapshot:
                 and (offset := layout.placement(piece.skipped).objects_offset) is not None
             ):
                 packed = np.empty(piece.size_bytes - offset, np.uint8)
-                self._prepare({index: PieceCopies.of_bytes(offset, packed)}, Programs(), call)(call)
+                self.prepare_copies(
+                    {index: PieceCopies.of_bytes(offset, packed)}, Programs(), call
+                )(call)
                 wanted = by_schema.pop(schema.hash)
                 pickles = objects.split(packed, schema.slots[schema.entries[wanted[0]].form])
                 for name in wanted:
@@ -160,13 +166,14 @@ class Snapshot:
         return loaded
 
     def window(self, index: int, call: Call) -> Window:
-        return self._choice.window(self._access(index, PieceCopies([])), call)
+        return self.choice.window(self.access(index, PieceCopies([])), call)
 
     def note_loaded(self) -> None:
         located = self.located
         reports.loaded(self.connection.reports_to, located.store_id, located.version.number)
 
     def release(self) -> None:
+        self.staged = None
         self.sources.release()
 
 

@@ -1,7 +1,6 @@
 """Where each piece of a version is read from, and the leases that keep it there."""
 
 import functools
-import random
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -95,7 +94,8 @@ class Sources:
             if holder.volume not in self._failed
         ]
         if len(sessions) > 1:
-            random.SystemRandom().shuffle(sessions)
+            # Each client keeps to its choice, which has its base for a delta.
+            sessions.sort(key=lambda it: hash((self._connection.client_id, it.info.ref.id)))
             sessions.sort(
                 key=lambda session: (not session.is_local, self._volumes[session.info.ref.id].away)
             )
@@ -131,7 +131,10 @@ class Sources:
             return
         lease = Lease(sessions[0], self.before_release)
         request = volume.FetchRequest(
-            lease=lease.ref, open_ended=self._open_ended, wait_millis=wait_millis(call)
+            lease=lease.ref,
+            open_ended=self._open_ended,
+            wait_millis=wait_millis(call),
+            key=self._key,
         )
         indices = {}
         for index, nbytes in wanted.items():

@@ -92,6 +92,9 @@ class Listing:
             error="",
         )
 
+    def holds_none(self) -> None:
+        self._tell(version=0, step=None)
+
     def failed(self, error: object) -> None:
         cut = str(error).encode(errors="replace")[:_ERROR_BYTES]
         self._tell(error=cut.decode(errors="ignore"))

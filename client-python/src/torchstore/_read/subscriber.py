@@ -8,13 +8,14 @@ from typing import TypeVar
 
 from torchstore import _limits
 from torchstore._call import Call, Work
-from torchstore._errors import InvalidInput, StoreReplaced, quoted
+from torchstore._errors import InvalidInput, StoreReplaced, TorchStoreError, quoted
 from torchstore._models.checkpoint import Import
 from torchstore._net import directory
 from torchstore._net.connection import Connection
 from torchstore._plan.contents import Contents
 from torchstore._plan.read import PlanByName
 from torchstore._read import targets
+from torchstore._read.deltas.reader import Deltas
 from torchstore._read.get import Load, plan_for
 from torchstore._read.info import VersionInfo, info_of
 from torchstore._read.readers import Readers
@@ -54,6 +55,7 @@ class Subscribing:
             self._look(call)
         self._planned: tuple[Tree, Target, PlanByName] | None = None
         self._last: PlanByName | None = None
+        self._deltas = Deltas()
         self._lock = threading.Lock()
         connection = directory.connection(store_name)
         connection.local_sessions(call)
@@ -112,7 +114,7 @@ class Subscribing:
                 seen[:] = seen or [self._look(call)]
                 planned = self._plan(snapshot.contents, seen[0])
                 watch.lap("plan")
-                return Load(snapshot, *planned, call)
+                return Load(snapshot, *planned, call, self._deltas)
 
         while True:
             seen.clear()
@@ -133,6 +135,18 @@ class Subscribing:
             snapshot.release()
             least = max(numbers)
 
+    def _stage(self, snapshot: Snapshot, load: Load, call: Call) -> None:
+        """An error of the store comes again in `apply`, where all ranks learn of it."""
+        # A tensor that is offloaded meanwhile would give up its memory.
+        kept = [each.untyped_storage() for each in load.tensors if each.is_cuda]
+        try:
+            if kept:
+                with suppress(TorchStoreError), call.holding(self._lock):
+                    self._deltas.stage(snapshot, load.plan, call)
+        except BaseException:
+            snapshot.release()
+            raise
+
     def _apply(
         self, snapshot: Snapshot, load: Load | None, watch: Stopwatch, call: Call
     ) -> VersionInfo:
@@ -142,11 +156,15 @@ class Subscribing:
             with self._readers.sharing_failure(connection, call), call.holding(self._lock):
                 watch.lap("wait")
                 load = load or Load(
-                    snapshot, *self._plan(snapshot.contents, self._look(call)), call
+                    snapshot, *self._plan(snapshot.contents, self._look(call)), call, self._deltas
                 )
                 watch.lap("plan")
                 load.finish(call)
                 watch.lap("copy")
+        except BaseException:
+            if call.dirty:
+                self._listing.holds_none()
+            raise
         finally:
             snapshot.release()
         self._readers.meet(connection, "applied", snapshot.located.version.number, call)
@@ -171,7 +189,9 @@ class Subscribing:
     def prefetch(self, version: object, timeout: _limits.Seconds | None) -> Work["Staging"]:
         def work(call: Call) -> Staging:
             number = None if version is None else _limits.integer("version", version, 1)
-            snapshot, _ = self._fetch(number, True, watch := Stopwatch(), call)
+            snapshot, load = self._fetch(number, True, watch := Stopwatch(), call)
+            self._stage(snapshot, load, call)
+            watch.lap("fetch")
             return Staging(self, snapshot, watch)
 
         return self._work("prefetch", timeout, work)

@@ -8,7 +8,7 @@ import torch
 from google.protobuf.message import Message
 
 from torchstore._call import Call
-from torchstore._copy.families import CopyFamily, PieceCopies
+from torchstore._copy.families import CopyFamily, PieceCopies, Span
 from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable
 from torchstore._mesh.backend import Backend
@@ -104,6 +104,13 @@ class Transport(ABC):
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:
         """Does all but the copy. Raises TransportUnavailable if another transport should."""
+
+    def spans(self, access: Access, device: int, call: Call) -> tuple[Span, ...]:
+        """Where a GPU's kernel can write a volume's piece, for as long as the lease lasts."""
+        raise TransportUnavailable(f"{self.name} does not map a GPU's memory")
+
+    def delta(self, access: Access, request: wire.DeltaRequest, call: Call) -> wire.Delta:
+        raise TransportUnavailable(f"{self.name} has no deltas")
 
     def left_out(self, access: Access, call: Call) -> list[Access]:
         """What `prepare` left out of an offer, because only its writer can reach it."""

@@ -3,11 +3,13 @@
 import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from torchstore import _stats
 from torchstore._call import Call
+from torchstore._copy.families import Span
 from torchstore._copy.programs import Programs
 from torchstore._errors import (
     InvalidInput,
@@ -23,7 +25,14 @@ from torchstore._transports import registry
 from torchstore._transports.base import Access, Copy, Transport, Window
 from torchstore._transports.registry import BY_NAME, GRPC, TCP, TRANSPORTS
 from torchstore.transport import TransportType
-from torchstore.v1.report_pb2 import DIRECTION_DIRECT, DIRECTION_IN, DIRECTION_OUT, Direction
+from torchstore.v1.report_pb2 import (
+    DIRECTION_DIRECT,
+    DIRECTION_IN,
+    DIRECTION_OUT,
+    WHOLE_CAUSE_UNFIT,
+    Direction,
+)
+from torchstore.v1.volume_pb2 import Delta, DeltaRequest
 
 
 class _Route(NamedTuple):
@@ -186,6 +195,39 @@ class Choice(NamedTuple):
         reports.failed(*_reported(last, accesses[0], reading))
         name = f"{self.forced.name} is forced, but" if self.forced else "no transport works:"
         raise TransportUnavailable(f"{name} {cause}")
+
+    def write_mapped(
+        self,
+        access: Access,
+        device: int,
+        nbytes: int,
+        queue: Callable[[tuple[Span, ...]], None],
+        call: Call,
+    ) -> bool:
+        """Has a kernel of the caller's write so much of the piece, if that can be mapped."""
+        for transport in self._route(access).transports[:1]:
+            with suppress(TransportUnavailable):
+                spans = transport.spans(access, device, call)
+                with call.touching():
+                    queue(spans)
+                self.report(transport, False, nbytes)
+                reports.moved_unseen(*_reported(transport, access, False), nbytes)
+                return True
+        return False
+
+    def delta(self, access: Access, request: DeltaRequest, call: Call) -> Delta:
+        for transport in self._route(access).transports if access.grant.has_deltas else ():
+            began = time.monotonic()
+            try:
+                delta = transport.delta(access, request, call)
+            except TransportUnavailable:
+                continue
+            except TorchStoreError as error:
+                _failed(transport, access, True, error, began)
+                raise
+            self.report(transport, True, len(delta.data))
+            return delta
+        return Delta(refusal=WHOLE_CAUSE_UNFIT)
 
     def window(self, access: Access, call: Call) -> Window:
         best = self.forced or registry.mapping(bool(access.grant.gpu))

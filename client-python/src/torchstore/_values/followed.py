@@ -60,6 +60,37 @@ def follow(model: object, writable: bool) -> Followed:
     )
 
 
+class Buffered(Followed):
+    """A module with copies of its buffers, which a forward pass may change. A look fills them."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__(writable=False)
+        self._module = module
+        self._copies: dict[str, Any] = {}
+
+    @staticmethod
+    def is_needed(model: object) -> bool:
+        return isinstance(model, torch.nn.Module) and any(
+            each._buffers.keys() - each._non_persistent_buffers_set for each in model.modules()
+        )
+
+    @torch.no_grad()
+    def look(self) -> Seen:
+        state_dict = self._module.state_dict(keep_vars=True)
+        buffers = set(map(id, self._module.buffers()))
+        for name in [name for name, each in state_dict.items() if id(each) in buffers]:
+            buffer, copy = state_dict[name], self._copies.get(name)
+            if copy is None or _kind(copy) != _kind(buffer):
+                with torch.inference_mode(False):
+                    copy = self._copies[name] = torch.empty_like(buffer)
+            state_dict[name] = copy.copy_(buffer)
+        return self._seen(state_dict)
+
+
+def _kind(tensor: torch.Tensor) -> object:
+    return tensor.shape, tensor.dtype, tensor.device, getattr(tensor, "placements", None)
+
+
 class _Dict(Followed):
     def __init__(self, state_dict: object, writable: bool) -> None:
         super().__init__(writable)

@@ -1,4 +1,7 @@
-"""Notes each optimizer's steps. Fused ones write by raw pointers, which no version counter sees."""
+"""Notes each optimizer's steps, and holds them up for background puts.
+
+Fused optimizers write by raw pointers, which no version counter sees.
+"""
 
 import itertools
 import sys
@@ -11,6 +14,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.optim import optimizer as torch_optimizer
 
+from torchstore._process import PerProcess
+
 
 class _Step(NamedTuple):
     optimizer: "weakref.ref[torch.optim.Optimizer]"
@@ -22,6 +27,8 @@ class _Step(NamedTuple):
 
 _serials = itertools.count(1)
 _last: dict[int, _Step] = {}
+copies: PerProcess[set[threading.Event]] = PerProcess(set)
+"""No step begins until these are set. That of any optimizer may be copied into the model."""
 
 
 def _note(optimizer: torch.optim.Optimizer, wrapper: CodeType | None) -> None:
@@ -32,6 +39,8 @@ def _note(optimizer: torch.optim.Optimizer, wrapper: CodeType | None) -> None:
 
 def _begin(optimizer: torch.optim.Optimizer, *_: Any) -> None:
     if not torch.compiler.is_compiling():
+        for copied in list(copies.value):
+            copied.wait()
         _note(optimizer, sys._getframe(1).f_code)
 
 

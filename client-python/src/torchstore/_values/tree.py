@@ -114,6 +114,13 @@ class Tree:
                 self.nodes.append((index, key, ENTRY))
                 self.entries[name] = value
 
+    def outline(self) -> "Tree":
+        """Its nodes and names, which may be added to, and none of its values."""
+        bare = Tree({}, is_state_dict=True, attachment=self.attachment)
+        bare.nodes, bare.entries = list(self.nodes), dict.fromkeys(self.entries)
+        bare.wrappers = dict.fromkeys(self.wrappers)
+        return bare
+
     def is_current(self) -> bool:
         """Whether every container still holds the very same things."""
         return all(

@@ -1,19 +1,19 @@
 """What a rank of a group says of its boxes, so that ranks which claim the same one are compared."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from torchstore._copy.checksum import Checksummer
 from torchstore._copy.families import Addresses, CopyFamily, Side, dense_strides
 from torchstore._errors import InvalidInput
-from torchstore._layout import Box, Layout
+from torchstore._layout import CASTABLE, Box, Layout
 from torchstore._limits import RANK_BOXES
 from torchstore._lru import Lru
 from torchstore._plan.casting import matching
-from torchstore._values import digest
 from torchstore._values.holdings import Geometry, Held
 from torchstore.v1 import common_pb2 as wire
 
@@ -54,7 +54,12 @@ class Checksums:
         self.exclusive = b""
         """The boxes that no other rank claims, as the controller last said."""
 
-    def take(self, entries: Mapping[str, object], may_differ: tuple[str, ...]) -> wire.Checksums:
+    def _dtype(self, form: int, geometry: Geometry) -> torch.dtype:
+        """The stored one, but what is quantized is compared as it was."""
+        stored = self._layout.schema.forms[form].dtype
+        return stored if stored in CASTABLE else geometry.dtype
+
+    def take(self, digest_of: Callable[[str], int], may_differ: tuple[str, ...]) -> wire.Checksums:
         omitted = b"" if self._are_few else self.exclusive
         program = self._programs.make(
             (omitted, may_differ), lambda: self._compile(omitted, may_differ)
@@ -64,7 +69,7 @@ class Checksums:
             sums = program.tensors.start().by_box()
             values = np.append(np.maximum(sums, 1), np.uint64(0))[program.sources]
             for place, name in program.objects:
-                values[place] = digest.checksum(name, entries[name]) or 1
+                values[place] = digest_of(name) or 1
             taken.values.extend(values.tolist())
         return taken
 
@@ -78,7 +83,8 @@ class Checksums:
         alike: dict[tuple[int, Box, Geometry], dict[tuple[int, ...], int]] = {}
         for number, (form, box) in enumerate(self._boxes):
             for name in () if left_out >> number & 1 else self._names[form]:
-                if is_exempt(name):
+                is_scale = name not in self._held and not self._layout.schema.forms[form].is_object
+                if is_scale or is_exempt(name):
                     sources.append(-1)
                 elif name not in self._held:
                     objects.append((len(sources), name))
@@ -89,12 +95,12 @@ class Checksums:
                     if addresses not in members:
                         members[addresses] = len(starts)
                         starts.append(end)
-                        end += math.prod(box.sizes) * self._layout.schema.forms[form].element_bytes
+                        end += math.prod(box.sizes) * self._dtype(form, geometry).itemsize
                     sources.append(members[addresses])
         box_starts = np.array(starts, np.int64)
         families = []
         for (form, box, geometry), members in alike.items():
-            dtype = self._layout.schema.forms[form].dtype
+            dtype = self._dtype(form, geometry)
             place = [part.box for part in geometry.parts].index(box)
             part, dense = geometry.parts[place], dense_strides(box.sizes, dtype.itemsize)
             stored = Side(dtype, dense, box_starts[list(members.values())])

@@ -19,6 +19,9 @@ from torchstore._write.prepared import PreparedPut
 from torchstore._write.probes import Probes
 
 _VERSION = operator.attrgetter("_version")
+_IS_CUDA = operator.attrgetter("is_cuda")
+# The caller of a background put waits while these are read.
+_WHOLE_ON_HOST_BYTES = 64 << 20
 
 
 def _versions(tensors: Sequence[torch.Tensor]) -> list[int]:
@@ -57,7 +60,11 @@ class _Readings:
     """The tensors' version counters, and the checksums of the bytes that `Probes` chooses."""
 
     def __init__(
-        self, holdings: Holdings, prepared: PreparedPut, fingerprint: Fingerprint | None
+        self,
+        holdings: Holdings,
+        prepared: PreparedPut,
+        fingerprint: Fingerprint | None,
+        in_background: bool,
     ) -> None:
         self._tensors, self._fingerprint = holdings.tensors, fingerprint
         # A ShardedTensor has no counter but those of its shards.
@@ -66,6 +73,10 @@ class _Readings:
         self._versions, self._outer_versions = self._read_versions(), _versions(self._outer)
         are_counted = fingerprint.are_counted if fingerprint else -1 not in self._versions
         uncounted = [] if are_counted else [each for each in self._tensors if each.is_inference()]
+        if in_background:
+            on_host = list(itertools.filterfalse(_IS_CUDA, self._tensors))
+            is_quick = sum(each.nbytes for each in on_host) <= _WHOLE_ON_HOST_BYTES
+            uncounted += self._tensors if is_quick else filter(_IS_CUDA, self._tensors)
         self.probes = prepared.probes(self._tensors, uncounted)
         self.sums = self.probes.checksummer.start()
         self.early: Sums | None = None
@@ -115,12 +126,14 @@ class Guard:
         self._small: _SmallCopy | None = None
         self._readings: _Readings | None = None
 
-    def begin(self, holdings: Holdings, prepared: PreparedPut, lasts: bool) -> None:
+    def begin(
+        self, holdings: Holdings, prepared: PreparedPut, lasts: bool, in_background: bool = False
+    ) -> None:
         """Notes how the tensors are. One that `lasts` beyond its call can also be asked `move`."""
         self._tensors, self._prepared = holdings.tensors, prepared
         self._fingerprint = holdings.fingerprint if lasts or holdings.has_fingerprint else None
         if prepared.small_runs is None:
-            self._readings = _Readings(holdings, prepared, self._fingerprint)
+            self._readings = _Readings(holdings, prepared, self._fingerprint, in_background)
         else:
             self._small = _SmallCopy(prepared.small_runs)
 

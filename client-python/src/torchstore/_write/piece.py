@@ -1,7 +1,7 @@
 """Opens a writer's piece at the controller, fills it, and seals it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -13,7 +13,7 @@ from torchstore._copy.families import HOST, PieceCopies
 from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable, Unavailable
 from torchstore._layout import Layout, Schema
-from torchstore._limits import CHUNK_BYTES
+from torchstore._limits import CHUNK_BYTES, LEAST_DELTA_BYTES
 from torchstore._net import reports
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
@@ -23,6 +23,7 @@ from torchstore._transports import inline, registry
 from torchstore._transports.base import Access
 from torchstore._transports.choice import Choice
 from torchstore._transports.registry import GRPC
+from torchstore._write.filling import Manner
 from torchstore._write.prepared import PreparedPut
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
@@ -40,8 +41,10 @@ class PieceWriter:
         connection: Connection,
         prepared: PreparedPut,
         objects: npt.NDArray[np.uint8] | None,
+        manner: Manner,
         call: Call,
     ) -> None:
+        self._manner = manner
         self._connection = connection
         self._prepared = prepared
         self._plan = prepared.plan
@@ -67,7 +70,13 @@ class PieceWriter:
         """As `open`, and copies meanwhile where it can. `after_queued` may follow the copies."""
         speculation, open_ = self._prepared.speculation, functools.partial(self.open, request)
         if early := speculation.run(
-            self._connection, self._choice, open_, self._reserve, after_queued, self._call
+            self._connection,
+            self._choice,
+            open_,
+            self._reserve,
+            self._write,
+            after_queued,
+            self._call,
         ):
             opened, self._lease, self._filled = early
         else:
@@ -96,6 +105,8 @@ class PieceWriter:
                     self._upload(blob)
                 continue
             connection.store_id = reply.store_id
+            is_large = reply.piece.size_bytes >= LEAST_DELTA_BYTES
+            self._prepared.last_volume = reply.volume.ref.id if is_large else ""
             connection.sent.put(layout.hash, True)
             if request.placement.gpu and not reply.piece.holders[0].gpu:
                 name = registry.mapping(on_gpu=False).name
@@ -115,6 +126,7 @@ class PieceWriter:
         hints = _strategy.hints(
             self._connection.strategy, [session.info.ref.id for session in sessions]
         )
+        hints.preferred_volume = hints.preferred_volume or self._prepared.last_volume
         forced, device = self._choice.forced, self._plan.main_device
         has_gpu_memory = any(pool.gpu for session in sessions for pool in session.info.pools)
         hints.only_local = self._choice.must_map == "host"
@@ -152,23 +164,29 @@ class PieceWriter:
     def _reserve(self, lease: Lease, opened: controller.OpenReply) -> volume.Grant:
         return lease.session.ask(Volume.Reserve, self._reservation(lease, opened), self._call)
 
+    def _write(self, access: Access, skipped: Sequence[int]) -> None:
+        self._prepared.filling.run(access, skipped, self._manner, self._choice, self._call)
+
     def fill(self, opened: controller.OpenReply) -> None:
         call, piece = self._call, opened.piece
         call.run_deferred()
         tensors, objects_offset = self._plan.copies(piece.skipped)
-        parts = [] if self._filled else [(tensors, self._prepared.programs)]
+        objects = []
         if objects_offset is not None and self._objects is not None:
-            # The objects lie somewhere new each time, so their programs are not worth keeping.
-            parts.append((PieceCopies.of_bytes(objects_offset, self._objects), Programs()))
+            objects.append(PieceCopies.of_bytes(objects_offset, self._objects))
         lease = self._lease = self._lease or Lease(self._connection.session(opened.volume, call))
         on_gpu = bool(piece.holders[0].gpu)
-        if not piece.size_bytes or self._choice.goes_inline(piece.size_bytes, on_gpu):
-            data = inline.pack([copies for copies, _ in parts], piece.size_bytes, call)
-            self._inline = data, sum(copies.nbytes for copies, _ in parts)
+        is_small = self._choice.goes_inline(piece.size_bytes, on_gpu) and not self._plan.scaled
+        if is_small or not piece.size_bytes:
+            data = inline.pack([tensors, *objects], piece.size_bytes, call)
+            self._inline = data, sum(copies.nbytes for copies in (tensors, *objects))
             return
         grant = self._filled or self._reserve(lease, opened)
-        for copies, programs in parts:
-            self._choice.prepare([Access(lease, grant, copies)], False, programs, call)(call)
+        if not self._filled:
+            self._write(Access(lease, grant, tensors), piece.skipped)
+        # The objects lie somewhere new each time, so their programs are not worth keeping.
+        for copies in objects:
+            self._choice.prepare([Access(lease, grant, copies)], False, Programs(), call)(call)
 
     def seal(self, opened: controller.OpenReply, request: volume.SealRequest) -> None:
         lease = self._lease

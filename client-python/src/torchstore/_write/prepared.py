@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import torch
 
-from torchstore._copy.programs import Programs
+from torchstore._copy.families import HOST
+from torchstore._lru import Lru
 from torchstore._plan.casting import Casting
 from torchstore._plan.write import WritePlan
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import Tree
 from torchstore._write.checksums import Checksums
+from torchstore._write.filling import Filling
 from torchstore._write.probes import Probes, small_runs
 from torchstore._write.speculation import Speculation
 
@@ -21,10 +23,13 @@ class PreparedPut:
     def __init__(self, tree: Tree, holdings: Holdings, casting: Casting) -> None:
         self._made_from = tree.nodes, tree.attachment, holdings.by_name, casting
         self.plan = WritePlan(tree, holdings.by_name, casting)
-        self.programs = Programs()
-        self.speculation = Speculation(self.plan, self.programs)
+        self.quantizes = bool(casting.quantize)
+        self.last_volume = ""
+        """Where the next piece should go too, since only its holder can make a delta against it."""
+        self.filling = Filling(self.plan)
+        self.speculation = Speculation(self.plan, self.filling.goes_straight)
         self.small_runs = small_runs(self.plan.held)
-        self._probes: tuple[list[int], Probes] | None = None
+        self._probes: Lru[Probes] = Lru(2)
 
     @staticmethod
     def after(
@@ -33,16 +38,21 @@ class PreparedPut:
         """The last one again, if the value has the same names, boxes and addresses."""
         given = tree.nodes, tree.attachment, holdings.by_name, casting
         if last is None or last._made_from != given:
-            return PreparedPut(tree, holdings, casting)
+            made = PreparedPut(tree, holdings, casting)
+            made.last_volume = last.last_volume if last else ""
+            return made
         last._made_from = given  # The same objects compare at once.
         return last
+
+    @functools.cached_property
+    def gpus(self) -> set[int]:
+        geometries = {geometry for geometry, _ in self.plan.held.values()}
+        return {part.device for each in geometries for part in each.parts} - {HOST}
 
     @functools.cached_property
     def checksums(self) -> Checksums:
         return Checksums(self.plan.layout, self.plan.held)
 
     def probes(self, tensors: Sequence[torch.Tensor], uncounted: Sequence[torch.Tensor]) -> Probes:
-        key, known = list(map(torch.Tensor.data_ptr, uncounted)), self._probes
-        if known is None or known[0] != key:
-            self._probes = known = key, Probes(self.plan.held, tensors, uncounted)
-        return known[1]
+        key = tuple(map(torch.Tensor.data_ptr, uncounted))
+        return self._probes.make(key, lambda: Probes(self.plan.held, tensors, uncounted))

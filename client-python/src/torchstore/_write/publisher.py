@@ -1,20 +1,27 @@
 """A model that is planned once and put many times."""
 
+import functools
 import threading
 from contextlib import ExitStack, closing
 from typing import Any
 
+import torch
+
 from torchstore import _limits
-from torchstore._call import Call, Work
+from torchstore._call import Call, Work, explaining
+from torchstore._copy import cuda
 from torchstore._errors import InvalidInput, PutAborted, quoted
 from torchstore._models.checkpoint import Export
 from torchstore._net import directory
 from torchstore._plan.casting import Casting
-from torchstore._values.followed import follow
+from torchstore._values import optimizers
+from torchstore._values.followed import Buffered, Followed, follow
+from torchstore._write import pending
 from torchstore._write.guard import Guard
 from torchstore._write.labels import Labels
+from torchstore._write.pending import Pending
 from torchstore._write.prepared import PreparedPut
-from torchstore._write.put import Put, Source, writers_of
+from torchstore._write.put import Put, Source, When, writers_of
 from torchstore._write.stream import Batches
 
 
@@ -36,7 +43,10 @@ class Publishing:
         self._store_name = store_name
         self._key = _limits.text("the key", key)
         self._followed = follow(model, writable=False)
-        self._export = Export(model, lora, casting.dtype)
+        self._buffered = Buffered(model) if Buffered.is_needed(model) else None  # type: ignore[arg-type]
+        self._last_copied: threading.Event | None = None
+        self._begun: list[Pending] = []
+        self._export = Export(model, lora, casting)
         self._writers = writers
         self._casting = casting
         self._labels = labels
@@ -55,8 +65,10 @@ class Publishing:
         if self._group:
             self._group.member(connection, call)
 
-    def _source(self, call: Call) -> Source:
-        tree, holdings, *_ = self._export.named(call.on_its_device(self._followed.look))
+    def _source(self, call: Call, followed: Followed | None = None) -> Source:
+        tree, holdings, *_ = self._export.named(
+            call.on_its_device((followed or self._followed).look)
+        )
         if self._direct and self._export.is_computed:
             raise InvalidInput(
                 "direct_rdma=True offers the model's own tensors, and its checkpoint must be "
@@ -65,34 +77,84 @@ class Publishing:
         if holdings.by_name is not self._grouped:
             self._group = writers_of(holdings.dtensors + holdings.wrappers, True, self._writers)
             self._grouped = holdings.by_name
-        self._prepared = PreparedPut.after(self._prepared, tree, holdings, self._casting)
+        # What is computed from the model is quantized piece by piece.
+        casting = self._casting._replace(quantize=()) if self._export.is_computed else self._casting
+        self._prepared = PreparedPut.after(self._prepared, tree, holdings, casting)
         return Source(tree, holdings, self._prepared)
+
+    def _put(self, step: Any, metadata: Any, ttl: Any, rollback: Any) -> Put:
+        ttl = self._labels.ttl if ttl is None else ttl
+        labels = self._labels._replace(step=step, metadata=metadata, ttl=ttl, rollback=rollback)
+        return Put(self._store_name, self._key, self._writers, labels, self._direct)
+
+    def _look(
+        self, put: Put, guard: Guard, when: When, earlier: list[Pending], call: Call
+    ) -> Source | None:
+        """Follows the `earlier` puts. Leaves this one to its caller. None if it is streamed."""
+        with ExitStack() as stack:
+            stack.enter_context(put).group = self._group
+            # As the last look found, in case this one fails.
+            put.set_quantizes(bool(self._prepared and self._prepared.quantizes), call)
+            pending.await_each(earlier, call)
+            buffered = self._buffered if when == "background" else None
+            if buffered and self._last_copied:
+                self._last_copied.wait()
+            with call.holding(self._lock), call.touching():
+                pending.raise_unseen(self._begun)
+                source = self._source(call, buffered)
+                put.group = self._group
+                is_computed = self._export.is_computed
+                put.set_quantizes(source.prepared.quantizes, call)
+                if is_computed:
+                    guard.begin(source.holdings, source.prepared, lasts=False)
+                else:
+                    put.check(source, when)
+            stack.pop_all()
+        return None if is_computed else source
+
+    def _send(self, put: Put, call: Call) -> int:
+        with put:
+            return put.send(directory.connection(self._store_name), call)
 
     def publish(
         self, step: Any, metadata: Any, ttl: Any, rollback: Any, timeout: _limits.Seconds | None
     ) -> Work[int]:
         call = Call(timeout)
-        ttl = self._labels.ttl if ttl is None else ttl
-        labels = self._labels._replace(step=step, metadata=metadata, ttl=ttl, rollback=rollback)
-        put = Put(self._store_name, self._key, self._writers, labels, self._direct)
-        guard = Guard()
+        put, guard, earlier = self._put(step, metadata, ttl, rollback), Guard(), list(self._begun)
 
         def work(call: Call) -> int:
-            with ExitStack() as stack:
-                stack.enter_context(put).group = self._group
-                with call.holding(self._lock), call.touching():
-                    source = self._source(call)
-                    put.group = self._group
-                    if self._export.is_computed:
-                        guard.begin(source.holdings, source.prepared, lasts=False)
-                    else:
-                        put.check(source)
-                if not self._export.is_computed:
-                    return put.send(directory.connection(self._store_name), call)
-                stack.pop_all()
+            if self._look(put, guard, "now", earlier, call):
+                return self._send(put, call)
             return call.on_its_device(lambda: self._stream(put, guard, call))
 
         return Work(f"publish {quoted(self._key)}", call, work)
+
+    def start(
+        self, step: Any, metadata: Any, ttl: Any, rollback: Any, timeout: _limits.Seconds | None
+    ) -> Pending:
+        what, call = f"publish {quoted(self._key)}", Call(timeout)
+        with explaining(what):
+            if self._direct:
+                raise InvalidInput("direct_rdma=True copies nothing, so there is nothing to start")
+            put, guard = self._put(step, metadata, ttl, rollback), Guard()
+            if not (source := self._look(put, guard, "background", [], call)):
+                version = self._stream(put, guard, call)
+                return Pending(self._store_name, lambda: version)
+        # A tensor that is offloaded meanwhile would give up its memory.
+        kept = list(map(torch.Tensor.untyped_storage, source.holdings.tensors))
+        beside = call.on(map(cuda.forked_stream, source.prepared.gpus))
+        optimizers.copies.value.add(put.copied)
+        self._last_copied = put.copied
+
+        def send() -> int:
+            try:
+                return beside.as_caller(Work(what, beside, functools.partial(self._send, put)).run)
+            finally:
+                optimizers.copies.value.discard(put.copied)
+                kept.clear()
+
+        self._begun.append(begun := Pending(self._store_name, send))
+        return begun
 
     def _stream(self, first: Put, guard: Guard, call: Call) -> int:
         """Each piece guards only its own copy, so the whole model is looked at before the last."""

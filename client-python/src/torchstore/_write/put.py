@@ -1,10 +1,13 @@
 """One put, from the caller's value to a sealed piece. `Put.send` is the whole way."""
 
 import functools
+import threading
 import uuid
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import torch
 
 from torchstore import _limits
 from torchstore._call import Call, explaining
@@ -13,12 +16,14 @@ from torchstore._net import directory, groups
 from torchstore._net.connection import Connection
 from torchstore._net.groups import Group
 from torchstore._offer import offers
-from torchstore._plan.casting import Casting, patterns
-from torchstore._values import dtensor, objects
+from torchstore._plan.casting import Casting, matching, patterns
+from torchstore._values import digest, dtensor, objects
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import MOST_DEPTH, Tree
 from torchstore._write import abandoning
 from torchstore._write.abandoning import Identity
+from torchstore._write.edges import Exchange, nothing_to_quantize
+from torchstore._write.filling import Manner
 from torchstore._write.guard import Guard
 from torchstore._write.labels import Labels
 from torchstore._write.piece import PieceWriter
@@ -29,6 +34,8 @@ from torchstore.v1.common_pb2 import Checksums, VolumeInfo
 from torchstore.v1.volume_pb2 import SealRequest
 
 _BATCH_THREADS = 8
+
+When = Literal["now", "batched", "background"]
 
 
 class Source(NamedTuple):
@@ -61,6 +68,7 @@ class Put:
     ) -> None:
         self._direct = direct
         self._follows = follows
+        self.is_streamed = bool(follows)
         self.more = False
         """Whether the writer will add another piece to the version."""
         self._store_name = store_name
@@ -70,6 +78,9 @@ class Put:
         self._guard = Guard()
         self._opened, self._sealed = bool(follows), False
         self.group: Group | None = None
+        self._exchange: Exchange | None = None
+        self.copied = threading.Event()
+        """Set once its tensors may change."""
         self._turn = Turn((repr(store_name), repr(key), repr(writers), follows))
 
     def following(self) -> "Put":
@@ -82,8 +93,11 @@ class Put:
     def __enter__(self) -> "Put":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object = None, error: object = None, _stack: object = None) -> None:
+        self.copied.set()
         try:
+            if self._exchange and isinstance(error, Exception):
+                self._exchange.fail(error)
             is_counted = self._has_peers and self._labels.step is None
             if not self._sealed and (is_counted or self._opened):
                 with suppress(TorchStoreError):
@@ -93,8 +107,8 @@ class Put:
         # Also of later puts, which failed while this one had the turn.
         abandoning.try_to_report(self._store_name, self._key)
 
-    def check(self, source: Source, is_alone: bool = True) -> None:
-        """Does all that can fail on bad input. `is_alone` if its call has no other put."""
+    def check(self, source: Source, when: When = "now") -> None:
+        """Does all that can fail on bad input. It is sent "now", or else after other work."""
         self._identity()
         self._source = source
         values = {name: source.tree.entries[name] for name in source.prepared.plan.object_names}
@@ -108,9 +122,30 @@ class Put:
         self._may_differ = patterns("may_differ", self._labels.may_differ)
         if self._has_peers:
             _ = source.prepared.checksums
-        self._copies_while_opening = is_alone and not self._direct
+        is_background = when == "background"
+        self._copies_while_opening = when == "now" and not (
+            self._direct or source.prepared.filling.edges.exist
+        )
         if not self._copies_while_opening:
-            self._guard.begin(source.holdings, source.prepared, self._direct)
+            self._guard.begin(source.holdings, source.prepared, self._direct, is_background)
+        entries = source.tree.entries
+        self._digest = functools.cache(lambda name: digest.checksum(name, entries[name]))
+        for name in values if is_background and self._has_peers else ():
+            if not matching(self._may_differ)(name):
+                self._digest(name)
+        self._manner = Manner(self._floors() if source.prepared.quantizes else [], is_background)
+
+    def set_quantizes(self, does: bool, call: Call) -> None:
+        """Once its group is known. Streams' ranks end their pieces apart, and so cannot meet."""
+        self._exchange = None
+        if does and self.group and self._has_peers and (ranks := self.group.process_group):
+            self._exchange = Exchange(ranks, (self._key, self._labels.checked_step()), call)
+
+    def _floors(self) -> list[torch.Tensor]:
+        prepared = self._source.prepared
+        if not (prepared.plan.scaled or self.is_streamed or self._has_peers):
+            raise nothing_to_quantize()
+        return prepared.filling.edges.agree(self._exchange)
 
     def send(self, connection: Connection, call: Call) -> int:
         """Returns the version's number."""
@@ -118,7 +153,9 @@ class Put:
         abandoning.report(connection, self._key, call)
         self._request.put.CopyFrom(self._identity().message(connection, call))
         self._opened = True
-        with PieceWriter(connection, self._source.prepared, self._objects, call) as piece:
+        with PieceWriter(
+            connection, self._source.prepared, self._objects, self._manner, call
+        ) as piece:
             if self._direct:
                 opened = self._offer(connection, piece, call)
             else:
@@ -130,6 +167,7 @@ class Put:
                 piece.fill(opened)
                 with call.touching():
                     checksums, change = self._checksums(), self._guard.change()
+                self.copied.set()
                 if change:
                     raise PutAborted(f"{change} while it was being copied, so nothing is stored")
                 durable = self._request.durable
@@ -178,8 +216,8 @@ class Put:
         return self.group is not None and self.group.size > 1
 
     def _checksums(self) -> Checksums | None:
-        tree, _, prepared = self._source
-        return prepared.checksums.take(tree.entries, self._may_differ) if self._has_peers else None
+        checksums = self._source.prepared.checksums if self._has_peers else None
+        return checksums.take(self._digest, self._may_differ) if checksums else None
 
     def _identity(self) -> Identity:
         key = _limits.text("the key", self._key)
@@ -220,11 +258,15 @@ def put_all(
             for key, put in puts.items():
                 with explaining(f"put {quoted(key)}"):
                     put.group = writers_of(entries[key], is_state_dict, writers)
+                    put.set_quantizes(bool(casting().quantize), call)
             connection = directory.connection(store_name)
             for key, put in puts.items():
                 with explaining(f"put {quoted(key)}"), call.touching():
                     tree = Tree(entries[key], is_state_dict)
-                    put.check(_source_of(connection, key, tree, casting()), len(puts) == 1)
+                    put.check(
+                        _source_of(connection, key, tree, casting()),
+                        "now" if len(puts) == 1 else "batched",
+                    )
             call.run_all([functools.partial(send, key) for key in puts], _BATCH_THREADS)
         return {key: versions[key] for key in puts}
 

@@ -1,10 +1,9 @@
 """Lets a put's kernel run while the put is being opened, by guessing where it will go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from torchstore._call import Call
-from torchstore._copy.programs import Programs
 from torchstore._errors import TorchStoreError
 from torchstore._net.connection import Connection
 from torchstore._net.lease import Lease
@@ -27,11 +26,10 @@ def _place(opened: OpenReply) -> object:
 class Speculation:
     """Guesses that a piece goes where the last one did."""
 
-    def __init__(self, plan: WritePlan, programs: Programs) -> None:
+    def __init__(self, plan: WritePlan, is_possible: bool) -> None:
         self._plan = plan
-        self._programs = programs
         self._last: OpenReply | None = None
-        self._misses = 0
+        self._misses = 0 if is_possible else _MOST_MISSES
 
     def note(self, opened: OpenReply) -> None:
         self._misses += self._last is not None and _place(self._last) != _place(opened)
@@ -43,6 +41,7 @@ class Speculation:
         choice: Choice,
         open_: Callable[[Call], OpenReply],
         reserve: Callable[[Lease, OpenReply], Grant],
+        write: Callable[[Access, Sequence[int]], None],
         after_queued: Callable[[], None],
         call: Call,
     ) -> tuple[OpenReply, Lease, Grant] | None:
@@ -82,9 +81,8 @@ class Speculation:
                 lease.ended_by_volume()
                 return None
             access = Access(lease, grant, self._plan.copies(last.piece.skipped)[0])
-            copy = choice.prepare([access], False, self._programs, call)
             call.deferred.put(meanwhile)
-            copy(call)
+            write(access, last.piece.skipped)
             call.run_deferred()
         except BaseException:
             won.clear()

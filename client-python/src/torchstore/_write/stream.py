@@ -17,6 +17,7 @@ from torchstore._values import wrappers
 from torchstore._values.holdings import Holdings
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore._values.tree import Tree, label
+from torchstore._write.edges import nothing_to_quantize
 from torchstore._write.prepared import PreparedPut
 from torchstore._write.put import Put, Source, writers_of
 
@@ -24,8 +25,6 @@ T = TypeVar("T")
 
 # An entry costs about this much beside its elements, so a batch of tiny ones ends too.
 _ENTRY_BYTES = 4096
-# A scale and its quantized tensor may fall into different batches.
-_SCALES = "*_scale*"
 
 
 def _copy_of(value: Any) -> Any:
@@ -52,14 +51,14 @@ class Batches:
         renaming: Renaming | None = None,
     ) -> None:
         self._store_name = store_name
-        self._put = first
+        self._put, first.is_streamed = first, True
         self._writers = writers
-        self._casting = casting._replace(keep=(*casting.keep, _SCALES))
+        self._casting = casting._replace(is_streamed=True)
         self._room = self._max_bytes = max_bytes
         self._renaming = renaming or Renaming({})
         self._names: set[str] = set()
         self._batch: dict[str, object] = {}
-        self._has_sent = False
+        self._has_sent = self._has_quantized = False
 
     def add(self, pair: Any, call: Call) -> None:
         if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str)):
@@ -89,7 +88,11 @@ class Batches:
             tree = Tree(batch, is_state_dict=True)
             holdings = Holdings(tree.entries, writable=False, recurs=False)
             tree, holdings = self._renaming.apply(tree, holdings, is_part=self._has_sent)
-            self._put.check(Source(tree, holdings, PreparedPut(tree, holdings, self._casting)))
+            prepared = PreparedPut(tree, holdings, self._casting)
+            self._has_quantized |= prepared.plan.scaled is not None
+            if self._casting.quantize and not (more or self._has_quantized):
+                raise nothing_to_quantize()
+            self._put.check(Source(tree, holdings, prepared))
         self._has_sent = True
         return self._put.send(directory.connection(self._store_name), call)
 

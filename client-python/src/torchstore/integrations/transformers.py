@@ -3,13 +3,17 @@
 import json
 from typing import Any
 
+import torch
+
 from torchstore import sync
 from torchstore._call import Call
+from torchstore._copy.fp8 import SIDE, has_kernel
 from torchstore._errors import InvalidInput, quoted
 from torchstore._limits import Seconds
 from torchstore._net.connection import Connection
 from torchstore._net.directory import DEFAULT_NAME
 from torchstore._operations.arguments import on_store
+from torchstore._plan.blocks import SCALE
 from torchstore._read.info import files_of, info_of
 from torchstore._read.layouts import described
 from torchstore._read.wanted import Wanted
@@ -71,6 +75,15 @@ def load(
     if generation := files.get("generation_config.json"):
         options.setdefault("generation_config", transformers.GenerationConfig.from_dict(generation))
     weights = sync.get_state_dict(key, store_name=store_name, version=number, timeout=timeout)
+    for name, each in weights.items():
+        is_uneven = name + SCALE in weights and any(n > SIDE and n % SIDE for n in each.shape)
+        if is_uneven and not (
+            torch.cuda.is_available() and has_kernel(torch.cuda.current_device())
+        ):
+            raise InvalidInput(
+                f"cannot load {quoted(key)}: with no GPU for FP8, Transformers would misplace the "
+                f"scales of {quoted(name)}, whose shape is no multiple of {SIDE}"
+            )
     model, report = kind.from_pretrained(
         None, config=own, state_dict=weights, output_loading_info=True, **options
     )

@@ -63,6 +63,9 @@ class CudaIpc(Transport):
             spans.append(Span(arenas[-1].address + extent.offset, extent.size_bytes))
         return tuple(spans)
 
+    def spans(self, access: Access, device: int, call: Call) -> tuple[Span, ...]:
+        return self._spans(access, device, access.lease.mapped, call)
+
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:

@@ -13,6 +13,7 @@ from torchstore._net.stubs import Volume
 from torchstore._transports.base import Access, Copy, Transport
 from torchstore._workers import chunk_helpers
 from torchstore.transport import TransportType
+from torchstore.v1.volume_pb2 import Delta, DeltaRequest
 
 _CHUNKS_IN_FLIGHT = 4
 _CHUNK_BYTES = 1 << 20
@@ -26,6 +27,10 @@ class Grpc(Transport):
 
     def obstacle(self, access: Access) -> str:
         return access.lease.session.why_not_local if access.lease.session.offer else ""
+
+    def delta(self, access: Access, request: DeltaRequest, call: Call) -> Delta:
+        _check_deadline(call)
+        return access.ask(Volume.ReadDelta, request, call)
 
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call

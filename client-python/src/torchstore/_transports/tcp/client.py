@@ -19,6 +19,7 @@ from torchstore._transports.base import Access, Copy, Transport
 from torchstore._transports.tcp.backend import TcpBackend
 from torchstore.transport import TransportType
 from torchstore.v1.data_port_pb2 import DataRequest
+from torchstore.v1.volume_pb2 import Delta, DeltaRequest
 
 # Each request stalls its stream for a moment. The most is the data port's limit.
 _LEAST_REQUEST_BYTES, _MOST_REQUEST_BYTES = 16 << 20, 64 << 20
@@ -63,6 +64,16 @@ class Tcp(Transport):
         route = session.attached(self.name, 0, None, make, call, access.patience)
         route.check(call)
         return route.port
+
+    def delta(self, access: Access, request: DeltaRequest, call: Call) -> Delta:
+        port = self._port(access, call)
+
+        def exchange(stream: Stream) -> bytes:
+            stream.vigil(0)
+            stream.send(DataRequest(delta=request, token=port.credentials.token))
+            return answer(stream)
+
+        return Delta.FromString(port.use(exchange, call, access.patience))
 
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call

@@ -67,7 +67,11 @@ class Backend(base.WeightTransferEngine):
             raise InvalidInput("this engine follows its key by itself")
         with self._listing.noting_failure():
             fetched = self._ahead or self.receiver.fetch_together(Wanted(**asdict(update_info)))
-            self.receiver.write(fetched)
+            try:
+                self.receiver.write(fetched)
+            except BaseException:
+                self._listing.holds_none()
+                raise
         self._written = fetched
 
     def finish_weight_update(self) -> None:
@@ -105,7 +109,7 @@ class Backend(base.WeightTransferEngine):
             return True
         if self._fetching is None:
             call = Call(self.receiver.settings.timeout)
-            task = functools.partial(self.receiver.fetch, version, store_id, call)
+            task = functools.partial(self.receiver.fetch, version, store_id, call, is_ahead=True)
             self._fetching = self._fetcher.submit(call.as_caller, lambda: call.on_its_device(task))
         if not futures.wait([self._fetching], _PATIENCE_SECONDS).done:
             return False

@@ -150,6 +150,8 @@ class _Following:
                 error,
             )
         self._error = error
+        if self._has_paused:
+            self._listing.holds_none()
         self._listing.failed(error)
 
     async def _next(self) -> VersionInfo | None:

@@ -98,8 +98,8 @@ class Receiver:
     def _watched(self) -> AbstractContextManager[None]:
         return self._uses.watched() if self._uses else nullcontext()
 
-    def fetch(self, version: int, store_id: str, call: Call) -> Fetched:
-        """On any thread, beside generation. It changes nothing of the model."""
+    def fetch(self, version: int, store_id: str, call: Call, is_ahead: bool = False) -> Fetched:
+        """It changes nothing of the model, and so may run ahead, beside generation."""
         key, watch = self.settings.key, Stopwatch()
         connection = directory.connection(self.settings.store_name)
 
@@ -114,7 +114,9 @@ class Receiver:
                     raise Unplanned(contents)
                 self._slices = Slices(contents, plan.in_place, plan.loose, self._device)
             watch.lap("plan")
-            self._slices.fetch(snapshot, call)
+            # A sleep may take the weights' memory at any time.
+            may_sleep = self._config.model_config.enable_sleep_mode
+            self._slices.fetch(snapshot, call, compares=is_ahead and not may_sleep)
             return self._slices
 
         snapshot, source = reading(
