@@ -191,7 +191,7 @@ def overview() -> list[list[Json]]:
 def transports() -> list[list[Json]]:
     ways = {"in": "Into volumes", "out": "Out of volumes", "direct": "Direct"}
     both, by_both = "{{transport}} {{direction}}", "transport, direction"
-    lookups = "handle_cache_lookups_total"
+    lookups, whole = "handle_cache_lookups_total", "delta_whole_bytes_total"
     hits = total(rate(lookups, 'result="hit"'), "transport")
     by_volume = total(rate("transfer_bytes_total", 'direction!="direct"'), "instance")
     return [
@@ -226,6 +226,20 @@ def transports() -> list[list[Json]]:
                 "By the transport that stood in. The client's log has the cause.",
                 both,
                 total(rate("transfer_fallbacks_total"), by_both),
+            ),
+        ],
+        [
+            graph(
+                "Saved by deltas",
+                "Bytes that did not cross the network, or hold up an engine on a GPU.",
+                "Bps",
+                {"{{path}}": total(rate("delta_saved_bytes_total"), "path")},
+            ),
+            graph(
+                "Sent whole",
+                "Bytes that could have been a delta, and why they were not.",
+                "Bps",
+                {"{{path}} {{cause}}": f"{total(rate(whole), 'path, cause')} > 0"},
             ),
         ],
         [
