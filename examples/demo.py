@@ -27,7 +27,7 @@ def train(rank: Rank, name: str | None, steps: int) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=5e-5)
 
     # Planned once. The DTensors say which part this rank holds, and who else writes.
-    publisher = ts.sync.publisher(KEY, model)
+    publisher = ts.sync.publisher(KEY, model.state_dict)
 
     for step in range(1, steps + 1):
         loss = models.loss(model, rank.device, seed=rank.index)

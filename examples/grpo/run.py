@@ -80,7 +80,7 @@ def main() -> int:
     )
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=16)
-    parser.add_argument("--learning-rate", type=float, default=5e-5)
+    parser.add_argument("--learning-rate", type=float, default=1e-4)
     options, port = parser.parse_args(), free_port()
     os.environ.update(GLOO_SOCKET_IFNAME="lo", HF_HUB_DISABLE_PROGRESS_BARS="1")
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w+") as log:

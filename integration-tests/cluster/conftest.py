@@ -59,6 +59,7 @@ def pytest_runtest_makereport(call):
         for what in (
             "get torchstores,pods,pvc --all-namespaces --output=wide",
             "logs --namespace=system deployment/torchstore-operator --tail=15",
+            "logs --namespace=training --selector=app=vllm-shm --tail=60",
         ):
             shown = subprocess.run(["kubectl", *what.split()], capture_output=True, text=True)
             report.sections.append((what, shown.stdout + shown.stderr))

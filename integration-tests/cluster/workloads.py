@@ -24,7 +24,7 @@ def example(name, model, transport, node_local=None):
     workload = yaml.safe_load(re.sub(rf"(name|app): {name}\b", rf"\g<0>-{transport}", text))
     pod = workload["spec"]["template"]["spec"]
     (container,) = pod["containers"]
-    folders = {"/usr", "/lib", "/lib64", sys.base_prefix, str(EXAMPLES), str(model)}
+    folders = {"/usr", "/bin", "/lib", "/lib64", sys.base_prefix, str(EXAMPLES), str(model)}
     folders |= {str(ROOT / each) for each in ("client-python", "testbed", VLLM)}
     pod.setdefault("volumes", [])
     container.setdefault("volumeMounts", [])
@@ -41,7 +41,12 @@ def example(name, model, transport, node_local=None):
     if node_local:
         pod["volumes"].append(node_local["volume"])
         container["volumeMounts"].append(node_local["volumeMount"])
-    environment = {"PATH": f"{VLLM}/bin", "HOME": "/tmp", "USER": "example", "OMP_NUM_THREADS": "1"}
+    environment = {
+        "PATH": f"{VLLM}/bin:/usr/bin",
+        "HOME": "/tmp",
+        "USER": "example",
+        "OMP_NUM_THREADS": "1",
+    }
     environment["TORCHSTORE_TRANSPORT"] = transport
     container["env"] = [{"name": name, "value": value} for name, value in environment.items()]
     container.update(image="localhost/busybox:test", workingDir=str(EXAMPLES))
