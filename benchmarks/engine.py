@@ -18,8 +18,8 @@ from typing import Any
 
 import torch
 
-from figures import Figure, print_figures
-from services import Service
+from figures import Figure, milliseconds_of, print_figures
+from services import serving
 from torchstore import sync
 
 _ROOT = Path(__file__).parents[1]
@@ -31,7 +31,7 @@ Ask = Callable[..., Any]
 
 
 @contextlib.contextmanager
-def _serving(folder: str) -> Iterator[Ask]:
+def _vllm(folder: str) -> Iterator[Ask]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
 
@@ -72,12 +72,6 @@ def _answers(ask: Ask) -> bool:
     return False
 
 
-def _seconds(work: Callable[..., object], *arguments: object) -> float:
-    began = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - began
-
-
 def _measure(rounds: int, folder: str) -> dict[str, list[float]]:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -86,8 +80,8 @@ def _measure(rounds: int, folder: str) -> dict[str, list[float]]:
     model.save_pretrained(folder)
     AutoTokenizer.from_pretrained(_MODEL).save_pretrained(folder)
     publisher, subscriber = sync.publisher("policy", model), sync.subscriber("policy", plain)
-    seconds: defaultdict[str, list[float]] = defaultdict(list)
-    with _serving(folder) as ask:
+    times: defaultdict[str, list[float]] = defaultdict(list)
+    with _vllm(folder) as ask:
 
         def answer() -> Any:
             body = {"prompt": "Hello", "max_tokens": 1, "temperature": 0, "logprobs": 3}
@@ -103,28 +97,23 @@ def _measure(rounds: int, folder: str) -> dict[str, list[float]]:
         for step in range(_WARM_UP_ROUNDS + rounds):
             for parameter in model.parameters():
                 parameter.data *= 0.98 if step % 2 else 1.02
-            seconds["sync"].append(_seconds(ours, step))
+            times["sync"].append(milliseconds_of(ours, step))
             for phase, each in ask("/torchstore")["last_sync"].items():
-                seconds[phase].append(each)
+                times[phase].append(1e3 * each)
             before, last = last, answer()
             assert last != before, "the engine has kept its weights"
-            seconds["apply"].append(_seconds(subscriber.prefetch().apply))
+            times["apply"].append(milliseconds_of(subscriber.prefetch().apply))
             if step >= _WARM_UP_ROUNDS - 2:
-                seconds["save"].append(_seconds(model.save_pretrained, folder))
-                seconds["reload"].append(_seconds(reload))
+                times["save"].append(milliseconds_of(model.save_pretrained, folder))
+                times["reload"].append(milliseconds_of(reload))
                 ask("/reset_prefix_cache", {})
                 assert answer() == last, "the two ways load different weights"
-    return {name: each[-rounds:] for name, each in seconds.items()}
+    return {name: each[-rounds:] for name, each in times.items()}
 
 
 def _report(rounds: int) -> None:
-    with (
-        contextlib.closing(Service("serve", "--port=0")) as store,
-        tempfile.TemporaryDirectory() as folder,
-    ):
-        os.environ["TORCHSTORE_ADDRESS"] = store.await_ready().address
-        ms = {name: 1e3 * median(each) for name, each in _measure(rounds, folder).items()}
-        sync.shutdown()
+    with serving(), tempfile.TemporaryDirectory() as folder:
+        ms = {name: median(each) for name, each in _measure(rounds, folder).items()}
     figures = [
         Figure("The engine's pause", ms["pause"], "ms"),
         Figure("Of that, the copy", ms["copy"], "ms"),

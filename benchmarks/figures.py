@@ -1,8 +1,19 @@
 """Single figures, each beside its target."""
 
 import os
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
+
+from weights import finish_gpu_work
+
+
+def milliseconds_of(work: Callable[..., object], *arguments: object) -> float:
+    finish_gpu_work()
+    began = time.perf_counter()
+    work(*arguments)
+    finish_gpu_work()
+    return 1e3 * (time.perf_counter() - began)
 
 
 class Figure(NamedTuple):
@@ -17,4 +28,5 @@ def print_figures(title: str, figures: Iterable[Figure]) -> None:
     print(f"\n{title}: {cores} cores\n\n| | Figure | Target |\n|---|---:|---|")
     for what, value, unit, most in figures:
         target = "" if most is None else f"{most:,.4g}, {'met' if value <= most else 'MISSED'}"
-        print(f"| {what} | {value:,.3g} {unit} | {target} |", flush=True)
+        shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+        print(f"| {what} | {shown} {unit} | {target} |", flush=True)

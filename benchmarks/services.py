@@ -1,11 +1,15 @@
 """The `torchstore` services as child processes of a benchmark."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
+
+from torchstore import sync
 
 DIST = Path(__file__).parents[1] / "cli/target/torchstore"
 COMMAND = str(DIST / "bin/torchstore")
@@ -35,6 +39,21 @@ class Service:
         self.process.terminate()
         self.process.communicate()
         self._log.close()
+
+
+@contextlib.contextmanager
+def serving(*options: str) -> Iterator[None]:
+    """A store that this process and its children use."""
+    with contextlib.closing(Service("serve", "--port=0", *options)) as store:
+        try:
+            with variables(TORCHSTORE_ADDRESS=store.await_ready().address):
+                yield
+        finally:
+            sync.shutdown()
+
+
+def variables(**values: str) -> contextlib.AbstractContextManager[object]:
+    return mock.patch.dict(os.environ, values)
 
 
 def _free_address() -> str:

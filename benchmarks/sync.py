@@ -3,7 +3,9 @@
 import argparse
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -12,22 +14,33 @@ import compare
 import engine
 import files
 import groups
+import isolation
+import links
 import scale
+import stalls
 import tables
 from targets import verdicts
 from workloads import WORKLOADS
 
-FILES = "files"
-SCALE = "scale"
-GROUPS = "groups"
-KUBERNETES = "kubernetes"
-ENGINE = "engine"
+
+class Report(NamedTuple):
+    about: str
+    run: Callable[[int], None]
+    can_run: object = True
+    is_default: bool = True
+
+
 REPORTS = {
-    ENGINE: engine.report,
-    FILES: files.report,
-    SCALE: scale.report,
-    GROUPS: groups.report,
-    KUBERNETES: cluster.report,
+    "stalls": Report("a GPU's trainer and engine", stalls.report, torch.cuda.device_count()),
+    "deltas": Report("a slow link", links.report, shutil.which("tc") and isolation.prefix()),
+    "engine": Report("vLLM", engine.report, is_default=False),
+    "grpo": Report("a real run's deltas", links.report_grpo, is_default=False),
+    "files": Report("import and export", files.report),
+    "scale": Report("the controller", scale.report),
+    "groups": Report("signals and sends", groups.report),
+    "kubernetes": Report(
+        "the operator", cluster.report, not os.geteuid() and shutil.which("kubelet")
+    ),
 }
 
 
@@ -38,8 +51,7 @@ def _runnable() -> list[str]:
         if (each.device == "cpu" or torch.cuda.device_count())
         and (each.transport != "ucx" or shutil.which("ucx_perftest"))
     ]
-    has_cluster = os.geteuid() == 0 and shutil.which("kubelet")
-    return names + [name for name in REPORTS if name != KUBERNETES or has_cluster]
+    return names + [name for name, each in REPORTS.items() if each.can_run]
 
 
 def main() -> None:
@@ -48,9 +60,8 @@ def main() -> None:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"{', '.join(WORKLOADS)}, {ENGINE} for vLLM, {FILES} for import and export, "
-        f"{SCALE} for the controller, {GROUPS}, or {KUBERNETES} for the operator; "
-        "by default all but the engine that this machine can run",
+        help=", ".join([*WORKLOADS, *(f"{name} for {it.about}" for name, it in REPORTS.items())])
+        + "; by default all that this machine can run without vLLM",
     )
     parser.add_argument("--rounds", type=int, default=11, help="timed rounds (default 11)")
     parser.add_argument(
@@ -66,9 +77,11 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
     if options.write and options.no_baselines:
         parser.error("--write would drop the peers from the docs, with --no-baselines")
-    for name in options.workloads or [each for each in runnable if each != ENGINE]:
+    for name in options.workloads or [
+        each for each in runnable if each in WORKLOADS or REPORTS[each].is_default
+    ]:
         if name in REPORTS:
-            REPORTS[name](options.rounds)
+            REPORTS[name].run(options.rounds)
             continue
         workload = WORKLOADS[name]
         result = compare.measure(workload, options.rounds, not options.no_baselines)

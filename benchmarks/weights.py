@@ -58,6 +58,23 @@ class Weights:
         return all(map(torch.equal, self._words, self._values(round_)))
 
 
+def nudge(tensors: StateDict, share: float) -> None:
+    """Moves that share of the bfloat16 values by a step or two, as training does."""
+    for tensor in tensors.values():
+        bits, device = tensor.view(-1).view(torch.int16), tensor.device
+        count = int(-math.log1p(-share) * len(bits))  # Some places are drawn twice.
+        steps = torch.tensor([-2, -1, -1, -1, 1, 1, 1, 2], dtype=torch.int16, device=device)
+        places = torch.randint(len(bits), (count,), device=device)
+        bits[places] += steps[torch.randint_like(places, len(steps))]
+    finish_gpu_work()
+
+
+def are_equal(some: StateDict, others: StateDict) -> bool:
+    return all(
+        torch.equal(it.view(torch.int16), others[n].view(torch.int16)) for n, it in some.items()
+    )
+
+
 def _as_words(tensor: torch.Tensor) -> torch.Tensor:
     """They fill and compare several times faster than floats."""
     return tensor if tensor.shape[-1] % _STEP else tensor.view(torch.int64)
