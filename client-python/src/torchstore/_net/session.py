@@ -22,6 +22,7 @@ from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort, answer
 from torchstore._net.recalls import Recalls
 from torchstore._net.rpc import RpcClient
+from torchstore._net.silence import Silence
 from torchstore._net.stubs import Controller, Method, Volume
 from torchstore._process import described, when_collected
 from torchstore.v1 import common_pb2 as common
@@ -63,7 +64,7 @@ class HolderSession:
         self._lock = threading.Lock()
         self._attached: dict[Hashable, Any] = {}
         self._is_watching = False
-        self.silence = controller.silence
+        self.silence = Silence(controller.silence)
         with self._patiently(call) as seconds:
             greeted = _greet(info, client_id, credentials, seconds)
         self._socket, self.recalls, self.why_not_local = greeted

@@ -10,22 +10,20 @@ _LEAST_SECONDS = 2.0
 
 
 class Silence:
-    """Shared by a store's peers, which freeze together if they are one process or on one host.
+    """That of one peer. A store's peers freeze together if they are one process or on one host.
 
-    So a call that turns from one to the next waits out the patience once.
+    So a peer takes on the silence of the others, and a call that turns from one to the next waits
+    out the patience once. An answer from another does not end its own.
     """
 
-    def __init__(self) -> None:
-        self._span: tuple[float, float] | None = None
-        """Its start, and when it was last noted."""
+    def __init__(self, beside: "Silence | None" = None) -> None:
+        self._own = _Span()
+        self._of_any: _Span = beside._of_any if beside else _Span()
 
     @property
     def seconds(self) -> float:
-        """0 if somebody has answered since, or nobody has asked for a long time."""
-        span = self._span
-        if span is None or (now := time.monotonic()) - span[1] > PATIENCE_SECONDS:
-            return 0.0
-        return now - span[0]
+        """0 if it has answered since, or nobody has asked for a long time."""
+        return max(self._own.seconds(), self._of_any.seconds())
 
     @property
     def is_too_long(self) -> bool:
@@ -34,10 +32,10 @@ class Silence:
     def note(self, seconds: float) -> None:
         """A request has gone unanswered for so long."""
         now = time.monotonic()
-        self._span = now - max(seconds, self.seconds), now
+        self._own.ends = self._of_any.ends = now - max(seconds, self.seconds), now
 
     def end(self) -> None:
-        self._span = None
+        self._own.ends = self._of_any.ends = None
 
     def patience(self) -> float:
         return max(PATIENCE_SECONDS - self.seconds, _LEAST_SECONDS)
@@ -45,3 +43,14 @@ class Silence:
     def of(self, peer: str, seconds: float) -> Unavailable:
         self.note(seconds)
         return Unavailable(f"{peer} has been silent for {self.seconds:.0f} s")
+
+
+class _Span:
+    ends: tuple[float, float] | None = None
+    """Its start, and when it was last noted."""
+
+    def seconds(self) -> float:
+        ends = self.ends
+        if ends is None or (now := time.monotonic()) - ends[1] > PATIENCE_SECONDS:
+            return 0.0
+        return now - ends[0]
