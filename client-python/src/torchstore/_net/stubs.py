@@ -54,8 +54,14 @@ class Controller:
     Retract = Method(
         "torchstore.v1.Controller/Retract", controller_pb2.RetractRequest, common_pb2.Done
     )
+    Settle = Method(
+        "torchstore.v1.Controller/Settle", controller_pb2.Sequence, controller_pb2.Stored
+    )
     Locate = Method(
         "torchstore.v1.Controller/Locate", controller_pb2.LocateRequest, controller_pb2.Located
+    )
+    LocateAll = Method(
+        "torchstore.v1.Controller/LocateAll", controller_pb2.Keys, controller_pb2.Values
     )
     Inspect = Method(
         "torchstore.v1.Controller/Inspect", controller_pb2.InspectRequest, controller_pb2.Inspection
@@ -77,6 +83,13 @@ class Controller:
         "torchstore.v1.Controller/Delete", controller_pb2.DeleteRequest, common_pb2.Done
     )
     Pin = Method("torchstore.v1.Controller/Pin", controller_pb2.PinRequest, common_pb2.Done)
+    Take = Method("torchstore.v1.Controller/Take", controller_pb2.TakeRequest, controller_pb2.Taken)
+    UpdateTake = Method(
+        "torchstore.v1.Controller/UpdateTake", controller_pb2.UpdateTakeRequest, common_pb2.Done
+    )
+    DescribeQueue = Method(
+        "torchstore.v1.Controller/DescribeQueue", common_pb2.Key, controller_pb2.QueueInfo
+    )
     Meet = Method(
         "torchstore.v1.Controller/Meet", controller_pb2.MeetRequest, controller_pb2.MeetReply
     )
@@ -106,6 +119,9 @@ class Volume:
     Reserve = Method("torchstore.v1.Volume/Reserve", volume_pb2.ReserveRequest, volume_pb2.Grant)
     Seal = Method("torchstore.v1.Volume/Seal", volume_pb2.SealRequest, common_pb2.Done)
     Store = Method("torchstore.v1.Volume/Store", volume_pb2.StoreRequest, common_pb2.Done)
+    Put = Method("torchstore.v1.Volume/Put", volume_pb2.PutRequest, controller_pb2.Stored)
+    Get = Method("torchstore.v1.Volume/Get", volume_pb2.GetRequest, controller_pb2.Values)
+    Prepare = Method("torchstore.v1.Volume/Prepare", volume_pb2.PrepareRequest, volume_pb2.Prepared)
     Lease = Method("torchstore.v1.Volume/Lease", volume_pb2.LeaseRequest, volume_pb2.LeaseReply)
     Fetch = Method("torchstore.v1.Volume/Fetch", volume_pb2.FetchRequest, volume_pb2.LeaseReply)
     Confirm = Method("torchstore.v1.Volume/Confirm", volume_pb2.ConfirmRequest, common_pb2.Done)

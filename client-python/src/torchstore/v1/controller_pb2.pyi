@@ -14,14 +14,20 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StoreInfo(_message.Message):
-    __slots__ = ("store_id", "now_millis", "volumes")
+    __slots__ = ("store_id", "now_millis", "volumes", "format", "replication", "keep_versions")
     STORE_ID_FIELD_NUMBER: _ClassVar[int]
     NOW_MILLIS_FIELD_NUMBER: _ClassVar[int]
     VOLUMES_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    REPLICATION_FIELD_NUMBER: _ClassVar[int]
+    KEEP_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     store_id: str
     now_millis: int
     volumes: _containers.RepeatedCompositeFieldContainer[_common_pb2.VolumeInfo]
-    def __init__(self, store_id: _Optional[str] = ..., now_millis: _Optional[int] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ...) -> None: ...
+    format: int
+    replication: int
+    keep_versions: int
+    def __init__(self, store_id: _Optional[str] = ..., now_millis: _Optional[int] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., format: _Optional[int] = ..., replication: _Optional[int] = ..., keep_versions: _Optional[int] = ...) -> None: ...
 
 class StoreStatus(_message.Message):
     __slots__ = ("store_id", "keep_versions", "keys", "open_versions", "spaces", "volumes", "replication", "pieces_short", "pieces_lost", "controllers", "format")
@@ -170,7 +176,7 @@ class HeartbeatReply(_message.Message):
     def __init__(self, ranks_awaited: _Optional[bool] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples", "guarded_offer", "durable", "checksums", "rollback")
+    __slots__ = ("put", "client_id", "layout", "blobs", "object_bytes", "metadata", "ttl_millis", "placement", "wait_millis", "offer", "samples", "guarded_offer", "durable", "checksums", "rollback", "items")
     PUT_FIELD_NUMBER: _ClassVar[int]
     CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +192,7 @@ class OpenRequest(_message.Message):
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     CHECKSUMS_FIELD_NUMBER: _ClassVar[int]
     ROLLBACK_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
     put: Put
     client_id: str
     layout: bytes
@@ -201,7 +208,36 @@ class OpenRequest(_message.Message):
     durable: bool
     checksums: _common_pb2.Checksums
     rollback: bool
-    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., guarded_offer: _Optional[bytes] = ..., durable: _Optional[bool] = ..., checksums: _Optional[_Union[_common_pb2.Checksums, _Mapping]] = ..., rollback: _Optional[bool] = ...) -> None: ...
+    items: QueueItems
+    def __init__(self, put: _Optional[_Union[Put, _Mapping]] = ..., client_id: _Optional[str] = ..., layout: _Optional[bytes] = ..., blobs: _Optional[_Iterable[bytes]] = ..., object_bytes: _Optional[int] = ..., metadata: _Optional[str] = ..., ttl_millis: _Optional[int] = ..., placement: _Optional[_Union[PlacementHints, _Mapping]] = ..., wait_millis: _Optional[int] = ..., offer: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., samples: _Optional[_Iterable[_Union[_common_pb2.Sample, _Mapping]]] = ..., guarded_offer: _Optional[bytes] = ..., durable: _Optional[bool] = ..., checksums: _Optional[_Union[_common_pb2.Checksums, _Mapping]] = ..., rollback: _Optional[bool] = ..., items: _Optional[_Union[QueueItems, _Mapping]] = ...) -> None: ...
+
+class QueueItems(_message.Message):
+    __slots__ = ("sizes", "max_items", "max_bytes")
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    MAX_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    max_items: int
+    max_bytes: int
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., max_items: _Optional[int] = ..., max_bytes: _Optional[int] = ...) -> None: ...
+
+class Sequence(_message.Message):
+    __slots__ = ("session", "number")
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    session: str
+    number: int
+    def __init__(self, session: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+
+class Stored(_message.Message):
+    __slots__ = ("count", "first_version", "store_id")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    FIRST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    first_version: int
+    store_id: str
+    def __init__(self, count: _Optional[int] = ..., first_version: _Optional[int] = ..., store_id: _Optional[str] = ...) -> None: ...
 
 class PlacementHints(_message.Message):
     __slots__ = ("local_volumes", "gpu", "preferred_volume", "only_volume", "only_local", "only_gpu")
@@ -320,6 +356,90 @@ class Located(_message.Message):
     store_id: str
     lost_version: int
     def __init__(self, version: _Optional[_Union[VersionInfo, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[PieceInfo, _Mapping]]] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., store_id: _Optional[str] = ..., lost_version: _Optional[int] = ...) -> None: ...
+
+class Keys(_message.Message):
+    __slots__ = ("space", "names")
+    SPACE_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    space: str
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, space: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Values(_message.Message):
+    __slots__ = ("values", "blobs")
+    class Value(_message.Message):
+        __slots__ = ("located", "data")
+        LOCATED_FIELD_NUMBER: _ClassVar[int]
+        DATA_FIELD_NUMBER: _ClassVar[int]
+        located: Located
+        data: bytes
+        def __init__(self, located: _Optional[_Union[Located, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    BLOBS_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedCompositeFieldContainer[Values.Value]
+    blobs: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, values: _Optional[_Iterable[_Union[Values.Value, _Mapping]]] = ..., blobs: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class TakeRequest(_message.Message):
+    __slots__ = ("id", "key", "client_id", "max_items", "wait_millis")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_ID_FIELD_NUMBER: _ClassVar[int]
+    MAX_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    key: _common_pb2.Key
+    client_id: str
+    max_items: int
+    wait_millis: int
+    def __init__(self, id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., client_id: _Optional[str] = ..., max_items: _Optional[int] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+
+class Taken(_message.Message):
+    __slots__ = ("located", "items")
+    class Item(_message.Message):
+        __slots__ = ("piece", "offset", "size_bytes")
+        PIECE_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        piece: int
+        offset: int
+        size_bytes: int
+        def __init__(self, piece: _Optional[int] = ..., offset: _Optional[int] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+    LOCATED_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    located: Located
+    items: _containers.RepeatedCompositeFieldContainer[Taken.Item]
+    def __init__(self, located: _Optional[_Union[Located, _Mapping]] = ..., items: _Optional[_Iterable[_Union[Taken.Item, _Mapping]]] = ...) -> None: ...
+
+class UpdateTakeRequest(_message.Message):
+    __slots__ = ("id", "action")
+    class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        RENEW: _ClassVar[UpdateTakeRequest.Action]
+        ACKNOWLEDGE: _ClassVar[UpdateTakeRequest.Action]
+        RELEASE: _ClassVar[UpdateTakeRequest.Action]
+    RENEW: UpdateTakeRequest.Action
+    ACKNOWLEDGE: UpdateTakeRequest.Action
+    RELEASE: UpdateTakeRequest.Action
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    action: UpdateTakeRequest.Action
+    def __init__(self, id: _Optional[str] = ..., action: _Optional[_Union[UpdateTakeRequest.Action, str]] = ...) -> None: ...
+
+class QueueInfo(_message.Message):
+    __slots__ = ("ready", "taken", "size_bytes", "age_millis", "label")
+    READY_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    AGE_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    ready: int
+    taken: int
+    size_bytes: int
+    age_millis: int
+    label: str
+    def __init__(self, ready: _Optional[int] = ..., taken: _Optional[int] = ..., size_bytes: _Optional[int] = ..., age_millis: _Optional[int] = ..., label: _Optional[str] = ...) -> None: ...
 
 class InspectRequest(_message.Message):
     __slots__ = ("version", "first_entry", "entries")

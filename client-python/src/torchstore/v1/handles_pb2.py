@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btorchstore/v1/handles.proto\x12\rtorchstore.v1\">\n\tShmHandle\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x11\n\tread_only\x18\x03 \x01(\x08\"Q\n\rCudaIpcHandle\x12\x0e\n\x06memory\x18\x01 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0b\n\x03gpu\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\x04\"Y\n\tTcpHandle\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\x12\x0b\n\x03tls\x18\x04 \x01(\x08\x12\x13\n\x0b\x63\x65rtificate\x18\x05 \x01(\x0c\"]\n\tUcxHandle\x12\x0e\n\x06worker\x18\x01 \x01(\x0c\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\x04\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12\x0e\n\x06ticket\x18\x05 \x01(\x10\"<\n\x0bOfferHandle\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\x12\x0e\n\x06\x64types\x18\x02 \x03(\t\x12\r\n\x05parts\x18\x03 \x01(\x0c\x42\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btorchstore/v1/handles.proto\x12\rtorchstore.v1\">\n\tShmHandle\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x11\n\tread_only\x18\x03 \x01(\x08\"f\n\rCudaIpcHandle\x12\x0e\n\x06memory\x18\x01 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x02 \x01(\x04\x12\x0b\n\x03gpu\x18\x03 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x04 \x01(\x04\x12\x13\n\x0b\x63hunk_bytes\x18\x05 \x03(\x04\"Y\n\tTcpHandle\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0e\n\x06secret\x18\x03 \x01(\x0c\x12\x0b\n\x03tls\x18\x04 \x01(\x08\x12\x13\n\x0b\x63\x65rtificate\x18\x05 \x01(\x0c\"]\n\tUcxHandle\x12\x0e\n\x06worker\x18\x01 \x01(\x0c\x12\x0b\n\x03key\x18\x02 \x01(\x0c\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\x04\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12\x0e\n\x06ticket\x18\x05 \x01(\x10\"\\\n\x0bOfferHandle\x12\x0e\n\x06\x62locks\x18\x01 \x03(\x0c\x12\x0e\n\x06\x64types\x18\x02 \x03(\t\x12\r\n\x05parts\x18\x03 \x01(\x0c\x12\x0e\n\x06socket\x18\x04 \x01(\x0c\x12\x0e\n\x06secret\x18\x05 \x01(\x0c\x42\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,11 +35,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SHMHANDLE']._serialized_start=46
   _globals['_SHMHANDLE']._serialized_end=108
   _globals['_CUDAIPCHANDLE']._serialized_start=110
-  _globals['_CUDAIPCHANDLE']._serialized_end=191
-  _globals['_TCPHANDLE']._serialized_start=193
-  _globals['_TCPHANDLE']._serialized_end=282
-  _globals['_UCXHANDLE']._serialized_start=284
-  _globals['_UCXHANDLE']._serialized_end=377
-  _globals['_OFFERHANDLE']._serialized_start=379
-  _globals['_OFFERHANDLE']._serialized_end=439
+  _globals['_CUDAIPCHANDLE']._serialized_end=212
+  _globals['_TCPHANDLE']._serialized_start=214
+  _globals['_TCPHANDLE']._serialized_end=303
+  _globals['_UCXHANDLE']._serialized_start=305
+  _globals['_UCXHANDLE']._serialized_end=398
+  _globals['_OFFERHANDLE']._serialized_start=400
+  _globals['_OFFERHANDLE']._serialized_end=492
 # @@protoc_insertion_point(module_scope)

@@ -17,16 +17,18 @@ class ShmHandle(_message.Message):
     def __init__(self, id: _Optional[int] = ..., size_bytes: _Optional[int] = ..., read_only: _Optional[bool] = ...) -> None: ...
 
 class CudaIpcHandle(_message.Message):
-    __slots__ = ("memory", "size_bytes", "gpu", "address")
+    __slots__ = ("memory", "size_bytes", "gpu", "address", "chunk_bytes")
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_BYTES_FIELD_NUMBER: _ClassVar[int]
     memory: bytes
     size_bytes: int
     gpu: str
     address: int
-    def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., address: _Optional[int] = ...) -> None: ...
+    chunk_bytes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., address: _Optional[int] = ..., chunk_bytes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class TcpHandle(_message.Message):
     __slots__ = ("host", "port", "secret", "tls", "certificate")
@@ -57,11 +59,15 @@ class UcxHandle(_message.Message):
     def __init__(self, worker: _Optional[bytes] = ..., key: _Optional[bytes] = ..., address: _Optional[int] = ..., size_bytes: _Optional[int] = ..., ticket: _Optional[int] = ...) -> None: ...
 
 class OfferHandle(_message.Message):
-    __slots__ = ("blocks", "dtypes", "parts")
+    __slots__ = ("blocks", "dtypes", "parts", "socket", "secret")
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     DTYPES_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
+    SOCKET_FIELD_NUMBER: _ClassVar[int]
+    SECRET_FIELD_NUMBER: _ClassVar[int]
     blocks: _containers.RepeatedScalarFieldContainer[bytes]
     dtypes: _containers.RepeatedScalarFieldContainer[str]
     parts: bytes
-    def __init__(self, blocks: _Optional[_Iterable[bytes]] = ..., dtypes: _Optional[_Iterable[str]] = ..., parts: _Optional[bytes] = ...) -> None: ...
+    socket: bytes
+    secret: bytes
+    def __init__(self, blocks: _Optional[_Iterable[bytes]] = ..., dtypes: _Optional[_Iterable[str]] = ..., parts: _Optional[bytes] = ..., socket: _Optional[bytes] = ..., secret: _Optional[bytes] = ...) -> None: ...

@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from torchstore.v1 import common_pb2 as torchstore_dot_v1_dot_common__pb2
+from torchstore.v1 import controller_pb2 as torchstore_dot_v1_dot_controller__pb2
 from torchstore.v1 import report_pb2 as torchstore_dot_v1_dot_report__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/volume.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\x1a\x1atorchstore/v1/report.proto\"S\n\x05Hello\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x11\n\tfor_calls\x18\x02 \x01(\x08\x12\r\n\x05token\x18\x03 \x01(\t\x12\x15\n\rheeds_recalls\x18\x04 \x01(\x08\"S\n\tLocalCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0f\n\x07request\x18\x02 \x01(\x0c\x12\x16\n\x0etimeout_millis\x18\x03 \x01(\x04\x12\r\n\x05token\x18\x04 \x01(\t\"\x8b\x01\n\nLocalReply\x12\x12\n\x05reply\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x0e\n\x06status\x18\x02 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.torchstore.v1.Failure\x12\x11\n\ttoo_large\x18\x05 \x01(\x08\x42\x08\n\x06_reply\"e\n\x06\x43\x61ller\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\r\n\x05local\x18\x03 \x01(\x08\x12\x0f\n\x07process\x18\x04 \x01(\t\"\x9f\x02\n\x0bLeaseholder\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07process\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12/\n\x05state\x18\x04 \x01(\x0e\x32 .torchstore.v1.Leaseholder.State\x12\x10\n\x08purposes\x18\x05 \x03(\t\x12\x12\n\nheld_bytes\x18\x06 \x01(\x04\x12\x17\n\x0funcounted_bytes\x18\x07 \x01(\x04\x12\x16\n\x0eholding_millis\x18\x08 \x01(\x04\x12\x15\n\rsilent_millis\x18\t \x01(\x04\"F\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x0b\n\x07HOLDING\x10\x01\x12\n\n\x06\x45NDING\x10\x02\x12\r\n\tLINGERING\x10\x03\";\n\x0cLeaseholders\x12+\n\x07holders\x18\x01 \x03(\x0b\x32\x1a.torchstore.v1.Leaseholder\"L\n\x10\x45ndLeasesRequest\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x0e\n\x06holder\x18\x02 \x01(\t\"=\n\x08LeaseRef\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\x04\"\x92\x01\n\x0eReserveRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0b\n\x03gpu\x18\x04 \x01(\t\x12\x13\n\x0b\x61\x66ter_order\x18\x05 \x01(\x04\x12\x13\n\x0bwait_millis\x18\x06 \x01(\r\"p\n\x05Grant\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12&\n\x07\x65xtents\x18\x03 \x03(\x0b\x32\x15.torchstore.v1.Extent\x12\x0f\n\x07on_disk\x18\x04 \x01(\x08\x12\x12\n\nhas_deltas\x18\x05 \x01(\x08\";\n\x06\x45xtent\x12\r\n\x05\x61rena\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"\xba\x01\n\x0bSealRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06put_id\x18\x03 \x01(\t\x12&\n\x07samples\x18\x04 \x03(\x0b\x32\x15.torchstore.v1.Sample\x12\x0f\n\x07\x64urable\x18\x05 \x01(\x08\x12+\n\tchecksums\x18\x06 \x01(\x0b\x32\x18.torchstore.v1.Checksums\"v\n\x0cStoreRequest\x12.\n\x07reserve\x18\x01 \x01(\x0b\x32\x1d.torchstore.v1.ReserveRequest\x12(\n\x04seal\x18\x02 \x01(\x0b\x32\x1a.torchstore.v1.SealRequest\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x84\x01\n\x0cLeaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x0e\n\x06pieces\x18\x02 \x03(\x04\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x0e\n\x06inline\x18\x04 \x01(\x08\x12\x18\n\x10may_stay_on_disk\x18\x05 \x01(\x08\"@\n\nLeaseReply\x12$\n\x06grants\x18\x01 \x03(\x0b\x32\x14.torchstore.v1.Grant\x12\x0c\n\x04\x64\x61ta\x18\x02 \x03(\x0c\"\xf3\x01\n\x0c\x46\x65tchRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x32\n\x06pieces\x18\x02 \x03(\x0b\x32\".torchstore.v1.FetchRequest.Wanted\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x13\n\x0bwait_millis\x18\x04 \x01(\r\x12\x0b\n\x03key\x18\x05 \x01(\t\x1aQ\n\x06Wanted\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0e\n\x06layout\x18\x02 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cwanted_bytes\x18\x04 \x01(\x04\"_\n\x0e\x43onfirmRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x11\n\ttransport\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"X\n\rAttachRequest\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\r\n\x05\x61rena\x18\x02 \x01(\r\x12\x11\n\ttransport\x18\x03 \x01(\t\")\n\x06Handle\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"N\n\x07Regions\x12\x0f\n\x07offsets\x18\x01 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x0f\n\x07strides\x18\x03 \x03(\x04\x12\x11\n\trun_bytes\x18\x04 \x01(\x04\"|\n\x0c\x43hunkRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\'\n\x07regions\x18\x03 \x03(\x0b\x32\x16.torchstore.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"H\n\x0c\x44\x65ltaRequest\x12*\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequest\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\x04\"S\n\x05\x44\x65lta\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x10\n\x08\x63hecksum\x18\x02 \x01(\x06\x12*\n\x07refusal\x18\x03 \x01(\x0e\x32\x19.torchstore.v1.WholeCause\"X\n\x0fKeepBaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06series\x18\x03 \x01(\x0c\"s\n\x0fTransferRequest\x12*\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequest\x12\r\n\x05write\x18\x02 \x01(\x08\x12%\n\x06remote\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Handle2\xb4\x08\n\x06Volume\x12>\n\x07Reserve\x12\x1d.torchstore.v1.ReserveRequest\x1a\x14.torchstore.v1.Grant\x12\x37\n\x04Seal\x12\x1a.torchstore.v1.SealRequest\x1a\x13.torchstore.v1.Done\x12\x39\n\x05Store\x12\x1b.torchstore.v1.StoreRequest\x1a\x13.torchstore.v1.Done\x12?\n\x05Lease\x12\x1b.torchstore.v1.LeaseRequest\x1a\x19.torchstore.v1.LeaseReply\x12?\n\x05\x46\x65tch\x12\x1b.torchstore.v1.FetchRequest\x1a\x19.torchstore.v1.LeaseReply\x12=\n\x07\x43onfirm\x12\x1d.torchstore.v1.ConfirmRequest\x1a\x13.torchstore.v1.Done\x12\x37\n\x07Release\x12\x17.torchstore.v1.LeaseRef\x1a\x13.torchstore.v1.Done\x12\x33\n\x05Renew\x12\x15.torchstore.v1.Caller\x1a\x13.torchstore.v1.Done\x12I\n\x10ListLeaseholders\x12\x18.torchstore.v1.VolumeRef\x1a\x1b.torchstore.v1.Leaseholders\x12I\n\tEndLeases\x12\x1f.torchstore.v1.EndLeasesRequest\x1a\x1b.torchstore.v1.Leaseholders\x12=\n\x06\x41ttach\x12\x1c.torchstore.v1.AttachRequest\x1a\x15.torchstore.v1.Handle\x12\x39\n\x04Read\x12\x1b.torchstore.v1.ChunkRequest\x1a\x14.torchstore.v1.Chunk\x12\x39\n\x05Write\x12\x1b.torchstore.v1.ChunkRequest\x1a\x13.torchstore.v1.Done\x12>\n\tReadDelta\x12\x1b.torchstore.v1.DeltaRequest\x1a\x14.torchstore.v1.Delta\x12?\n\x08KeepBase\x12\x1e.torchstore.v1.KeepBaseRequest\x1a\x13.torchstore.v1.Done\x12?\n\x08Transfer\x12\x1e.torchstore.v1.TransferRequest\x1a\x13.torchstore.v1.Done\x12:\n\x06Report\x12\x1b.torchstore.v1.ClientReport\x1a\x13.torchstore.v1.DoneB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1atorchstore/v1/volume.proto\x12\rtorchstore.v1\x1a\x1atorchstore/v1/common.proto\x1a\x1etorchstore/v1/controller.proto\x1a\x1atorchstore/v1/report.proto\"S\n\x05Hello\x12\x11\n\tclient_id\x18\x01 \x01(\t\x12\x11\n\tfor_calls\x18\x02 \x01(\x08\x12\r\n\x05token\x18\x03 \x01(\t\x12\x15\n\rheeds_recalls\x18\x04 \x01(\x08\"S\n\tLocalCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x0f\n\x07request\x18\x02 \x01(\x0c\x12\x16\n\x0etimeout_millis\x18\x03 \x01(\x04\x12\r\n\x05token\x18\x04 \x01(\t\"\x8b\x01\n\nLocalReply\x12\x12\n\x05reply\x18\x01 \x01(\x0cH\x00\x88\x01\x01\x12\x0e\n\x06status\x18\x02 \x01(\r\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\'\n\x07\x66\x61ilure\x18\x04 \x01(\x0b\x32\x16.torchstore.v1.Failure\x12\x11\n\ttoo_large\x18\x05 \x01(\x08\x42\x08\n\x06_reply\"e\n\x06\x43\x61ller\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x11\n\tclient_id\x18\x02 \x01(\t\x12\r\n\x05local\x18\x03 \x01(\x08\x12\x0f\n\x07process\x18\x04 \x01(\t\"\x9f\x02\n\x0bLeaseholder\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07process\x18\x02 \x01(\t\x12\x0c\n\x04role\x18\x03 \x01(\t\x12/\n\x05state\x18\x04 \x01(\x0e\x32 .torchstore.v1.Leaseholder.State\x12\x10\n\x08purposes\x18\x05 \x03(\t\x12\x12\n\nheld_bytes\x18\x06 \x01(\x04\x12\x17\n\x0funcounted_bytes\x18\x07 \x01(\x04\x12\x16\n\x0eholding_millis\x18\x08 \x01(\x04\x12\x15\n\rsilent_millis\x18\t \x01(\x04\"F\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x0b\n\x07HOLDING\x10\x01\x12\n\n\x06\x45NDING\x10\x02\x12\r\n\tLINGERING\x10\x03\";\n\x0cLeaseholders\x12+\n\x07holders\x18\x01 \x03(\x0b\x32\x1a.torchstore.v1.Leaseholder\"L\n\x10\x45ndLeasesRequest\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12\x0e\n\x06holder\x18\x02 \x01(\t\"=\n\x08LeaseRef\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\n\n\x02id\x18\x02 \x01(\x04\"\xb6\x01\n\x0eReserveRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x0b\n\x03gpu\x18\x04 \x01(\t\x12\x13\n\x0b\x61\x66ter_order\x18\x05 \x01(\x04\x12\x13\n\x0bwait_millis\x18\x06 \x01(\r\x12\x12\n\nwriter_gpu\x18\x07 \x01(\t\x12\x0e\n\x06series\x18\x08 \x01(\x06\"p\n\x05Grant\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12&\n\x07\x65xtents\x18\x03 \x03(\x0b\x32\x15.torchstore.v1.Extent\x12\x0f\n\x07on_disk\x18\x04 \x01(\x08\x12\x12\n\nhas_deltas\x18\x05 \x01(\x08\";\n\x06\x45xtent\x12\r\n\x05\x61rena\x18\x01 \x01(\r\x12\x0e\n\x06offset\x18\x02 \x01(\x04\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"\xba\x01\n\x0bSealRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06put_id\x18\x03 \x01(\t\x12&\n\x07samples\x18\x04 \x03(\x0b\x32\x15.torchstore.v1.Sample\x12\x0f\n\x07\x64urable\x18\x05 \x01(\x08\x12+\n\tchecksums\x18\x06 \x01(\x0b\x32\x18.torchstore.v1.Checksums\"v\n\x0cStoreRequest\x12.\n\x07reserve\x18\x01 \x01(\x0b\x32\x1d.torchstore.v1.ReserveRequest\x12(\n\x04seal\x18\x02 \x01(\x0b\x32\x1a.torchstore.v1.SealRequest\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"\x9d\x02\n\nPutRequest\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12)\n\x08sequence\x18\x02 \x01(\x0b\x32\x17.torchstore.v1.Sequence\x12*\n\x06shared\x18\x03 \x01(\x0b\x32\x1a.torchstore.v1.OpenRequest\x12/\n\x06values\x18\x04 \x03(\x0b\x32\x1f.torchstore.v1.PutRequest.Value\x1a]\n\x05Value\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06layout\x18\x02 \x01(\x0c\x12\x14\n\x0cobject_bytes\x18\x03 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x05 \x01(\x04\"Y\n\nGetRequest\x12(\n\x06volume\x18\x01 \x01(\x0b\x32\x18.torchstore.v1.VolumeRef\x12!\n\x04keys\x18\x02 \x01(\x0b\x32\x13.torchstore.v1.Keys\"x\n\x0ePrepareRequest\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\x0b\n\x03gpu\x18\x02 \x01(\t\x12\x0e\n\x06series\x18\x03 \x01(\x06\x12\x12\n\nsize_bytes\x18\x04 \x01(\x04\x12\x0e\n\x06pieces\x18\x05 \x01(\r\"1\n\x08Prepared\x12%\n\x06\x61renas\x18\x01 \x03(\x0b\x32\x15.torchstore.v1.Extent\"\x84\x01\n\x0cLeaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x0e\n\x06pieces\x18\x02 \x03(\x04\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x0e\n\x06inline\x18\x04 \x01(\x08\x12\x18\n\x10may_stay_on_disk\x18\x05 \x01(\x08\"@\n\nLeaseReply\x12$\n\x06grants\x18\x01 \x03(\x0b\x32\x14.torchstore.v1.Grant\x12\x0c\n\x04\x64\x61ta\x18\x02 \x03(\x0c\"\xf3\x01\n\x0c\x46\x65tchRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x32\n\x06pieces\x18\x02 \x03(\x0b\x32\".torchstore.v1.FetchRequest.Wanted\x12\x12\n\nopen_ended\x18\x03 \x01(\x08\x12\x13\n\x0bwait_millis\x18\x04 \x01(\r\x12\x0b\n\x03key\x18\x05 \x01(\t\x1aQ\n\x06Wanted\x12\r\n\x05piece\x18\x01 \x01(\x04\x12\x0e\n\x06layout\x18\x02 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\x12\x14\n\x0cwanted_bytes\x18\x04 \x01(\x04\"_\n\x0e\x43onfirmRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\x11\n\ttransport\x18\x02 \x01(\t\x12\x12\n\nsize_bytes\x18\x03 \x01(\x04\"s\n\rAttachRequest\x12%\n\x06\x63\x61ller\x18\x01 \x01(\x0b\x32\x15.torchstore.v1.Caller\x12\r\n\x05\x61rena\x18\x02 \x01(\r\x12\x11\n\ttransport\x18\x03 \x01(\t\x12\x19\n\x11takes_descriptors\x18\x04 \x01(\x08\")\n\x06Handle\x12\x11\n\ttransport\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"N\n\x07Regions\x12\x0f\n\x07offsets\x18\x01 \x03(\x04\x12\x0e\n\x06\x63ounts\x18\x02 \x03(\x04\x12\x0f\n\x07strides\x18\x03 \x03(\x04\x12\x11\n\trun_bytes\x18\x04 \x01(\x04\"|\n\x0c\x43hunkRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\'\n\x07regions\x18\x03 \x03(\x0b\x32\x16.torchstore.v1.Regions\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\x15\n\x05\x43hunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"H\n\x0c\x44\x65ltaRequest\x12*\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequest\x12\x0c\n\x04\x62\x61se\x18\x02 \x01(\x04\"S\n\x05\x44\x65lta\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x10\n\x08\x63hecksum\x18\x02 \x01(\x06\x12*\n\x07refusal\x18\x03 \x01(\x0e\x32\x19.torchstore.v1.WholeCause\"X\n\x0fKeepBaseRequest\x12&\n\x05lease\x18\x01 \x01(\x0b\x32\x17.torchstore.v1.LeaseRef\x12\r\n\x05piece\x18\x02 \x01(\x04\x12\x0e\n\x06series\x18\x03 \x01(\x0c\"s\n\x0fTransferRequest\x12*\n\x05\x63hunk\x18\x01 \x01(\x0b\x32\x1b.torchstore.v1.ChunkRequest\x12\r\n\x05write\x18\x02 \x01(\x08\x12%\n\x06remote\x18\x03 \x01(\x0b\x32\x15.torchstore.v1.Handle2\xe9\t\n\x06Volume\x12>\n\x07Reserve\x12\x1d.torchstore.v1.ReserveRequest\x1a\x14.torchstore.v1.Grant\x12\x37\n\x04Seal\x12\x1a.torchstore.v1.SealRequest\x1a\x13.torchstore.v1.Done\x12\x39\n\x05Store\x12\x1b.torchstore.v1.StoreRequest\x1a\x13.torchstore.v1.Done\x12\x37\n\x03Put\x12\x19.torchstore.v1.PutRequest\x1a\x15.torchstore.v1.Stored\x12\x37\n\x03Get\x12\x19.torchstore.v1.GetRequest\x1a\x15.torchstore.v1.Values\x12\x41\n\x07Prepare\x12\x1d.torchstore.v1.PrepareRequest\x1a\x17.torchstore.v1.Prepared\x12?\n\x05Lease\x12\x1b.torchstore.v1.LeaseRequest\x1a\x19.torchstore.v1.LeaseReply\x12?\n\x05\x46\x65tch\x12\x1b.torchstore.v1.FetchRequest\x1a\x19.torchstore.v1.LeaseReply\x12=\n\x07\x43onfirm\x12\x1d.torchstore.v1.ConfirmRequest\x1a\x13.torchstore.v1.Done\x12\x37\n\x07Release\x12\x17.torchstore.v1.LeaseRef\x1a\x13.torchstore.v1.Done\x12\x33\n\x05Renew\x12\x15.torchstore.v1.Caller\x1a\x13.torchstore.v1.Done\x12I\n\x10ListLeaseholders\x12\x18.torchstore.v1.VolumeRef\x1a\x1b.torchstore.v1.Leaseholders\x12I\n\tEndLeases\x12\x1f.torchstore.v1.EndLeasesRequest\x1a\x1b.torchstore.v1.Leaseholders\x12=\n\x06\x41ttach\x12\x1c.torchstore.v1.AttachRequest\x1a\x15.torchstore.v1.Handle\x12\x39\n\x04Read\x12\x1b.torchstore.v1.ChunkRequest\x1a\x14.torchstore.v1.Chunk\x12\x39\n\x05Write\x12\x1b.torchstore.v1.ChunkRequest\x1a\x13.torchstore.v1.Done\x12>\n\tReadDelta\x12\x1b.torchstore.v1.DeltaRequest\x1a\x14.torchstore.v1.Delta\x12?\n\x08KeepBase\x12\x1e.torchstore.v1.KeepBaseRequest\x1a\x13.torchstore.v1.Done\x12?\n\x08Transfer\x12\x1e.torchstore.v1.TransferRequest\x1a\x13.torchstore.v1.Done\x12:\n\x06Report\x12\x1b.torchstore.v1.ClientReport\x1a\x13.torchstore.v1.DoneB\x16\n\x12io.torchstore.wireP\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,62 +35,72 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'torchstore.v1.volume_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\022io.torchstore.wireP\001'
-  _globals['_HELLO']._serialized_start=101
-  _globals['_HELLO']._serialized_end=184
-  _globals['_LOCALCALL']._serialized_start=186
-  _globals['_LOCALCALL']._serialized_end=269
-  _globals['_LOCALREPLY']._serialized_start=272
-  _globals['_LOCALREPLY']._serialized_end=411
-  _globals['_CALLER']._serialized_start=413
-  _globals['_CALLER']._serialized_end=514
-  _globals['_LEASEHOLDER']._serialized_start=517
-  _globals['_LEASEHOLDER']._serialized_end=804
-  _globals['_LEASEHOLDER_STATE']._serialized_start=734
-  _globals['_LEASEHOLDER_STATE']._serialized_end=804
-  _globals['_LEASEHOLDERS']._serialized_start=806
-  _globals['_LEASEHOLDERS']._serialized_end=865
-  _globals['_ENDLEASESREQUEST']._serialized_start=867
-  _globals['_ENDLEASESREQUEST']._serialized_end=943
-  _globals['_LEASEREF']._serialized_start=945
-  _globals['_LEASEREF']._serialized_end=1006
-  _globals['_RESERVEREQUEST']._serialized_start=1009
-  _globals['_RESERVEREQUEST']._serialized_end=1155
-  _globals['_GRANT']._serialized_start=1157
-  _globals['_GRANT']._serialized_end=1269
-  _globals['_EXTENT']._serialized_start=1271
-  _globals['_EXTENT']._serialized_end=1330
-  _globals['_SEALREQUEST']._serialized_start=1333
-  _globals['_SEALREQUEST']._serialized_end=1519
-  _globals['_STOREREQUEST']._serialized_start=1521
-  _globals['_STOREREQUEST']._serialized_end=1639
-  _globals['_LEASEREQUEST']._serialized_start=1642
-  _globals['_LEASEREQUEST']._serialized_end=1774
-  _globals['_LEASEREPLY']._serialized_start=1776
-  _globals['_LEASEREPLY']._serialized_end=1840
-  _globals['_FETCHREQUEST']._serialized_start=1843
-  _globals['_FETCHREQUEST']._serialized_end=2086
-  _globals['_FETCHREQUEST_WANTED']._serialized_start=2005
-  _globals['_FETCHREQUEST_WANTED']._serialized_end=2086
-  _globals['_CONFIRMREQUEST']._serialized_start=2088
-  _globals['_CONFIRMREQUEST']._serialized_end=2183
-  _globals['_ATTACHREQUEST']._serialized_start=2185
-  _globals['_ATTACHREQUEST']._serialized_end=2273
-  _globals['_HANDLE']._serialized_start=2275
-  _globals['_HANDLE']._serialized_end=2316
-  _globals['_REGIONS']._serialized_start=2318
-  _globals['_REGIONS']._serialized_end=2396
-  _globals['_CHUNKREQUEST']._serialized_start=2398
-  _globals['_CHUNKREQUEST']._serialized_end=2522
-  _globals['_CHUNK']._serialized_start=2524
-  _globals['_CHUNK']._serialized_end=2545
-  _globals['_DELTAREQUEST']._serialized_start=2547
-  _globals['_DELTAREQUEST']._serialized_end=2619
-  _globals['_DELTA']._serialized_start=2621
-  _globals['_DELTA']._serialized_end=2704
-  _globals['_KEEPBASEREQUEST']._serialized_start=2706
-  _globals['_KEEPBASEREQUEST']._serialized_end=2794
-  _globals['_TRANSFERREQUEST']._serialized_start=2796
-  _globals['_TRANSFERREQUEST']._serialized_end=2911
-  _globals['_VOLUME']._serialized_start=2914
-  _globals['_VOLUME']._serialized_end=3990
+  _globals['_HELLO']._serialized_start=133
+  _globals['_HELLO']._serialized_end=216
+  _globals['_LOCALCALL']._serialized_start=218
+  _globals['_LOCALCALL']._serialized_end=301
+  _globals['_LOCALREPLY']._serialized_start=304
+  _globals['_LOCALREPLY']._serialized_end=443
+  _globals['_CALLER']._serialized_start=445
+  _globals['_CALLER']._serialized_end=546
+  _globals['_LEASEHOLDER']._serialized_start=549
+  _globals['_LEASEHOLDER']._serialized_end=836
+  _globals['_LEASEHOLDER_STATE']._serialized_start=766
+  _globals['_LEASEHOLDER_STATE']._serialized_end=836
+  _globals['_LEASEHOLDERS']._serialized_start=838
+  _globals['_LEASEHOLDERS']._serialized_end=897
+  _globals['_ENDLEASESREQUEST']._serialized_start=899
+  _globals['_ENDLEASESREQUEST']._serialized_end=975
+  _globals['_LEASEREF']._serialized_start=977
+  _globals['_LEASEREF']._serialized_end=1038
+  _globals['_RESERVEREQUEST']._serialized_start=1041
+  _globals['_RESERVEREQUEST']._serialized_end=1223
+  _globals['_GRANT']._serialized_start=1225
+  _globals['_GRANT']._serialized_end=1337
+  _globals['_EXTENT']._serialized_start=1339
+  _globals['_EXTENT']._serialized_end=1398
+  _globals['_SEALREQUEST']._serialized_start=1401
+  _globals['_SEALREQUEST']._serialized_end=1587
+  _globals['_STOREREQUEST']._serialized_start=1589
+  _globals['_STOREREQUEST']._serialized_end=1707
+  _globals['_PUTREQUEST']._serialized_start=1710
+  _globals['_PUTREQUEST']._serialized_end=1995
+  _globals['_PUTREQUEST_VALUE']._serialized_start=1902
+  _globals['_PUTREQUEST_VALUE']._serialized_end=1995
+  _globals['_GETREQUEST']._serialized_start=1997
+  _globals['_GETREQUEST']._serialized_end=2086
+  _globals['_PREPAREREQUEST']._serialized_start=2088
+  _globals['_PREPAREREQUEST']._serialized_end=2208
+  _globals['_PREPARED']._serialized_start=2210
+  _globals['_PREPARED']._serialized_end=2259
+  _globals['_LEASEREQUEST']._serialized_start=2262
+  _globals['_LEASEREQUEST']._serialized_end=2394
+  _globals['_LEASEREPLY']._serialized_start=2396
+  _globals['_LEASEREPLY']._serialized_end=2460
+  _globals['_FETCHREQUEST']._serialized_start=2463
+  _globals['_FETCHREQUEST']._serialized_end=2706
+  _globals['_FETCHREQUEST_WANTED']._serialized_start=2625
+  _globals['_FETCHREQUEST_WANTED']._serialized_end=2706
+  _globals['_CONFIRMREQUEST']._serialized_start=2708
+  _globals['_CONFIRMREQUEST']._serialized_end=2803
+  _globals['_ATTACHREQUEST']._serialized_start=2805
+  _globals['_ATTACHREQUEST']._serialized_end=2920
+  _globals['_HANDLE']._serialized_start=2922
+  _globals['_HANDLE']._serialized_end=2963
+  _globals['_REGIONS']._serialized_start=2965
+  _globals['_REGIONS']._serialized_end=3043
+  _globals['_CHUNKREQUEST']._serialized_start=3045
+  _globals['_CHUNKREQUEST']._serialized_end=3169
+  _globals['_CHUNK']._serialized_start=3171
+  _globals['_CHUNK']._serialized_end=3192
+  _globals['_DELTAREQUEST']._serialized_start=3194
+  _globals['_DELTAREQUEST']._serialized_end=3266
+  _globals['_DELTA']._serialized_start=3268
+  _globals['_DELTA']._serialized_end=3351
+  _globals['_KEEPBASEREQUEST']._serialized_start=3353
+  _globals['_KEEPBASEREQUEST']._serialized_end=3441
+  _globals['_TRANSFERREQUEST']._serialized_start=3443
+  _globals['_TRANSFERREQUEST']._serialized_end=3558
+  _globals['_VOLUME']._serialized_start=3561
+  _globals['_VOLUME']._serialized_end=4818
 # @@protoc_insertion_point(module_scope)

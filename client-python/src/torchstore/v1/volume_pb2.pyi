@@ -1,4 +1,5 @@
 from torchstore.v1 import common_pb2 as _common_pb2
+from torchstore.v1 import controller_pb2 as _controller_pb2
 from torchstore.v1 import report_pb2 as _report_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -114,20 +115,24 @@ class LeaseRef(_message.Message):
     def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., id: _Optional[int] = ...) -> None: ...
 
 class ReserveRequest(_message.Message):
-    __slots__ = ("lease", "piece", "size_bytes", "gpu", "after_order", "wait_millis")
+    __slots__ = ("lease", "piece", "size_bytes", "gpu", "after_order", "wait_millis", "writer_gpu", "series")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     PIECE_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
     AFTER_ORDER_FIELD_NUMBER: _ClassVar[int]
     WAIT_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    WRITER_GPU_FIELD_NUMBER: _ClassVar[int]
+    SERIES_FIELD_NUMBER: _ClassVar[int]
     lease: LeaseRef
     piece: int
     size_bytes: int
     gpu: str
     after_order: int
     wait_millis: int
-    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., after_order: _Optional[int] = ..., wait_millis: _Optional[int] = ...) -> None: ...
+    writer_gpu: str
+    series: int
+    def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., piece: _Optional[int] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., after_order: _Optional[int] = ..., wait_millis: _Optional[int] = ..., writer_gpu: _Optional[str] = ..., series: _Optional[int] = ...) -> None: ...
 
 class Grant(_message.Message):
     __slots__ = ("piece", "gpu", "extents", "on_disk", "has_deltas")
@@ -178,6 +183,59 @@ class StoreRequest(_message.Message):
     seal: SealRequest
     data: bytes
     def __init__(self, reserve: _Optional[_Union[ReserveRequest, _Mapping]] = ..., seal: _Optional[_Union[SealRequest, _Mapping]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class PutRequest(_message.Message):
+    __slots__ = ("volume", "sequence", "shared", "values")
+    class Value(_message.Message):
+        __slots__ = ("name", "layout", "object_bytes", "data", "size_bytes")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        LAYOUT_FIELD_NUMBER: _ClassVar[int]
+        OBJECT_BYTES_FIELD_NUMBER: _ClassVar[int]
+        DATA_FIELD_NUMBER: _ClassVar[int]
+        SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        layout: bytes
+        object_bytes: int
+        data: bytes
+        size_bytes: int
+        def __init__(self, name: _Optional[str] = ..., layout: _Optional[bytes] = ..., object_bytes: _Optional[int] = ..., data: _Optional[bytes] = ..., size_bytes: _Optional[int] = ...) -> None: ...
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    volume: _common_pb2.VolumeRef
+    sequence: _controller_pb2.Sequence
+    shared: _controller_pb2.OpenRequest
+    values: _containers.RepeatedCompositeFieldContainer[PutRequest.Value]
+    def __init__(self, volume: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ..., sequence: _Optional[_Union[_controller_pb2.Sequence, _Mapping]] = ..., shared: _Optional[_Union[_controller_pb2.OpenRequest, _Mapping]] = ..., values: _Optional[_Iterable[_Union[PutRequest.Value, _Mapping]]] = ...) -> None: ...
+
+class GetRequest(_message.Message):
+    __slots__ = ("volume", "keys")
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    volume: _common_pb2.VolumeRef
+    keys: _controller_pb2.Keys
+    def __init__(self, volume: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ..., keys: _Optional[_Union[_controller_pb2.Keys, _Mapping]] = ...) -> None: ...
+
+class PrepareRequest(_message.Message):
+    __slots__ = ("caller", "gpu", "series", "size_bytes", "pieces")
+    CALLER_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    SERIES_FIELD_NUMBER: _ClassVar[int]
+    SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PIECES_FIELD_NUMBER: _ClassVar[int]
+    caller: Caller
+    gpu: str
+    series: int
+    size_bytes: int
+    pieces: int
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., gpu: _Optional[str] = ..., series: _Optional[int] = ..., size_bytes: _Optional[int] = ..., pieces: _Optional[int] = ...) -> None: ...
+
+class Prepared(_message.Message):
+    __slots__ = ("arenas",)
+    ARENAS_FIELD_NUMBER: _ClassVar[int]
+    arenas: _containers.RepeatedCompositeFieldContainer[Extent]
+    def __init__(self, arenas: _Optional[_Iterable[_Union[Extent, _Mapping]]] = ...) -> None: ...
 
 class LeaseRequest(_message.Message):
     __slots__ = ("lease", "pieces", "open_ended", "inline", "may_stay_on_disk")
@@ -237,14 +295,16 @@ class ConfirmRequest(_message.Message):
     def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., transport: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class AttachRequest(_message.Message):
-    __slots__ = ("caller", "arena", "transport")
+    __slots__ = ("caller", "arena", "transport", "takes_descriptors")
     CALLER_FIELD_NUMBER: _ClassVar[int]
     ARENA_FIELD_NUMBER: _ClassVar[int]
     TRANSPORT_FIELD_NUMBER: _ClassVar[int]
+    TAKES_DESCRIPTORS_FIELD_NUMBER: _ClassVar[int]
     caller: Caller
     arena: int
     transport: str
-    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., arena: _Optional[int] = ..., transport: _Optional[str] = ...) -> None: ...
+    takes_descriptors: bool
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., arena: _Optional[int] = ..., transport: _Optional[str] = ..., takes_descriptors: _Optional[bool] = ...) -> None: ...
 
 class Handle(_message.Message):
     __slots__ = ("transport", "data")

@@ -7,6 +7,7 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.meters.CatalogMeters;
 import io.torchstore.controller.meters.Loads;
+import io.torchstore.controller.meters.QueueMeters;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.rpc.ControllerEndpoint;
 import io.torchstore.controller.rpc.FailureDetector;
@@ -34,7 +35,10 @@ public final class ControllerParts implements AutoCloseable {
     operations = new Operations(log, copies, new ReaderCalls(log, loads, meters));
     var detector = new FailureDetector(log, watchers, copies);
     log.whenLeading(detector::reconcile);
-    forClients = routed(new ControllerEndpoint(log, watchers, copies, operations, loads));
+    forClients =
+        routed(
+            new ControllerEndpoint(
+                log, watchers, copies, operations, loads, new QueueMeters(log, meters)));
     forVolumes = routed(new MembershipEndpoint(log, watchers, copies, detector));
   }
 

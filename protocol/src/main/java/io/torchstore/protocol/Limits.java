@@ -51,6 +51,12 @@ public final class Limits {
   /** Volumes hand memory out in multiples of this, so that any extent can be mapped alone. */
   public static final int PAGE_BYTES = 4096;
 
+  /** Pieces of up to half a page share one, in slots of a power of two from this size on. */
+  private static final int LEAST_SLOT_BYTES = 64;
+
+  /** In one batch of a queue, and in one take. */
+  public static final int QUEUE_ITEMS = 100_000;
+
   /** What one report of a client may add to the metrics. */
   public static final int REPORT_EVENTS = 16_384;
 
@@ -70,5 +76,12 @@ public final class Limits {
   /** The memory that a piece of this size takes in a volume. */
   public static long footprint(long sizeBytes) {
     return Math.ceilDiv(sizeBytes, PAGE_BYTES) * PAGE_BYTES;
+  }
+
+  /** The same in host memory with no disk behind it. */
+  public static long packedFootprint(long sizeBytes) {
+    return sizeBytes == 0 || sizeBytes > PAGE_BYTES / 2
+        ? footprint(sizeBytes)
+        : Math.max(LEAST_SLOT_BYTES, Long.highestOneBit(2 * sizeBytes - 1));
   }
 }

@@ -3,6 +3,8 @@ package io.torchstore.volume;
 import io.grpc.BindableService;
 import io.grpc.ManagedChannel;
 import io.grpc.Server;
+import io.grpc.ServerInterceptors;
+import io.grpc.ServerServiceDefinition;
 import io.grpc.inprocess.InProcessChannelBuilder;
 import io.grpc.inprocess.InProcessServerBuilder;
 import io.torchstore.protocol.Durations;
@@ -12,6 +14,7 @@ import io.torchstore.protocol.routing.Controllers;
 import io.torchstore.service.StorePart;
 import io.torchstore.service.access.GrpcAccess;
 import io.torchstore.service.metrics.Refusals;
+import io.torchstore.volume.local.DirectCalls;
 import io.torchstore.volume.membership.Departure;
 import java.io.IOException;
 import java.io.UncheckedIOException;
@@ -70,9 +73,15 @@ final class VolumePart implements StorePart {
   private ManagedChannel channelToSelf(Credentials credentials) {
     String name = InProcessServerBuilder.generateName();
     var builder = InProcessServerBuilder.forName(name).directExecutor();
-    builder.intercept(context.getBean(GrpcAccess.class));
-    context.getBeansOfType(BindableService.class).values().forEach(builder::addService);
-    builder.intercept(context.getBean(Refusals.class));
+    List<ServerServiceDefinition> services =
+        context.getBeansOfType(BindableService.class).values().stream()
+            .map(it ->
+                ServerInterceptors.intercept(
+                    it, context.getBean(GrpcAccess.class), context.getBean(Refusals.class)))
+            .toList();
+    builder.addServices(services);
+    var direct = new DirectCalls(services);
+    toClose.push(direct::close);
     try {
       Server server = builder.build().start();
       toClose.push(server::shutdownNow);
@@ -80,7 +89,10 @@ final class VolumePart implements StorePart {
       throw new UncheckedIOException(failure);
     }
     ManagedChannel channel =
-        InProcessChannelBuilder.forName(name).directExecutor().intercept(credentials).build();
+        InProcessChannelBuilder.forName(name)
+            .directExecutor()
+            .intercept(direct, credentials)
+            .build();
     toClose.push(channel::shutdownNow);
     return channel;
   }

@@ -44,8 +44,7 @@ final class Admission {
     this.open = open;
   }
 
-  Room roomFor(OpenVersion version, int rank, long sizeBytes, Hints hints, boolean durable) {
-    long need = Limits.footprint(sizeBytes);
+  Room roomFor(OpenVersion version, int rank, long need, Hints hints, boolean durable) {
     int copies = Math.max(1, pieces.wanted(need));
     if (durable) {
       checkDisks(hints, copies);
@@ -86,7 +85,7 @@ final class Admission {
         (forReplica ? "for a replica " : "") + describe(roomiest, need, owed),
         !couldFit
             ? Duration.ZERO
-            : owed > 0
+            : owed > 0 || versions.isQueue(version.series.key())
                 ? StoreException.UNTIL_DEADLINE
                 : Comparators.max(patience(version), untilWritten(pools)));
   }
@@ -267,9 +266,10 @@ final class Admission {
 
   private Holder holder(Pool pool, Version version) {
     String newest = versions.isSuperseded(version) ? "the newest on disk" : "the newest";
+    String pinned = versions.isQueue(version.key()) ? "a batch of that queue" : "pinned";
     return new Holder(
         "version %d of %s is %s"
-            .formatted(version.number(), version.key(), version.pinned() ? "pinned" : newest),
+            .formatted(version.number(), version.key(), version.pinned() ? pinned : newest),
         pieces.footprintIn(pool, version.pieces()));
   }
 

@@ -1,5 +1,6 @@
 package io.torchstore.controller.catalog;
 
+import com.google.common.collect.Lists;
 import com.google.common.primitives.Longs;
 import com.google.protobuf.ByteString;
 import io.torchstore.controller.placement.Pool;
@@ -24,8 +25,10 @@ public final class Catalog {
   final RetryCache retryCache;
   final Pieces pieces;
   final Versions versions;
+  final Queues queues;
   final Moves moves;
   final Puts puts;
+  private final SmallPuts smallPuts;
   private final Interruptions interruptions;
   private final VolumeLifecycle lifecycle;
   private int format = 1;
@@ -38,7 +41,9 @@ public final class Catalog {
     pieces = new Pieces(blobs, volumes, changes);
     versions = new Versions(pieces, new Durability(volumes, pieces), changes);
     moves = new Moves(volumes, pieces, versions, changes);
-    puts = new Puts(blobs, volumes, pieces, versions, moves, retryCache, changes);
+    queues = new Queues(volumes, pieces, versions, changes);
+    puts = new Puts(blobs, volumes, pieces, versions, queues, moves, retryCache, changes);
+    smallPuts = new SmallPuts(blobs, volumes, pieces, puts, retryCache);
     interruptions = new Interruptions(puts, pieces);
     lifecycle = new VolumeLifecycle(volumes, pieces, moves, puts, interruptions);
   }
@@ -47,6 +52,10 @@ public final class Catalog {
     nowMillis = Math.max(nowMillis, timeMillis);
     blobs.trim(nowMillis);
     versions.expire(nowMillis);
+    if (command instanceof Command.Start) {
+      queues.renewAll(nowMillis);
+    }
+    queues.expire(nowMillis);
     interruptions.dropIdleSince(nowMillis - settings.openTimeoutMillis());
     try {
       return decide(command);
@@ -72,6 +81,20 @@ public final class Catalog {
       }
       case Command.Seal seal -> {
         return puts.seal(seal, nowMillis);
+      }
+      case Command.Store store -> {
+        return smallPuts.store(store, nowMillis);
+      }
+      case Command.Take take -> {
+        boolean hasEnded = retryCache.requests.get(take.id()) != null;
+        return hasEnded ? new Outcome.Taken(List.of()) : queues.take(take, nowMillis);
+      }
+      case Command.UpdateTake update -> {
+        switch (update.action()) {
+          case ACKNOWLEDGE -> once(update.id(), () -> queues.acknowledge(update.id()));
+          case RELEASE -> once(update.id(), () -> queues.release(update.id()));
+          default -> queues.renew(update.id(), nowMillis);
+        }
       }
       case Command.Start start -> {
         start(start);
@@ -116,6 +139,7 @@ public final class Catalog {
     format = Math.max(format, start.format());
     versions.keep(settings.keepVersions(), heedsDisks());
     pieces.replicate(settings.replication());
+    puts.hasSlots = format >= 3;
   }
 
   private void markWritten(String volume, long incarnation, List<Long> written) {
@@ -130,6 +154,7 @@ public final class Catalog {
 
   private void clientGone(String clientId) {
     interruptions.clientGone(clientId);
+    queues.clientGone(clientId);
     Predicate<Offer> its = offer -> offer.clientId().equals(clientId);
     interruptions.dropOffered(Optional.empty(), its, "a rank died while its tensors were on offer");
     versions.retract(Optional.empty(), its);
@@ -157,6 +182,7 @@ public final class Catalog {
     for (KeyName key : delete.keys()) {
       interruptions.dropAll(key);
       puts.fence.deleted(key);
+      queues.byKey.remove(key);
       versions.of(key).forEach(version -> versions.remove(version, CatalogStats.Removal.DELETED));
     }
   }
@@ -173,6 +199,7 @@ public final class Catalog {
     long idleSince = interruptions.idleSinceMillis();
     return Longs.min(
         versions.nextExpiryMillis(),
+        queues.nextDueMillis(),
         moves.nextDeadlineMillis(nowMillis),
         lifecycle.nextDeadlineMillis(settings),
         idleSince == Version.NEVER ? Version.NEVER : idleSince + settings.openTimeoutMillis());
@@ -212,6 +239,41 @@ public final class Catalog {
     return number.isPresent()
         ? versions.numbered(key, number.getAsLong())
         : versions.newest(key).orElseThrow(() -> puts.missing(key));
+  }
+
+  /** Refuses a reader of a queue's key. */
+  public void checkIsNoQueue(KeyName key) {
+    if (versions.isQueue(key)) {
+      throw Queues.isAQueue();
+    }
+  }
+
+  public void checkIsNoValue(KeyName key) {
+    queues.checkIsNoValue(key);
+  }
+
+  public QueueStats queue(KeyName key) {
+    return Optional.ofNullable(queues.byKey.get(key)).map(Queue::stats).orElse(QueueStats.EMPTY);
+  }
+
+  /** Those that have an item. */
+  public List<KeyName> queues() {
+    return List.copyOf(queues.byKey.keySet());
+  }
+
+  /** Whether that take would find something. */
+  public boolean hasItemsFor(String take, KeyName key) {
+    queues.checkIsNoValue(key);
+    return queues.takes.containsKey(take) || queues.isReady(key);
+  }
+
+  /** Those whose takers released them, died or fell silent. */
+  public long itemsReturned() {
+    return queues.itemsReturned;
+  }
+
+  public long itemsLost() {
+    return queues.itemsLost;
   }
 
   public Optional<Version> newest(KeyName key) {
@@ -361,7 +423,7 @@ public final class Catalog {
   public List<Pool> homesOf(Piece piece) {
     return piece.offer().isPresent()
         ? List.of(piece.pool())
-        : pieces.held(piece).stream().map(Home::pool).toList();
+        : Lists.transform(pieces.held(piece), Home::pool);
   }
 
   /** Whether no volume keeps it any more. Some may have copies. */

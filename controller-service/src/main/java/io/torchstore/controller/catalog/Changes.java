@@ -5,6 +5,9 @@ public interface Changes {
   /** The key has a new newest version. */
   void published(Version version);
 
+  /** Items of that batch of a queue can be taken again. */
+  default void returned(Version batch) {}
+
   /** The volume is to free a piece. Orders are numbered from 1 for each volume. */
   void ordered(String volume, long order, long piece);
 

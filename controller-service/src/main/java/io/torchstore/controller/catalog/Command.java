@@ -4,6 +4,7 @@ import com.google.protobuf.ByteString;
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.layout.BlobId;
+import io.torchstore.wire.UpdateTakeRequest;
 import java.util.List;
 import java.util.Optional;
 
@@ -40,8 +41,19 @@ public sealed interface Command {
       boolean durable,
       Hints hints,
       Optional<Offer> offer,
-      Checksums checksums)
+      Checksums checksums,
+      Optional<Items> items)
       implements Command {}
+
+  /** Puts whose pieces are on the volume already. They have no ids, and the sequence names all. */
+  record Store(String session, long number, String volume, long incarnation, List<Held> values)
+      implements Command {
+    record Held(Open open, long sizeBytes) {}
+  }
+
+  record Take(String id, KeyName key, String clientId, int maxItems) implements Command {}
+
+  record UpdateTake(String id, UpdateTakeRequest.Action action) implements Command {}
 
   record Seal(String putId, long piece, boolean held, Checksums checksums) implements Command {}
 

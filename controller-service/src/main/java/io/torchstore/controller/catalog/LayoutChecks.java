@@ -1,7 +1,6 @@
 package io.torchstore.controller.catalog;
 
-import static java.util.stream.Collectors.toUnmodifiableSet;
-
+import com.google.common.collect.Lists;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
@@ -40,12 +39,12 @@ final class LayoutChecks {
           () -> layout.schema().checkAgreesWith(first));
     }
     if (!put.more() && version.joined() + 1 == version.series.size()) {
-      List<Layout> all = version.layoutsWith(layout);
-      once(
-          covering,
-          all.stream().map(Layout::id).collect(toUnmodifiableSet()),
-          () -> Coverage.check(all));
+      checkCovers(version.layoutsWith(layout));
     }
+  }
+
+  void checkCovers(List<Layout> all) {
+    once(covering, Set.copyOf(Lists.transform(all, Layout::id)), () -> Coverage.check(all));
   }
 
   /** By layout. What it returns is shared, and must not be changed. */

@@ -133,7 +133,7 @@ final class Moves {
   long nextDeadlineMillis(long nowMillis) {
     return unseen > 0 && !pieces.anyMoving()
         ? nowMillis
-        : pausedUntilMillis.values().stream().min(Long::compare).orElse(Version.NEVER);
+        : pausedUntilMillis.isEmpty() ? Version.NEVER : Collections.min(pausedUntilMillis.values());
   }
 
   /** Starts the moves that the piece needs. Returns why it cannot have them all, or nothing. */

@@ -57,6 +57,9 @@ final class OpenVersion {
   /** A later version of the key has committed, so this one can never be newest. */
   boolean overtaken;
 
+  /** If it is a batch of a queue. */
+  @Nullable Items items;
+
   private final NavigableMap<Integer, Slot> slots = new TreeMap<>();
   private final Set<Claim> claims = new HashSet<>();
   final Agreement agreement = new Agreement();

@@ -1,6 +1,7 @@
 package io.torchstore.controller.catalog;
 
 import io.torchstore.protocol.StoreException;
+import java.util.List;
 
 /** What applying a command gave. */
 public sealed interface Outcome {
@@ -10,6 +11,13 @@ public sealed interface Outcome {
 
   /** The put ends when the piece's replicas hold it. */
   record Replicating() implements Outcome {}
+
+  /** The answer to a session's put with that number. */
+  record Stored(long number, int count, long firstVersion, long firstPiece) implements Outcome {}
+
+  record Taken(List<Item> items) implements Outcome {
+    public record Item(Piece piece, long offset, long sizeBytes) {}
+  }
 
   record Refused(StoreException reason) implements Outcome {}
 

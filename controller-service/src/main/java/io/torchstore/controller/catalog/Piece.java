@@ -1,5 +1,6 @@
 package io.torchstore.controller.catalog;
 
+import com.google.common.collect.Iterables;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.layout.Layout;
@@ -19,16 +20,21 @@ public record Piece(
     Layout.Size size,
     Pool pool,
     boolean durable,
+    boolean packed,
     Optional<Offer> offer) {
   long footprint() {
-    return Limits.footprint(size.pieceBytes());
+    return footprint(size, packed);
+  }
+
+  static long footprint(Layout.Size size, boolean packed) {
+    return packed ? Limits.packedFootprint(size.pieceBytes()) : Limits.footprint(size.pieceBytes());
   }
 
   Piece asDurable() {
-    return new Piece(id, layout, skipped, size, pool, true, offer);
+    return new Piece(id, layout, skipped, size, pool, true, packed, offer);
   }
 
   static boolean anyOffer(Collection<Piece> pieces, Predicate<Offer> which) {
-    return pieces.stream().anyMatch(piece -> piece.offer.filter(which).isPresent());
+    return Iterables.any(pieces, piece -> piece.offer.filter(which).isPresent());
   }
 }

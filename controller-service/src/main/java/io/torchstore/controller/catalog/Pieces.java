@@ -2,6 +2,7 @@ package io.torchstore.controller.catalog;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.common.collect.Collections2;
 import com.google.common.collect.HashMultiset;
 import com.google.common.collect.Multiset;
 import io.torchstore.controller.catalog.Home.Stage;
@@ -19,12 +20,19 @@ import java.util.NavigableSet;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.function.Consumer;
 
 /** Owns the pieces and their homes, and knows which of them need tending. */
 final class Pieces {
   private record Placed(Piece piece, KeyName key, List<Home> homes) {}
 
+  private static final BitSet NOTHING = new BitSet(0);
+
   long lastId;
+
+  /** Told before a piece of that key changes. */
+  Consumer<KeyName> beforeChange = _ -> {};
+
   private final Blobs blobs;
   private final Volumes volumes;
   private final Changes changes;
@@ -58,15 +66,35 @@ final class Pieces {
 
   /** The writer fills the first pool, and the others are for replicas. An offer takes none. */
   Piece place(
-      Layout layout, BitSet skipped, Layout.Size size, List<Pool> pools, Command.Open open) {
+      Layout layout,
+      BitSet skipped,
+      Layout.Size size,
+      boolean packed,
+      List<Pool> pools,
+      Command.Open open) {
     var piece =
-        new Piece(++lastId, layout, skipped, size, pools.getFirst(), open.durable(), open.offer());
+        new Piece(
+            ++lastId,
+            layout,
+            skipped,
+            size,
+            pools.getFirst(),
+            open.durable(),
+            packed,
+            open.offer());
     blobs.retain(layout);
     var homes = new ArrayList<Home>();
     for (Pool pool : open.offer().isEmpty() ? pools : List.<Pool>of()) {
       homes.add(new Home(pool, homes.isEmpty() ? Stage.WRITING : Stage.PROMISED));
     }
     add(piece, open.put().key(), homes);
+    return piece;
+  }
+
+  Piece placeHeld(Layout layout, Layout.Size size, boolean packed, Pool pool, KeyName key) {
+    var piece = new Piece(++lastId, layout, NOTHING, size, pool, false, packed, Optional.empty());
+    blobs.retain(layout);
+    add(piece, key, List.of(new Home(pool, Stage.HELD)));
     return piece;
   }
 
@@ -139,6 +167,7 @@ final class Pieces {
   private void setHomes(Piece piece, List<Home> homes) {
     Long id = piece.id();
     Placed before = requireNonNull(live.get(id));
+    beforeChange.accept(before.key);
     var placed = new Placed(before.piece, before.key, List.copyOf(homes));
     live.put(id, placed);
     for (Home home : before.homes) {
@@ -205,7 +234,7 @@ final class Pieces {
   }
 
   List<Home> held(Piece piece) {
-    return homes(piece).stream().filter(home -> home.is(Stage.HELD)).toList();
+    return List.copyOf(Collections2.filter(homes(piece), home -> home.is(Stage.HELD)));
   }
 
   /** The pieces that a volume keeps or is to keep, oldest first. */

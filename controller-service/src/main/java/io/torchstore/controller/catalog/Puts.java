@@ -6,6 +6,7 @@ import com.google.common.base.CharMatcher;
 import io.torchstore.controller.catalog.DroppedVersions.Dropped;
 import io.torchstore.controller.catalog.OpenVersion.Progress;
 import io.torchstore.controller.catalog.OpenVersion.Slot;
+import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.protocol.layout.Layout;
@@ -16,6 +17,7 @@ import java.util.Map;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
 
 /**
  * Takes each put from open to sealed or failed. Owns the puts in flight and the version numbers.
@@ -39,7 +41,13 @@ final class Puts {
   final Runs runs;
   final Fence fence;
   long lastNumber;
+
+  /** Whether the catalog's format counts small pieces as slots. */
+  boolean hasSlots;
+
+  private final Volumes volumes;
   private final Pieces pieces;
+  private final Queues queues;
   private final Versions versions;
   private final Moves moves;
   private final RetryCache retryCache;
@@ -55,17 +63,20 @@ final class Puts {
       Volumes volumes,
       Pieces pieces,
       Versions versions,
+      Queues queues,
       Moves moves,
       RetryCache retryCache,
       Changes changes) {
+    this.volumes = volumes;
     this.pieces = pieces;
+    this.queues = queues;
     this.versions = versions;
     this.moves = moves;
     this.retryCache = retryCache;
     this.open = new OpenVersions(blobs);
     this.dropped = new DroppedVersions(changes);
     this.runs =
-        new Runs(key -> !versions.of(key).isEmpty() || !open.of(key).isEmpty(), this::discard);
+        new Runs(key -> versions.keys.containsKey(key) || !open.of(key).isEmpty(), this::discard);
     this.fence = new Fence(runs, open, this::discard);
     this.admission = new Admission(volumes, pieces, versions, open);
   }
@@ -98,6 +109,7 @@ final class Puts {
       return Optional.ofNullable(retryCache.offers.get(put.id()))
           .orElseThrow(() -> StoreException.invalid("this put has already finished"));
     }
+    queues.admit(command, open.of(put.key()));
     try {
       fence.admit(put, command.instance(), command.rollback(), nowMillis);
     } catch (StoreException superseded) {
@@ -122,13 +134,15 @@ final class Puts {
     }
     BitSet skipped = version.skippedBy(index, layout);
     Layout.Size size = layout.size(skipped, command.objectBytes());
+    boolean packed = packs(command);
     Admission.Room room =
         command.offer().isPresent()
             ? admission.roomFor(command.offer().get(), command.hints())
             : admission.roomFor(
-                version, rank, size.pieceBytes(), command.hints(), command.durable());
+                version, rank, Piece.footprint(size, packed), command.hints(), command.durable());
 
-    Piece piece = pieces.place(layout, skipped, size, room.pools(), command);
+    Piece piece = pieces.place(layout, skipped, size, packed, room.pools(), command);
+    version.items = command.items().orElse(null);
     if (version.number > lastNumber) {
       lastNumber = version.number;
       open.add(version);
@@ -153,6 +167,41 @@ final class Puts {
       retryCache.offered(put.id(), opened);
     }
     return opened;
+  }
+
+  boolean packs(Command.Open command) {
+    return hasSlots && command.hints().gpu().isEmpty() && !volumes.anyHasDisk();
+  }
+
+  /** A lone writer's version, whose one piece that pool holds already and has room for. */
+  void commitAlone(
+      Command.Open command, Layout layout, Layout.Size size, Pool pool, long nowMillis) {
+    Put put = command.put();
+    queues.admit(command, open.of(put.key()));
+    fence.admit(put, command.instance(), command.rollback(), nowMillis);
+    layouts.checkCovers(List.of(layout));
+    Piece piece = pieces.placeHeld(layout, size, packs(command), pool, put.key());
+    long expiresAt = command.ttlMillis() > 0 ? nowMillis + command.ttlMillis() : Version.NEVER;
+    var version =
+        new Version(
+            put.key(),
+            ++lastNumber,
+            put.step(),
+            "",
+            command.metadata(),
+            expiresAt,
+            List.of(piece),
+            false);
+    commit(version, command.items().orElse(null), false, nowMillis);
+  }
+
+  private void commit(Version version, @Nullable Items items, boolean overtaken, long nowMillis) {
+    if (items != null) {
+      queues.commit(version, items, nowMillis);
+    } else {
+      open.of(version.key()).forEach(other -> other.overtaken |= other.number < version.number());
+      versions.commit(version, overtaken);
+    }
   }
 
   /** A version that is new exists only once its number is taken. */
@@ -271,9 +320,7 @@ final class Puts {
     open.touch(version, nowMillis);
     if (isLast) {
       open.remove(version);
-      open.of(version.series.key())
-          .forEach(other -> other.overtaken |= other.number < version.number);
-      versions.commit(version.committed(nowMillis), version.overtaken);
+      commit(version.committed(nowMillis), version.items, version.overtaken, nowMillis);
     }
     return end(writing.slot().put(), new Outcome.Done());
   }

@@ -23,8 +23,14 @@ final class Recent<K, V> {
     return entries.size() > capacity ? entries.pollFirstEntry().getValue() : null;
   }
 
+  /** As {@link #put}, and a key that it has becomes the latest. */
+  void putLast(K key, V value) {
+    entries.remove(key);
+    put(key, value);
+  }
+
   /** Oldest first. */
-  void forEach(BiConsumer<K, V> action) {
+  void forEach(BiConsumer<? super K, ? super V> action) {
     entries.forEach(action);
   }
 }

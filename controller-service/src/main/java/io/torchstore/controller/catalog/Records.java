@@ -2,6 +2,7 @@ package io.torchstore.controller.catalog;
 
 import com.google.common.collect.Interner;
 import com.google.common.collect.Interners;
+import com.google.common.primitives.ImmutableLongArray;
 import io.torchstore.controller.placement.Hints;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.Limits;
@@ -16,8 +17,11 @@ import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.PlacementHints;
 import io.torchstore.wire.PoolInfo;
+import io.torchstore.wire.PutRequest;
+import io.torchstore.wire.QueueItems;
 import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.Sample;
+import io.torchstore.wire.TakeRequest;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
@@ -28,6 +32,7 @@ import io.torchstore.wire.internal.Shortage;
 import io.torchstore.wire.internal.WrittenPieces;
 import io.torchstore.wire.log.LogRecord;
 import io.torchstore.wire.log.Start;
+import java.util.ArrayList;
 import java.util.BitSet;
 import java.util.List;
 import java.util.Optional;
@@ -38,7 +43,7 @@ import java.util.TreeMap;
 /** Turns log records into commands, and refuses what is past a limit. */
 public final class Records {
   /** The latest of the log's records and of snapshots. docs/formats.md lists the versions. */
-  public static final int FORMAT = 2;
+  public static final int FORMAT = 3;
 
   private static final Interner<String> NAMES = Interners.newWeakInterner();
   private static final int ID_BYTES = 64;
@@ -51,7 +56,7 @@ public final class Records {
    * no member may heed before all can.
    */
   public static Command command(LogRecord sent, int format) {
-    LogRecord record = format >= 2 ? sent : inFormat1(sent);
+    LogRecord record = format >= 3 ? sent : inFormat2(format == 2 ? sent : inFormat1(sent));
     return switch (record.getCommandCase()) {
       case START -> start(record.getStart(), record.getFormat());
       case TICK -> new Command.Tick();
@@ -73,6 +78,11 @@ public final class Records {
       case MAKE_ROOM -> makeRoom(record.getMakeRoom());
       case DELETE -> delete(record.getDelete());
       case PIN -> pin(record.getPin());
+      case STORE -> store(record.getStore());
+      case TAKE -> take(record.getTake());
+      case UPDATE_TAKE ->
+          new Command.UpdateTake(
+              id(record.getUpdateTake().getId()), record.getUpdateTake().getAction());
       case COMMAND_NOT_SET -> throw new IllegalStateException("a log record of a later release");
     };
   }
@@ -82,9 +92,28 @@ public final class Records {
     if (format < 2 && record.getOpen().getPut().getMore()) {
       throw StoreException.invalid("a put of several pieces needs every controller upgraded");
     }
+    if (record.hasStore()
+        || record.hasTake()
+        || record.hasUpdateTake()
+        || record.getOpen().hasItems()) {
+      checkHasQueues(format);
+    }
     for (int each = format; each <= FORMAT; each++) {
       command(record, each);
     }
+  }
+
+  /** That format also brought the puts of one record. */
+  public static void checkHasQueues(int format) {
+    if (format < 3) {
+      throw StoreException.invalid("that needs every controller upgraded");
+    }
+  }
+
+  private static LogRecord inFormat2(LogRecord sent) {
+    return sent.getOpen().hasItems()
+        ? sent.toBuilder().setOpen(sent.getOpen().toBuilder().clearItems()).build()
+        : sent;
   }
 
   private static LogRecord inFormat1(LogRecord sent) {
@@ -239,10 +268,14 @@ public final class Records {
         new BlobId(chunk.getHash()), chunk.getSizeBytes(), chunk.getOffset(), chunk.getData());
   }
 
-  private static Command open(OpenRequest open) {
+  private static void checkLabels(OpenRequest open) {
     Limits.check(
         "the size of the metadata in bytes", open.getMetadataBytes().size(), Limits.METADATA_BYTES);
     Limits.check("the ttl in milliseconds", open.getTtlMillis(), Limits.TTL_MILLIS);
+  }
+
+  private static Command open(OpenRequest open) {
+    checkLabels(open);
     PlacementHints hints = open.getPlacement();
     return new Command.Open(
         put(open.getPut()),
@@ -263,7 +296,85 @@ public final class Records {
             hints.getOnlyLocal(),
             hints.getOnlyGpu()),
         open.hasOffer() ? Optional.of(offer(open)) : Optional.empty(),
-        open.hasChecksums() ? whole(open.getChecksums()) : samples(open.getSamplesList()));
+        open.hasChecksums() ? whole(open.getChecksums()) : samples(open.getSamplesList()),
+        items(open, open.getObjectBytes()));
+  }
+
+  private static Command store(PutRequest request) {
+    OpenRequest shared = request.getShared();
+    checkLabels(shared);
+    Limits.check("the number of values", request.getValuesCount(), Limits.PAGE_ITEMS);
+    io.torchstore.wire.Put common = shared.getPut();
+    String volume = request.getVolume().getId();
+    var here = new Hints(Set.of(), "", "", volume, false, false);
+    Instance instance = instance(common);
+    var values = new ArrayList<Command.Store.Held>();
+    for (PutRequest.Value value : request.getValuesList()) {
+      var put =
+          new Put(
+              "",
+              key(common.getKey().toBuilder().setName(value.getName()).build()),
+              Writer.LONE,
+              common.hasStep() ? OptionalLong.of(common.getStep()) : OptionalLong.empty(),
+              "",
+              false);
+      var open =
+          new Command.Open(
+              put,
+              instance,
+              shared.getRollback(),
+              "",
+              new BlobId(value.getLayout()),
+              values.isEmpty() ? shared.getBlobsList() : List.of(),
+              value.getObjectBytes(),
+              shared.getMetadata(),
+              shared.getTtlMillis(),
+              false,
+              here,
+              Optional.empty(),
+              Checksums.NONE,
+              items(shared, value.getObjectBytes()));
+      values.add(new Command.Store.Held(open, value.getSizeBytes()));
+    }
+    return new Command.Store(
+        id(request.getSequence().getSession()),
+        request.getSequence().getNumber(),
+        volume,
+        request.getVolume().getIncarnation(),
+        values);
+  }
+
+  private static Optional<Items> items(OpenRequest open, long objectBytes) {
+    if (!open.hasItems()) {
+      return Optional.empty();
+    }
+    Items items = items(open.getItems());
+    Limits.check("the number of a batch's items", items.count(), Limits.QUEUE_ITEMS);
+    items.sizes().forEach(size -> Limits.check("the size of an item", size, Limits.OBJECT_BYTES));
+    io.torchstore.wire.Put put = open.getPut();
+    if (items.count() == 0
+        || Items.FIRST_OFFSET + items.sizes().stream().sum() != objectBytes
+        || put.hasWriter()
+        || put.hasStep()
+        || put.getMore()
+        || !put.getFollows().isEmpty()
+        || open.hasOffer()
+        || open.getTtlMillis() > 0) {
+      throw StoreException.invalid(
+          "a batch is one piece of a lone writer's items, with no step and no ttl");
+    }
+    return Optional.of(items);
+  }
+
+  static Items items(QueueItems items) {
+    return new Items(
+        ImmutableLongArray.copyOf(items.getSizesList()), items.getMaxItems(), items.getMaxBytes());
+  }
+
+  private static Command take(TakeRequest take) {
+    Limits.check("the number of items to take", take.getMaxItems(), Limits.QUEUE_ITEMS);
+    return new Command.Take(
+        id(take.getId()), key(take.getKey()), id(take.getClientId()), take.getMaxItems());
   }
 
   private static Offer offer(OpenRequest open) {

@@ -5,7 +5,7 @@ final class RetryCache {
   private static final int KEPT = 100_000;
   private static final int OFFERS_KEPT = 16_384;
 
-  /** Deletes, pins, drains and retractions that have applied. */
+  /** Deletes, pins, drains, retractions and ends of takes that have applied. */
   final Recent<String, Outcome> requests = new Recent<>(KEPT);
 
   /** How each put ended. */
@@ -13,6 +13,9 @@ final class RetryCache {
 
   /** An offer ends with its Open, whose answer is therefore kept too. */
   final Recent<String, Outcome.Opened> offers = new Recent<>(OFFERS_KEPT);
+
+  /** The last answer in each session, which no number of others' puts pushes out. */
+  final Recent<String, Outcome.Stored> sessions = new Recent<>(KEPT);
 
   private final Blobs blobs;
   private final Changes changes;

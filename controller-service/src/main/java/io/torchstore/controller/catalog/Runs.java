@@ -7,6 +7,7 @@ import java.util.Comparator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Optional;
+import java.util.function.Consumer;
 import java.util.function.Predicate;
 
 /** Owns the runs that have put each key, and decides which start of its run a process is of. */
@@ -26,6 +27,9 @@ final class Runs {
 
   /** A key's runs that have put steps are in the order of their first. */
   final LinkedHashMap<KeyName, List<Run>> byKey = new LinkedHashMap<>();
+
+  /** Told before a key's runs are handed out or forgotten. */
+  Consumer<KeyName> beforeChange = _ -> {};
 
   private final Predicate<KeyName> isInUse;
   private final Fence.Discard discard;
@@ -106,6 +110,7 @@ final class Runs {
   private void forgetSomeKeys(long nowMillis) {
     for (int left = 2; left > 0 && (byKey.size() > KEYS || rankCount > RANKS); left--) {
       boolean isFull = byKey.size() > KEYS;
+      beforeChange.accept(byKey.firstEntry().getKey());
       var eldest = byKey.pollFirstEntry();
       List<Run> runs = eldest.getValue();
       long idleSince = nowMillis - BETWEEN_STEPS_MILLIS;
@@ -123,6 +128,7 @@ final class Runs {
   }
 
   List<Run> of(KeyName key) {
+    beforeChange.accept(key);
     return byKey.getOrDefault(key, List.of());
   }
 

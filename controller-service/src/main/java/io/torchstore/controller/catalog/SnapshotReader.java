@@ -1,9 +1,11 @@
 package io.torchstore.controller.catalog;
 
+import static java.util.Objects.requireNonNull;
 import static java.util.stream.Collectors.toUnmodifiableMap;
 
 import com.google.common.collect.Interner;
 import com.google.common.collect.Interners;
+import com.google.common.primitives.ImmutableLongArray;
 import com.google.common.primitives.Ints;
 import com.google.common.primitives.Longs;
 import com.google.protobuf.ByteString;
@@ -17,9 +19,12 @@ import io.torchstore.wire.log.SnapshotProto;
 import io.torchstore.wire.log.SnapshotProto.CachedReply;
 import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
 import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
+import io.torchstore.wire.log.SnapshotProto.ItemRange;
 import io.torchstore.wire.log.SnapshotProto.KeyRuns;
+import io.torchstore.wire.log.SnapshotProto.OpenTake;
 import io.torchstore.wire.log.SnapshotProto.Part;
 import io.torchstore.wire.log.SnapshotProto.PutSeries;
+import io.torchstore.wire.log.SnapshotProto.QueuedBatch;
 import io.torchstore.wire.log.SnapshotProto.StoredPiece;
 import io.torchstore.wire.log.SnapshotProto.Summary;
 import io.torchstore.wire.log.SnapshotProto.Unfinished;
@@ -50,6 +55,8 @@ public final class SnapshotReader implements Consumer<Part> {
       case DROPPED -> dropped(part.getDropped());
       case CACHED_REPLY -> cached(part.getCachedReply());
       case RUNS -> runs(part.getRuns());
+      case BATCH -> batch(part.getBatch());
+      case TAKE -> take(part.getTake());
       case KIND_NOT_SET -> throw new IllegalStateException("a snapshot of a later release");
     }
   }
@@ -86,6 +93,8 @@ public final class SnapshotReader implements Consumer<Part> {
     moves.shunnedUntilMillis.putAll(summary.getShunnedUntilMillisMap());
     moves.lastTended = summary.getLastTended();
     moves.unseen = summary.getUnseen();
+    catalog.queues.itemsReturned = summary.getItemsReturned();
+    catalog.queues.itemsLost = summary.getItemsLost();
   }
 
   private void blob(SnapshotProto.Blob stored) {
@@ -136,6 +145,7 @@ public final class SnapshotReader implements Consumer<Part> {
         new Layout.Size(stored.getPieceBytes(), stored.getDataBytes()),
         pools.intern(new Pool(stored.getVolume(), stored.getGpu())),
         stored.getDurable(),
+        stored.getPacked(),
         Optional.of(stored.getOffer()).filter(_ -> stored.hasOffer()).map(SnapshotReader::offer));
   }
 
@@ -151,6 +161,7 @@ public final class SnapshotReader implements Consumer<Part> {
     Series series = series(stored.getSeries());
     var version = new OpenVersion(stored.getNumber(), series);
     version.overtaken = stored.getOvertaken();
+    version.items = stored.hasItems() ? Records.items(stored.getItems()) : null;
     for (Unfinished.Slot slot : stored.getSlotsList()) {
       var writer = new Writer(series.run(), slot.getRank(), series.size());
       var progress = OpenVersion.Progress.valueOf(slot.getProgress().name());
@@ -228,6 +239,13 @@ public final class SnapshotReader implements Consumer<Part> {
               id,
               new Outcome.Opened(
                   stored.getOffered().getVersion(), piece(stored.getOffered().getPiece())));
+      case STORED -> {
+        CachedReply.Stored last = stored.getStored();
+        retryCache.sessions.put(
+            id,
+            new Outcome.Stored(
+                last.getNumber(), last.getCount(), last.getFirstVersion(), last.getFirstPiece()));
+      }
       case ANSWER_NOT_SET -> throw new IllegalStateException("a snapshot of a later release");
     }
   }
@@ -261,6 +279,31 @@ public final class SnapshotReader implements Consumer<Part> {
       all.add(run);
     }
     catalog.puts.runs.restore(Records.key(stored.getKey()), all);
+  }
+
+  private void batch(QueuedBatch stored) {
+    KeyName key = Records.key(stored.getKey());
+    requireNonNull(catalog.versions.keys.get(key)).isQueue = true;
+    Queue queue = catalog.queues.byKey.computeIfAbsent(key, _ -> new Queue());
+    var sizes = ImmutableLongArray.copyOf(stored.getSizesList());
+    queue.add(Queue.Batch.of(stored.getVersion(), sizes, stored.getPutMillis(), stored.getLeft()));
+    ranges(stored.getReadyList()).forEach(queue::offer);
+  }
+
+  private void take(OpenTake stored) {
+    catalog.queues.takes.put(
+        stored.getId(),
+        new Queues.Take(
+            Records.key(stored.getKey()),
+            stored.getClientId(),
+            ranges(stored.getRangesList()),
+            stored.getDueMillis()));
+  }
+
+  private static List<Queue.Range> ranges(List<ItemRange> stored) {
+    return stored.stream()
+        .map(it -> new Queue.Range(it.getVersion(), it.getFrom(), it.getTo()))
+        .toList();
   }
 
   private static Outcome refused(CachedReply.Refused stored) {

@@ -1,288 +1,204 @@
 package io.torchstore.controller.catalog;
 
-import com.google.common.collect.ImmutableSortedMap;
-import com.google.common.primitives.Ints;
-import com.google.common.primitives.Longs;
-import com.google.protobuf.ByteString;
-import io.torchstore.protocol.StoreException;
+import com.google.common.collect.Iterables;
+import com.google.common.collect.Multimaps;
 import io.torchstore.protocol.layout.BlobId;
-import io.torchstore.protocol.layout.Box;
-import io.torchstore.wire.Done;
-import io.torchstore.wire.Key;
-import io.torchstore.wire.LayoutProto;
 import io.torchstore.wire.log.SnapshotProto;
-import io.torchstore.wire.log.SnapshotProto.CachedReply;
-import io.torchstore.wire.log.SnapshotProto.CommittedVersion;
-import io.torchstore.wire.log.SnapshotProto.DroppedSeries;
-import io.torchstore.wire.log.SnapshotProto.KeyRuns;
 import io.torchstore.wire.log.SnapshotProto.Part;
-import io.torchstore.wire.log.SnapshotProto.PutSeries;
-import io.torchstore.wire.log.SnapshotProto.StoredPiece;
-import io.torchstore.wire.log.SnapshotProto.Summary;
-import io.torchstore.wire.log.SnapshotProto.Unfinished;
-import java.util.BitSet;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
 import java.util.Comparator;
+import java.util.Deque;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
+import java.util.function.BiConsumer;
+import java.util.function.BiFunction;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
 
-/** Words a catalog as the parts of snapshot.proto. Equal catalogs give equal parts. */
-public final class SnapshotWriter {
-  private static final Comparator<BlobId> BY_HASH =
-      Comparator.comparing(BlobId::hash, ByteString.unsignedLexicographicalComparator());
+/**
+ * Gives the parts of a catalog as it was when this was made, a few at a time, while commands go on
+ * between those steps. A key that is about to change is copied first. Equal catalogs that are left
+ * alone give equal parts. A catalog has one at a time, and its lock must be held for each call.
+ */
+public final class SnapshotWriter implements AutoCloseable {
+  private static final int KEYS_AT_A_TIME = 512;
+
+  /** Parts that no command changes, to be worded without the lock. */
+  public interface Step {
+    void write(Consumer<Part> out);
+  }
 
   private final Catalog catalog;
-  private final Consumer<Part> out;
+  private final Deque<Supplier<@Nullable Step>> stages = new ArrayDeque<>();
 
-  private SnapshotWriter(Catalog catalog, Consumer<Part> out) {
+  /** The keys up to this one have been given. */
+  private @Nullable KeyName lastKey;
+
+  private boolean hasAllVersions;
+  private final Set<KeyName> copied = new HashSet<>();
+  private List<Step> copies = new ArrayList<>();
+  private final Map<KeyName, Optional<Part>> copiedRuns = new HashMap<>();
+
+  public SnapshotWriter(Catalog catalog) {
     this.catalog = catalog;
-    this.out = out;
+    Part summary = SnapshotParts.summary(catalog);
+    once(out -> out.accept(summary));
+    once(blobs());
+    stages.add(this::nextVersions);
+    var unfinished = new ArrayList<Part>();
+    catalog
+        .puts
+        .open
+        .all()
+        .forEach(it -> unfinished.add(SnapshotParts.unfinished(it, catalog.pieces)));
+    catalog.puts.dropped.bySeries.forEach(
+        (series, its) -> unfinished.add(SnapshotParts.dropped(series, its)));
+    once(unfinished::forEach);
+    RetryCache cache = catalog.retryCache;
+    once(copyOf(cache.requests::forEach, (String id, Outcome _) -> SnapshotParts.request(id)));
+    for (var puts :
+        List.<Recent<String, ? extends Outcome>>of(cache.puts, cache.offers, cache.sessions)) {
+      once(SnapshotWriter.<Outcome>copyOf(puts::forEach, SnapshotParts::put));
+    }
+    Iterator<KeyName> withRuns = List.copyOf(catalog.puts.runs.byKey.keySet()).iterator();
+    stages.add(() -> nextRuns(withRuns));
+    catalog.queues.byKey.forEach((key, queue) -> once(batches(key, queue)));
+    once(copyOf(catalog.queues.takes::forEach, SnapshotParts::take));
+    catalog.versions.beforeChange = this::copyVersions;
+    catalog.pieces.beforeChange = this::copyVersions;
+    catalog.puts.runs.beforeChange = key -> copiedRuns.computeIfAbsent(key, this::runs);
   }
 
+  /** For a catalog that nothing changes meanwhile. */
   public static void write(Catalog catalog, Consumer<Part> out) {
-    var writer = new SnapshotWriter(catalog, out);
-    writer.summary();
-    writer.blobs();
-    for (Versions.History history : catalog.versions.keys.values()) {
-      history.byNumber.values().forEach(version -> writer.version(version, history.newest));
-    }
-    catalog.puts.open.all().forEach(writer::unfinished);
-    catalog.puts.dropped.bySeries.forEach(writer::dropped);
-    writer.retryCache();
-    catalog.puts.runs.byKey.forEach(writer::runs);
-  }
-
-  private void summary() {
-    Volumes volumes = catalog.volumes;
-    Moves moves = catalog.moves;
-    var summary =
-        Summary.newBuilder()
-            .setStart(Records.start(catalog.storeId(), catalog.settings()))
-            .setFormat(catalog.format())
-            .setNowMillis(catalog.nowMillis)
-            .setLastVersion(catalog.puts.lastNumber)
-            .setLastPiece(catalog.pieces.lastId)
-            .setLastMove(moves.lastMove)
-            .putAllLastOrders(volumes.lastOrders)
-            .putAllObstacles(moves.obstacles)
-            .putAllPausedUntilMillis(moves.pausedUntilMillis)
-            .putAllShunnedUntilMillis(moves.shunnedUntilMillis)
-            .setLastTended(moves.lastTended)
-            .setUnseen(moves.unseen);
-    catalog.versions.removals.forEach((cause, count) -> summary.putRemovals(cause.name(), count));
-    volumes.specs.forEach((id, spec) -> {
-      var volume =
-          summary
-              .addVolumesBuilder()
-              .setInfo(Records.info(spec))
-              .setAbsent(volumes.absent.contains(id))
-              .setDraining(volumes.draining.contains(id));
-      Optional.ofNullable(volumes.awaySinceMillis.get(id)).ifPresent(volume::setAwaySinceMillis);
-    });
-    volumes.retired.forEach(
-        (id, incarnation) -> summary.addRetiredBuilder().setId(id).setIncarnation(incarnation));
-    out.accept(Part.newBuilder().setSummary(summary).build());
-  }
-
-  private void blobs() {
-    catalog.blobs.blobs.entrySet().stream()
-        .filter(each -> each.getValue().users > 0)
-        .sorted(Map.Entry.comparingByKey(BY_HASH))
-        .forEach(each -> blob(each.getKey(), each.getValue()));
-    catalog.blobs.idle.forEach(this::blob);
-  }
-
-  private void blob(BlobId id, Blobs.Blob blob) {
-    var stored =
-        SnapshotProto.Blob.newBuilder()
-            .setHash(id.hash())
-            .setData(blob.bytes)
-            .setWhole(blob.whole)
-            .setUsers(blob.users)
-            .setIdleSinceMillis(blob.idleSinceMillis);
-    out.accept(Part.newBuilder().setBlob(stored).build());
-  }
-
-  private void version(Version version, long newest) {
-    var stored =
-        CommittedVersion.newBuilder()
-            .setKey(key(version.key()))
-            .setNumber(version.number())
-            .setNewest(newest)
-            .setRun(version.run())
-            .setMetadata(version.metadata())
-            .setPinned(version.pinned());
-    version.step().ifPresent(stored::setStep);
-    if (version.expiresAtMillis() != Version.NEVER) {
-      stored.setExpiresAtMillis(version.expiresAtMillis());
-    }
-    version.pieces().forEach(piece -> stored.addPieces(piece(piece)));
-    out.accept(Part.newBuilder().setVersion(stored).build());
-  }
-
-  private StoredPiece.Builder piece(Piece piece) {
-    var stored =
-        StoredPiece.newBuilder()
-            .setId(piece.id())
-            .setLayout(piece.layout().id().hash())
-            .setSkipped(bits(piece.skipped()))
-            .setPieceBytes(piece.size().pieceBytes())
-            .setDataBytes(piece.size().dataBytes())
-            .setVolume(piece.pool().volume())
-            .setGpu(piece.pool().gpu())
-            .setDurable(piece.durable());
-    piece
-        .offer()
-        .ifPresent(offer ->
-            stored
-                .getOfferBuilder()
-                .setWriter(Records.info(offer.writer()).setOffer(offer.handle()))
-                .setGuardedHandle(offer.guardedHandle())
-                .setClientId(offer.clientId()));
-    for (Home home : catalog.pieces.homes(piece)) {
-      stored.addHomes(
-          StoredPiece.Home.newBuilder()
-              .setVolume(home.volume())
-              .setGpu(home.pool().gpu())
-              .setStage(StoredPiece.Home.Stage.valueOf(home.stage().name()))
-              .setMove(home.move())
-              .setFrom(home.from())
-              .setWritten(home.written()));
-    }
-    return stored;
-  }
-
-  private void unfinished(OpenVersion version) {
-    var stored =
-        Unfinished.newBuilder()
-            .setNumber(version.number)
-            .setSeries(series(version.series))
-            .setTouchedMillis(version.touchedMillis)
-            .setOvertaken(version.overtaken);
-    for (var indexed : version.byIndex().entrySet()) {
-      OpenVersion.Slot slot = indexed.getValue();
-      stored
-          .addSlotsBuilder()
-          .setRank(slot.put().writer().rank())
-          .setPutId(slot.put().id())
-          .setFollows(slot.put().follows())
-          .setMore(slot.put().more())
-          .setClientId(slot.clientId())
-          .setMetadata(slot.metadata())
-          .setTtlMillis(slot.ttlMillis())
-          .setPiece(piece(slot.piece()))
-          .setProgress(Unfinished.Slot.Progress.valueOf(slot.progress().name()))
-          .setSetbacks(slot.setbacks())
-          .setOmitted(bits(version.agreement.omitted.getOrDefault(indexed.getKey(), new BitSet())));
-    }
-    version.agreement.samples.forEach((sampled, checksum) ->
-        stored
-            .addChecksumsBuilder()
-            .setEntry(sampled.entry())
-            .setBox(box(sampled.box()))
-            .setRank(checksum.rank())
-            .setValue(checksum.value()));
-    version.agreement.tables.forEach((shape, table) -> {
-      var each = stored.addTablesBuilder().addAllShape(shape).addAllEntries(table.rows.keySet());
-      table.columns.forEach((box, column) ->
-          each.addColumnsBuilder()
-              .setBox(box(box))
-              .addAllValues(Longs.asList(column.values))
-              .addAllRanks(Ints.asList(column.ranks)));
-    });
-    out.accept(Part.newBuilder().setOpen(stored).build());
-  }
-
-  private static LayoutProto.Box.Builder box(Box box) {
-    return LayoutProto.Box.newBuilder().addAllOffsets(box.offsets()).addAllSizes(box.sizes());
-  }
-
-  private void dropped(Series series, List<DroppedVersions.Dropped> versions) {
-    var stored = DroppedSeries.newBuilder().setSeries(series(series));
-    for (DroppedVersions.Dropped version : versions) {
-      stored
-          .addVersionsBuilder()
-          .setNumber(version.number())
-          .setReason(version.reason())
-          .setMet(bits(version.met()))
-          .setSomeSucceeded(version.someSucceeded());
-    }
-    out.accept(Part.newBuilder().setDropped(stored).build());
-  }
-
-  private void retryCache() {
-    Done done = Done.getDefaultInstance();
-    catalog.retryCache.requests.forEach(
-        (id, _) -> cached(id, CachedReply.newBuilder().setRequestDone(done)));
-    catalog.retryCache.puts.forEach((id, outcome) -> {
-      var cached = CachedReply.newBuilder().setPutDone(done);
-      if (outcome instanceof Outcome.Refused(StoreException reason)) {
-        cached
-            .getPutRefusedBuilder()
-            .setMessage(reason.getMessage())
-            .setFailure(reason.toFailure());
+    try (var writer = new SnapshotWriter(catalog)) {
+      for (var step = writer.next(); step.isPresent(); step = writer.next()) {
+        step.get().write(out);
       }
-      cached(id, cached);
-    });
-    catalog.retryCache.offers.forEach((id, opened) -> {
-      var cached = CachedReply.newBuilder();
-      cached.getOfferedBuilder().setVersion(opened.version()).setPiece(piece(opened.piece()));
-      cached(id, cached);
-    });
-  }
-
-  private void cached(String id, CachedReply.Builder cached) {
-    out.accept(Part.newBuilder().setCachedReply(cached.setId(id)).build());
-  }
-
-  private void runs(KeyName key, List<Run> runs) {
-    var stored = KeyRuns.newBuilder().setKey(key(key));
-    for (Run run : runs) {
-      KeyRuns.Run.Builder each =
-          stored
-              .addRunsBuilder()
-              .setName(run.name)
-              .setFirstInstance(run.firstInstance)
-              .setSize(run.size)
-              .setFate(KeyRuns.Run.Fate.valueOf(run.fate.name()))
-              .setBeganMillis(run.beganMillis)
-              .setFirstPutMillis(run.firstPutMillis)
-              .setLastPutMillis(run.lastPutMillis);
-      if (run.rollbackStep != Long.MIN_VALUE) {
-        each.setRollbackStep(run.rollbackStep);
-      }
-      run.ranks.forEach((place, rank) -> {
-        KeyRuns.Rank.Builder member =
-            each.addRanksBuilder()
-                .setRank(place)
-                .setInstance(rank.instance())
-                .setAfresh(rank.afresh())
-                .setCourse(KeyRuns.Rank.Course.valueOf(rank.course().name()));
-        rank.step().ifPresent(member::setStep);
-      });
-      ImmutableSortedMap.copyOf(run.exclusiveBoxes, BY_HASH)
-          .forEach(
-              (id, boxes) -> each.addExclusiveBuilder().setLayout(id.hash()).setBoxes(bits(boxes)));
     }
-    out.accept(Part.newBuilder().setRuns(stored).build());
   }
 
-  private static PutSeries.Builder series(Series series) {
-    var stored =
-        PutSeries.newBuilder()
-            .setKey(key(series.key()))
-            .setRun(series.run())
-            .setSize(series.size());
-    series.step().ifPresent(stored::setStep);
-    return stored;
+  /** Empty after the last. */
+  public Optional<Step> next() {
+    for (; !stages.isEmpty(); stages.remove()) {
+      Step step = stages.element().get();
+      if (step != null) {
+        return Optional.of(step);
+      }
+    }
+    return Optional.empty();
   }
 
-  private static Key.Builder key(KeyName key) {
-    return Key.newBuilder().setSpace(key.space()).setName(key.name());
+  private void once(Step step) {
+    stages.add(new ArrayDeque<>(List.of(step))::poll);
   }
 
-  private static ByteString bits(BitSet bits) {
-    return ByteString.copyFrom(bits.toByteArray());
+  private static <V> Step copyOf(
+      Consumer<BiConsumer<String, V>> forEach, BiFunction<String, V, Part> part) {
+    var ids = new ArrayList<String>();
+    var values = new ArrayList<V>();
+    forEach.accept((id, value) -> {
+      ids.add(id);
+      values.add(value);
+    });
+    return out ->
+        IntStream.range(0, ids.size())
+            .forEach(i -> out.accept(part.apply(ids.get(i), values.get(i))));
+  }
+
+  private Step blobs() {
+    var used = new ArrayList<SnapshotProto.Blob>();
+    var idle = new ArrayList<SnapshotProto.Blob>();
+    catalog.blobs.blobs.forEach((id, blob) -> {
+      if (blob.users > 0) {
+        used.add(SnapshotParts.blob(id, blob));
+      }
+    });
+    catalog.blobs.idle.forEach((id, blob) -> idle.add(SnapshotParts.blob(id, blob)));
+    return out -> {
+      used.sort(Comparator.comparing(blob -> new BlobId(blob.getHash()), SnapshotParts.BY_HASH));
+      Iterables.concat(used, idle)
+          .forEach(blob -> out.accept(Part.newBuilder().setBlob(blob).build()));
+    };
+  }
+
+  private static Step batches(KeyName key, Queue queue) {
+    List<Queue.Batch> batches = List.copyOf(queue.batches.values());
+    List<Queue.Range> ready = List.copyOf(queue.ready);
+    return out -> {
+      var byVersion = Multimaps.index(ready, Queue.Range::version);
+      batches.forEach(it -> out.accept(SnapshotParts.batch(key, it, byVersion.get(it.version()))));
+    };
+  }
+
+  private void copyVersions(KeyName key) {
+    if ((lastKey == null || key.compareTo(lastKey) > 0) && copied.add(key)) {
+      Optional.ofNullable(catalog.versions.keys.get(key)).ifPresent(this::copy);
+    }
+  }
+
+  private void copy(Versions.History history) {
+    long newest = history.newest;
+    for (Version version : history.byNumber.values()) {
+      List<List<Home>> homes = version.pieces().stream().map(catalog.pieces::homes).toList();
+      copies.add(out -> out.accept(SnapshotParts.version(version, newest, homes)));
+    }
+  }
+
+  private @Nullable Step nextVersions() {
+    if (hasAllVersions) {
+      return null;
+    }
+    var keys = catalog.versions.keys;
+    var rest = (lastKey == null ? keys : keys.tailMap(lastKey, false)).entrySet();
+    boolean hasMore = false;
+    for (var each : Iterables.limit(rest, KEYS_AT_A_TIME)) {
+      hasMore = true;
+      lastKey = each.getKey();
+      if (!copied.remove(lastKey)) {
+        copy(each.getValue());
+      }
+    }
+    if (!hasMore) {
+      forgetVersions();
+    }
+    List<Step> some = copies;
+    copies = new ArrayList<>();
+    return out -> some.forEach(each -> each.write(out));
+  }
+
+  private Optional<Part> runs(KeyName key) {
+    return Optional.ofNullable(catalog.puts.runs.byKey.get(key))
+        .map(runs -> SnapshotParts.runs(key, runs));
+  }
+
+  private @Nullable Step nextRuns(Iterator<KeyName> keys) {
+    var parts = new ArrayList<Part>();
+    while (keys.hasNext() && parts.size() < KEYS_AT_A_TIME) {
+      KeyName key = keys.next();
+      Optional<Part> copy = copiedRuns.remove(key);
+      parts.add((copy == null ? runs(key) : copy).orElseThrow());
+    }
+    return parts.isEmpty() ? null : parts::forEach;
+  }
+
+  private void forgetVersions() {
+    hasAllVersions = true;
+    catalog.versions.beforeChange = _ -> {};
+    catalog.pieces.beforeChange = _ -> {};
+  }
+
+  @Override
+  public void close() {
+    forgetVersions();
+    catalog.puts.runs.beforeChange = _ -> {};
   }
 }

@@ -1,5 +1,6 @@
 package io.torchstore.controller.catalog;
 
+import com.google.common.collect.Iterables;
 import java.util.List;
 import java.util.OptionalLong;
 
@@ -16,11 +17,15 @@ public record Version(
   static final long NEVER = Long.MAX_VALUE;
 
   public long dataBytes() {
-    return pieces.stream().mapToLong(piece -> piece.size().dataBytes()).sum();
+    long sum = 0;
+    for (Piece piece : pieces) {
+      sum += piece.size().dataBytes();
+    }
+    return sum;
   }
 
   public boolean isDurable() {
-    return pieces.stream().allMatch(Piece::durable);
+    return Iterables.all(pieces, Piece::durable);
   }
 
   boolean isOffered() {

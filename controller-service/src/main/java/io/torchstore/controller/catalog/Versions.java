@@ -23,6 +23,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.TreeSet;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Predicate;
 import java.util.stream.Stream;
@@ -34,6 +35,9 @@ final class Versions {
 
     /** Outlives that version, so that an older one never takes its place. */
     long newest;
+
+    /** Its versions are batches, which are pinned until their items are acknowledged. */
+    boolean isQueue;
   }
 
   private final Pieces pieces;
@@ -53,6 +57,10 @@ final class Versions {
   private final NavigableMap<KeyName, Version> offered = new TreeMap<>();
 
   final Map<Removal, Long> removals = new EnumMap<>(Removal.class);
+
+  /** Told before a key's versions change. */
+  Consumer<KeyName> beforeChange = _ -> {};
+
   private int count;
   private int keep = 1;
   private boolean heedsDisks;
@@ -88,6 +96,7 @@ final class Versions {
       version.pieces().forEach(pieces::free);
       return;
     }
+    beforeChange.accept(version.key());
     History history = keys.computeIfAbsent(version.key(), _ -> new History());
     Version before = history.byNumber.get(history.newest);
     if (!overtaken) {
@@ -111,6 +120,28 @@ final class Versions {
     changes.madeWay();
   }
 
+  void enqueue(Version batch) {
+    beforeChange.accept(batch.key());
+    History history = keys.computeIfAbsent(batch.key(), _ -> new History());
+    history.isQueue = true;
+    history.newest = Math.max(history.newest, batch.number());
+    index(history, batch.withPinned(true));
+    count++;
+    changes.published(batch);
+  }
+
+  void dequeue(KeyName key, long number) {
+    Version batch = numbered(key, number);
+    History history = history(batch);
+    forget(batch);
+    history.newest = history.byNumber.isEmpty() ? 0 : history.byNumber.lastKey();
+  }
+
+  boolean isQueue(KeyName key) {
+    History history = keys.get(key);
+    return history != null && history.isQueue;
+  }
+
   /** For a catalog that is being restored. */
   void restore(Version version, long newest) {
     History history = keys.computeIfAbsent(version.key(), _ -> new History());
@@ -123,6 +154,7 @@ final class Versions {
   }
 
   private void index(History history, Version version) {
+    beforeChange.accept(version.key());
     history.byNumber.put(version.number(), version);
     superseded.remove(version);
     expiring.remove(version);
@@ -144,6 +176,10 @@ final class Versions {
 
   /** A key whose newest version has expired keeps only its pinned and durable ones. */
   private void retain(History history) {
+    if (history.isQueue
+        || (history.byNumber.size() == 1 && history.byNumber.containsKey(history.newest))) {
+      return;
+    }
     durability
         .successor(newestFirst(history))
         .map(heir -> heir.withPieces(heir.pieces().stream().map(pieces::makeDurable).toList()))
@@ -192,8 +228,13 @@ final class Versions {
   }
 
   void remove(Version version, Removal cause) {
-    count--;
     removals.merge(cause, 1L, Long::sum);
+    forget(version);
+  }
+
+  private void forget(Version version) {
+    beforeChange.accept(version.key());
+    count--;
     History history = history(version);
     history.byNumber.remove(version.number());
     superseded.remove(version);
@@ -207,6 +248,9 @@ final class Versions {
   }
 
   void pin(Version version, boolean pinned) {
+    if (isQueue(version.key())) {
+      throw Queues.isAQueue();
+    }
     if (pinned && version.isOffered()) {
       throw StoreException.invalid(
           ("version %d lies in its writer's own tensors, which will change, so it cannot be pinned."

@@ -2,6 +2,7 @@ package io.torchstore.controller.catalog;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.common.primitives.Longs;
 import io.torchstore.controller.catalog.Home.Stage;
 import io.torchstore.controller.placement.Pool;
 import io.torchstore.protocol.StoreException;
@@ -132,10 +133,11 @@ record VolumeLifecycle(
   }
 
   long nextDeadlineMillis(Settings settings) {
-    return volumes.awaySinceMillis.keySet().stream()
-        .mapToLong(id -> Math.min(absentAtMillis(id, settings), lostAtMillis(id, settings)))
-        .min()
-        .orElse(Version.NEVER);
+    long next = Version.NEVER;
+    for (String id : volumes.awaySinceMillis.keySet()) {
+      next = Longs.min(next, absentAtMillis(id, settings), lostAtMillis(id, settings));
+    }
+    return next;
   }
 
   private long absentAtMillis(String id, Settings settings) {

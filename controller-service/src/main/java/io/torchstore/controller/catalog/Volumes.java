@@ -3,6 +3,7 @@ package io.torchstore.controller.catalog;
 import static java.util.Objects.requireNonNull;
 import static java.util.stream.Collectors.toSet;
 
+import com.google.common.collect.Iterables;
 import io.torchstore.controller.placement.Pool;
 import java.util.Comparator;
 import java.util.List;
@@ -78,7 +79,7 @@ final class Volumes {
   }
 
   boolean anyHasDisk() {
-    return specs.values().stream().anyMatch(VolumeSpec::hasDisk);
+    return Iterables.any(specs.values(), VolumeSpec::hasDisk);
   }
 
   /** Those that a piece can be placed in. */

@@ -21,6 +21,7 @@ import io.torchstore.wire.log.LogRecord;
 import io.torchstore.wire.log.Standing;
 import io.torchstore.wire.log.Start;
 import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.time.InstantSource;
 import java.util.ArrayDeque;
@@ -34,6 +35,7 @@ import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Semaphore;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import org.slf4j.Logger;
@@ -60,9 +62,11 @@ public final class CatalogLog implements AutoCloseable {
   private final RatisMember member;
   private final Start start;
   private final Leadership leadership;
+  private final Succession succession;
   private final Quorum quorum;
   private final RaftMeters meters;
   private final CompletableFuture<Boolean> joined = new CompletableFuture<>();
+  private final Semaphore snapshotsDue = new Semaphore(0);
   private volatile boolean closed;
 
   /** A lone member leads by the time that this returns. {@code rules} hold while it does. */
@@ -86,24 +90,27 @@ public final class CatalogLog implements AutoCloseable {
     try {
       file = owning(new MemberFile(settings, RatisMember.folderOf(settings)));
       peers = owning(new Peers(settings, file, credentials));
-      machine = new CatalogMachine(deciding, changes, file, settings);
+      machine = new CatalogMachine(deciding, changes, file);
       member = owning(new RatisMember(settings, machine, peers));
     } catch (IOException | RuntimeException failure) {
       close();
       throw unusable(failure);
     }
-    meters = new RaftMeters(member.division, registry);
+    meters = new RaftMeters(member.division, machine::appliedWithoutLog, registry);
     quorum = new Quorum(member.info(), peers);
     start = Records.start(UUID.randomUUID().toString(), rules);
     leadership = new Leadership(settings, member, peers, () -> commitStart(commonFormat()));
+    succession = new Succession(settings, file, member, peers);
     toClose.push(() -> leadership.current().ifPresent(LeaderEpoch::end));
     Alarm alarm = owning(new Alarm(clock, this::tickIfLeading));
     machine.onNextDeadline = alarm::setFor;
-    machine.onSnapshotDue = () -> Thread.startVirtualThread(member::snapshot);
+    machine.onSnapshotDue = snapshotsDue::release;
     leadership.whenLeading(_ -> alarm.setFor(read(Catalog::nextDeadlineMillis)));
-    inBackground("leadership", this::watchLeader);
-    inBackground("joining", this::join);
-    inBackground("format", this::raiseFormat);
+    inBackground(Thread.ofVirtual().name("leadership"), this::watchLeader);
+    inBackground(Thread.ofVirtual().name("joining"), this::join);
+    inBackground(Thread.ofVirtual().name("format"), this::raiseFormat);
+    // It computes for seconds, and would keep a carrier from the calls' virtual threads.
+    inBackground(Thread.ofPlatform().daemon().name("snapshots"), this::saveWhenDue);
     if (settings.isLone()
         && CompletableFuture.anyOf(joined, failure()).join() instanceof StoreException failure) {
       close();
@@ -116,17 +123,15 @@ public final class CatalogLog implements AutoCloseable {
     return part;
   }
 
-  private void inBackground(String name, Callable<?> work) {
+  private void inBackground(Thread.Builder builder, Callable<?> work) {
     Thread thread =
-        Thread.ofVirtual()
-            .name(name)
-            .start(() -> {
-              try {
-                work.call();
-              } catch (Exception failure) {
-                machine.broken.complete(failure);
-              }
-            });
+        builder.start(() -> {
+          try {
+            work.call();
+          } catch (Exception failure) {
+            machine.broken.complete(failure);
+          }
+        });
     toClose.push(thread::interrupt);
   }
 
@@ -136,6 +141,20 @@ public final class CatalogLog implements AutoCloseable {
         machine.news.drainPermits();
       }
       leadership.look();
+      succession.look();
+    }
+    return true;
+  }
+
+  private boolean saveWhenDue() throws InterruptedException {
+    while (!closed) {
+      snapshotsDue.acquire();
+      snapshotsDue.drainPermits();
+      try {
+        machine.saveAhead(member::snapshot);
+      } catch (IOException | UncheckedIOException failure) {
+        member.couldNotSave(failure);
+      }
     }
     return true;
   }
@@ -204,7 +223,7 @@ public final class CatalogLog implements AutoCloseable {
 
   /** What the other members call. */
   public BindableService endpoint() {
-    return new RaftEndpoint(settings, file, member, this::tick);
+    return new RaftEndpoint(settings, file, member, succession, this::tick);
   }
 
   public boolean isLone() {
@@ -248,7 +267,8 @@ public final class CatalogLog implements AutoCloseable {
     // What is past a limit is refused here, and never reaches the log.
     Records.check(record, format);
     long startNanos = System.nanoTime();
-    Outcome outcome = member.commit(record);
+    Outcome outcome =
+        settings.isReplayed() ? member.commit(record) : machine.applyWithoutLog(record);
     meters.committed(startNanos);
     return outcome.orThrow();
   }

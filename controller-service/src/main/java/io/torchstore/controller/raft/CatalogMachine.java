@@ -1,9 +1,12 @@
 package io.torchstore.controller.raft;
 
+import static java.util.Objects.requireNonNull;
+
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.Changes;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Records;
+import io.torchstore.controller.catalog.SnapshotWriter;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.log.LogRecord;
@@ -13,6 +16,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Semaphore;
 import java.util.function.Function;
@@ -24,7 +28,6 @@ import org.apache.ratis.protocol.RaftGroupId;
 import org.apache.ratis.protocol.RaftGroupMemberId;
 import org.apache.ratis.protocol.RaftPeerId;
 import org.apache.ratis.server.RaftServer;
-import org.apache.ratis.server.protocol.TermIndex;
 import org.apache.ratis.server.storage.RaftStorage;
 import org.apache.ratis.statemachine.StateMachineStorage;
 import org.apache.ratis.statemachine.TransactionContext;
@@ -81,22 +84,25 @@ final class CatalogMachine extends BaseStateMachine {
   private final HeldChanges held = new HeldChanges();
 
   /** What has been applied since the last snapshot, from which the catalog can be made again. */
-  private final List<ByteString> sinceSnapshot = new ArrayList<>();
+  private final List<LogEntryProto> sinceSnapshot = new ArrayList<>();
+
+  /** Held while a snapshot is written, for which {@link #lock} is taken only now and then. */
+  private final Object saving = new Object();
 
   private final Rules rules;
   private final Changes changes;
   private final MemberFile file;
-  private final boolean isReplayed;
   private Catalog catalog;
-  private long snapshotBytes;
+  private volatile long snapshotBytes;
   private long bytesSinceSnapshot;
+  private long appliedWithoutLog;
   private volatile boolean paused;
+  private volatile boolean isSavedAhead;
 
-  CatalogMachine(Rules rules, Changes changes, MemberFile file, LogSettings settings) {
+  CatalogMachine(Rules rules, Changes changes, MemberFile file) {
     this.rules = rules;
     this.changes = changes;
     this.file = file;
-    isReplayed = settings.kept() || !settings.isLone();
     catalog = new Catalog(held);
   }
 
@@ -125,8 +131,7 @@ final class CatalogMachine extends BaseStateMachine {
   }
 
   private Outcome apply(LogEntryProto entry) throws IOException {
-    ByteString data = entry.getStateMachineLogEntry().getLogData();
-    LogRecord record = LogRecord.parseFrom(data.asReadOnlyByteBuffer());
+    LogRecord record = recordOf(entry);
     Formats.check(record.getFormat(), "an entry");
     synchronized (lock) {
       Outcome outcome;
@@ -135,16 +140,12 @@ final class CatalogMachine extends BaseStateMachine {
       } catch (RuntimeException defect) {
         return skip(entry, record, defect);
       }
-      if (isReplayed) {
-        sinceSnapshot.add(data);
-      }
-      format = catalog.format();
-      held.tell(changes);
+      sinceSnapshot.add(entry);
       noteStoreId();
       updateLastAppliedTermIndex(entry.getTerm(), entry.getIndex());
-      onNextDeadline.accept(catalog.nextDeadlineMillis());
+      announce();
       // Saving then costs a fixed share of the time, however large the catalog is.
-      bytesSinceSnapshot += data.size() + ENTRY_BYTES;
+      bytesSinceSnapshot += record.getSerializedSize() + ENTRY_BYTES;
       if (bytesSinceSnapshot > Math.max(LEAST_BYTES_BETWEEN_SNAPSHOTS, snapshotBytes)) {
         bytesSinceSnapshot = 0;
         onSnapshotDue.run();
@@ -153,24 +154,53 @@ final class CatalogMachine extends BaseStateMachine {
     }
   }
 
+  /** For a lone controller whose log nothing would replay, and which therefore keeps none. */
+  Outcome applyWithoutLog(LogRecord record) {
+    synchronized (lock) {
+      if (broken.isDone()) {
+        throw new StoreException(ErrorCode.UNAVAILABLE, "the controller is stopping");
+      }
+      try {
+        Outcome outcome = rules.apply(catalog, record);
+        appliedWithoutLog++;
+        announce();
+        return outcome;
+      } catch (RuntimeException defect) {
+        broken.complete(defect);
+        throw new StoreException(ErrorCode.UNAVAILABLE, "the controller is stopping: " + defect);
+      }
+    }
+  }
+
+  long appliedWithoutLog() {
+    return read(_ -> appliedWithoutLog);
+  }
+
+  private void announce() {
+    format = catalog.format();
+    held.tell(changes);
+    onNextDeadline.accept(catalog.nextDeadlineMillis());
+  }
+
+  private static LogRecord recordOf(LogEntryProto entry) throws IOException {
+    return LogRecord.parseFrom(entry.getStateMachineLogEntry().getLogData().asReadOnlyByteBuffer());
+  }
+
   /**
    * Undoes a record that met a defect, as every member does, at every replay. To stop would stop
    * them all for good, and to go on from half a change would corrupt the catalog.
    */
   private Outcome skip(LogEntryProto entry, LogRecord record, RuntimeException defect)
       throws IOException {
-    if (!isReplayed) {
-      throw defect;
-    }
     LOG.error(
         "Entry {} of the log ({}) met a defect, and is left out.",
         entry.getIndex(),
         record.getCommandCase(),
         defect);
-    catalog = load(snapshots.refresh());
+    catalog = load(snapshots.getLatestSnapshot());
     held.discard();
-    for (ByteString earlier : sinceSnapshot) {
-      rules.apply(catalog, LogRecord.parseFrom(earlier.asReadOnlyByteBuffer()));
+    for (LogEntryProto earlier : sinceSnapshot) {
+      rules.apply(catalog, recordOf(earlier));
       held.discard();
     }
     updateLastAppliedTermIndex(entry.getTerm(), entry.getIndex());
@@ -183,7 +213,7 @@ final class CatalogMachine extends BaseStateMachine {
   }
 
   private void noteStoreId() throws IOException {
-    if (isReplayed && !file.storeId().equals(catalog.storeId())) {
+    if (!file.storeId().equals(catalog.storeId())) {
       file.name(catalog.storeId());
     }
   }
@@ -194,19 +224,55 @@ final class CatalogMachine extends BaseStateMachine {
     }
   }
 
-  /** Lets Ratis purge what has been applied. A log that nothing replays needs no state saved. */
+  /** Writes a snapshot beside the commands, and then has {@code tellRatis} take it. */
+  void saveAhead(Runnable tellRatis) throws IOException {
+    save();
+    isSavedAhead = true;
+    try {
+      tellRatis.run();
+    } finally {
+      isSavedAhead = false;
+    }
+  }
+
+  /** Lets Ratis purge its log. No command is applied meanwhile, which suits only a planned stop. */
   @Override
   public long takeSnapshot() throws IOException {
+    if (!isSavedAhead) {
+      save();
+    }
+    long index = requireNonNull(snapshots.refresh()).getIndex();
     synchronized (lock) {
-      TermIndex last = getLastAppliedTermIndex();
-      if (isReplayed) {
-        Path saved = snapshots.fileFor(last);
-        SnapshotFile.write(catalog, saved);
-        snapshots.refresh();
-        sinceSnapshot.clear();
-        snapshotBytes = Files.size(saved);
+      sinceSnapshot.removeIf(entry -> entry.getIndex() <= index);
+    }
+    return index;
+  }
+
+  private void save() throws IOException {
+    record Begun(SnapshotWriter writer, int format, Path file) {}
+    synchronized (saving) {
+      Begun begun =
+          read(now ->
+              new Begun(
+                  new SnapshotWriter(now),
+                  now.format(),
+                  snapshots.fileFor(getLastAppliedTermIndex())));
+      try {
+        SnapshotFile.write(
+            begun.format,
+            out -> {
+              Optional<SnapshotWriter.Step> step = read(_ -> begun.writer.next());
+              for (; step.isPresent(); step = read(_ -> begun.writer.next())) {
+                step.get().write(out);
+              }
+            },
+            begun.file);
+      } finally {
+        synchronized (lock) {
+          begun.writer.close();
+        }
       }
-      return last.getIndex();
+      snapshotBytes = Files.size(begun.file);
     }
   }
 

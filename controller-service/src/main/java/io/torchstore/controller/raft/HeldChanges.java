@@ -34,6 +34,11 @@ final class HeldChanges implements Changes {
   }
 
   @Override
+  public void returned(Version batch) {
+    held.add(to -> to.returned(batch));
+  }
+
+  @Override
   public void ordered(String volume, long order, long piece) {
     held.add(to -> to.ordered(volume, order, piece));
   }

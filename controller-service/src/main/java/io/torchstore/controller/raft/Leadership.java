@@ -10,7 +10,6 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Future;
 import java.util.function.Consumer;
-import org.apache.ratis.protocol.RaftPeerId;
 import org.apache.ratis.server.DivisionInfo;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -87,8 +86,7 @@ final class Leadership {
     if (info.isLeaderReady()) {
       return settings.self();
     }
-    RaftPeerId id = info.getLeaderId();
-    int named = id == null ? -1 : Integer.parseInt(id.toString());
+    int named = member.leader();
     return named == settings.self() ? -1 : named;
   }
 

@@ -19,6 +19,11 @@ public record LogSettings(Path folder, boolean kept, List<String> members, int s
     return size() == 1;
   }
 
+  /** Whether anyone would ever read the log. */
+  boolean isReplayed() {
+    return kept || !isLone();
+  }
+
   int size() {
     return Math.max(1, members.size());
   }

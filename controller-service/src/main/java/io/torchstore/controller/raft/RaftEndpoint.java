@@ -26,12 +26,19 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
   private final LogSettings settings;
   private final MemberFile file;
   private final RatisMember member;
+  private final Succession succession;
   private final Runnable commitAnEntry;
 
-  RaftEndpoint(LogSettings settings, MemberFile file, RatisMember member, Runnable commitAnEntry) {
+  RaftEndpoint(
+      LogSettings settings,
+      MemberFile file,
+      RatisMember member,
+      Succession succession,
+      Runnable commitAnEntry) {
     this.settings = settings;
     this.file = file;
     this.member = member;
+    this.succession = succession;
     this.commitAnEntry = commitAnEntry;
   }
 
@@ -125,11 +132,16 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
     // A member that starts to vote between these two must not be seen with its older term.
     boolean votes = file.votes();
     long floor = file.floor();
-    return Standing.newBuilder()
-        .setVotes(votes)
-        .setFormat(Records.FORMAT)
-        .setTerm(Math.max(member.info().getCurrentTerm(), floor == MemberFile.UNKNOWN ? 0 : floor))
-        .setAppliedIndex(member.division.getStateMachine().getLastAppliedTermIndex().getIndex())
+    return succession
+        .describe(
+            Standing.newBuilder()
+                .setVotes(votes)
+                .setFormat(Records.FORMAT)
+                .setTerm(
+                    Math.max(
+                        member.info().getCurrentTerm(), floor == MemberFile.UNKNOWN ? 0 : floor))
+                .setAppliedIndex(
+                    member.division.getStateMachine().getLastAppliedTermIndex().getIndex()))
         .build();
   }
 

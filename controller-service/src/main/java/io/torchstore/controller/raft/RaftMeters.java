@@ -5,6 +5,7 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Timer;
 import io.torchstore.service.metrics.Series;
 import java.util.concurrent.TimeUnit;
+import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 import org.apache.ratis.server.DivisionInfo;
 import org.apache.ratis.server.RaftServer;
@@ -14,7 +15,7 @@ final class RaftMeters {
   private final MeterRegistry meters;
   private final Timer commits;
 
-  RaftMeters(RaftServer.Division member, MeterRegistry meters) {
+  RaftMeters(RaftServer.Division member, LongSupplier withoutLog, MeterRegistry meters) {
     this.meters = meters;
     DivisionInfo info = member.getInfo();
     gauge(
@@ -23,8 +24,11 @@ final class RaftMeters {
     gauge(
         "commit.index",
         "The last entry that this member knows to be committed",
-        member.getRaftLog()::getLastCommittedIndex);
-    gauge("applied.index", "The last entry in this member's catalog", info::getLastAppliedIndex);
+        () -> member.getRaftLog().getLastCommittedIndex() + withoutLog.getAsLong());
+    gauge(
+        "applied.index",
+        "The last entry in this member's catalog",
+        () -> info.getLastAppliedIndex() + withoutLog.getAsLong());
     commits =
         Series.histogram("torchstore.raft.commit.duration", "From a command to its outcome")
             .register(meters);

@@ -8,10 +8,12 @@ import io.torchstore.wire.log.LogRecord;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.util.List;
+import java.util.Objects;
 import java.util.UUID;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.IntStream;
+import org.apache.ratis.proto.RaftProtos.StartLeaderElectionRequestProto;
 import org.apache.ratis.protocol.ClientId;
 import org.apache.ratis.protocol.Message;
 import org.apache.ratis.protocol.RaftClientAsynchronousProtocol;
@@ -26,7 +28,9 @@ import org.apache.ratis.protocol.TransferLeadershipRequest;
 import org.apache.ratis.protocol.exceptions.ResourceUnavailableException;
 import org.apache.ratis.server.DivisionInfo;
 import org.apache.ratis.server.RaftServer;
+import org.apache.ratis.server.protocol.TermIndex;
 import org.apache.ratis.server.storage.RaftStorage;
+import org.apache.ratis.statemachine.SnapshotInfo;
 import org.apache.ratis.thirdparty.com.google.protobuf.UnsafeByteOperations;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -121,9 +125,43 @@ final class RatisMember implements AutoCloseable {
           SnapshotManagementRequest.newCreate(
               client, server.getId(), GROUP, calls.incrementAndGet(), SNAPSHOT_MILLIS, 1));
     } catch (IOException failure) {
-      if (info().isAlive()) {
-        LOG.warn("Could not save the catalog, so its log goes on growing: {}", failure.toString());
-      }
+      couldNotSave(failure);
+    }
+  }
+
+  void couldNotSave(Exception failure) {
+    if (info().isAlive()) {
+      LOG.warn("Could not save the catalog, so its log goes on growing: {}", failure.toString());
+    }
+  }
+
+  /** The leader's place, or -1 if this member knows of none. */
+  int leader() {
+    RaftPeerId id = info().getLeaderId();
+    return id == null ? -1 : Integer.parseInt(id.toString());
+  }
+
+  TermIndex lastEntry() {
+    SnapshotInfo snapshot = division.getStateMachine().getLatestSnapshot();
+    return Objects.requireNonNullElse(
+        division.getRaftLog().getLastEntryTermIndex(),
+        snapshot == null ? TermIndex.valueOf(0, -1) : snapshot.getTermIndex());
+  }
+
+  /** Stands for election at once, as when that leader hands over. */
+  void succeed(int leader) {
+    var request =
+        StartLeaderElectionRequestProto.newBuilder().setLeaderLastEntry(lastEntry().toProto());
+    request
+        .getServerRequestBuilder()
+        .setRequestorId(idOf(leader).toByteString())
+        .setReplyId(server.getId().toByteString())
+        .getRaftGroupIdBuilder()
+        .setId(GROUP.toByteString());
+    try {
+      server.startLeaderElection(request.build());
+    } catch (IOException failure) {
+      LOG.debug("Could not stand for election: {}", failure.toString());
     }
   }
 

@@ -32,16 +32,16 @@ final class SnapshotFile {
 
   private SnapshotFile() {}
 
-  static void write(Catalog catalog, Path file) throws IOException {
+  static void write(int format, SnapshotWriter.Step parts, Path file) throws IOException {
     Formats.replace(
         file,
         plain -> {
           var checksum = new CRC32C();
           var out = new DataOutputStream(new CheckedOutputStream(plain, checksum));
           out.writeLong(MAGIC);
-          out.writeInt(catalog.format());
+          out.writeInt(format);
           try {
-            SnapshotWriter.write(catalog, part -> write(part, out));
+            parts.write(part -> write(part, out));
           } catch (UncheckedIOException failure) {
             throw requireNonNull(failure.getCause());
           }

@@ -13,6 +13,7 @@ import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.meters.Loads;
+import io.torchstore.controller.meters.QueueMeters;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.controller.watch.Watchers;
 import io.torchstore.protocol.Limits;
@@ -35,6 +36,8 @@ import io.torchstore.wire.HeartbeatReply;
 import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
 import io.torchstore.wire.JoinRequest;
+import io.torchstore.wire.Key;
+import io.torchstore.wire.Keys;
 import io.torchstore.wire.ListGroupsReply;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
@@ -50,10 +53,18 @@ import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.OpenRequest;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.Put;
+import io.torchstore.wire.PutRequest;
+import io.torchstore.wire.QueueInfo;
 import io.torchstore.wire.ReaderStatus;
 import io.torchstore.wire.RetractRequest;
+import io.torchstore.wire.Sequence;
 import io.torchstore.wire.StoreInfo;
 import io.torchstore.wire.StoreStatus;
+import io.torchstore.wire.Stored;
+import io.torchstore.wire.TakeRequest;
+import io.torchstore.wire.Taken;
+import io.torchstore.wire.UpdateTakeRequest;
+import io.torchstore.wire.Values;
 import io.torchstore.wire.VolumeStatus;
 import io.torchstore.wire.WaitRequest;
 import io.torchstore.wire.log.LogRecord;
@@ -69,15 +80,22 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   private final Loads loads;
   private final Operations operations;
   private final Heartbeats heartbeats;
+  private final QueueCalls queues;
 
   public ControllerEndpoint(
-      CatalogLog log, Watchers watchers, CopyDirectory copies, Operations operations, Loads loads) {
+      CatalogLog log,
+      Watchers watchers,
+      CopyDirectory copies,
+      Operations operations,
+      Loads loads,
+      QueueMeters queueMeters) {
     this.operations = operations;
     this.log = log;
     this.watchers = watchers;
     this.copies = copies;
     this.loads = loads;
     heartbeats = new Heartbeats(log);
+    queues = new QueueCalls(log, watchers, copies, queueMeters);
   }
 
   @Override
@@ -94,6 +112,9 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
                 StoreInfo.newBuilder()
                     .setStoreId(catalog.storeId())
                     .setNowMillis(log.nowMillis())
+                    .setFormat(catalog.format())
+                    .setReplication(catalog.settings().replication())
+                    .setKeepVersions(catalog.settings().keepVersions())
                     .addAllVolumes(
                         catalog.volumes().stream()
                             .map(each -> Replies.volume(catalog, each.id()))
@@ -206,6 +227,37 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   @Override
   public void locate(LocateRequest request, StreamObserver<Located> reply) {
     answer(reply, () -> operations.locate(request));
+  }
+
+  @Override
+  public void locateAll(Keys request, StreamObserver<Values> reply) {
+    answer(reply, () -> operations.locateAll(request));
+  }
+
+  @Override
+  public void settle(Sequence request, StreamObserver<Stored> reply) {
+    answer(
+        reply,
+        () -> {
+          var nothing = PutRequest.newBuilder().setSequence(request);
+          var stored = (Outcome.Stored) log.submit(LogRecord.newBuilder().setStore(nothing));
+          return log.read(catalog -> Replies.stored(catalog, stored));
+        });
+  }
+
+  @Override
+  public void take(TakeRequest request, StreamObserver<Taken> reply) {
+    answer(reply, () -> queues.take(request));
+  }
+
+  @Override
+  public void updateTake(UpdateTakeRequest request, StreamObserver<Done> reply) {
+    acknowledge(reply, () -> log.submit(LogRecord.newBuilder().setUpdateTake(request)));
+  }
+
+  @Override
+  public void describeQueue(Key request, StreamObserver<QueueInfo> reply) {
+    answer(reply, () -> queues.describe(request));
   }
 
   @Override

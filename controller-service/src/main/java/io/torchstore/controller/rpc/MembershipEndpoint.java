@@ -17,6 +17,7 @@ import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.Done;
 import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.PutRequest;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
 import io.torchstore.wire.internal.CopyAdvice;
@@ -31,6 +32,7 @@ import io.torchstore.wire.internal.RoomMade;
 import io.torchstore.wire.internal.SealVerdict;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.internal.StoreVerdict;
 import io.torchstore.wire.internal.WrittenPieces;
 import io.torchstore.wire.log.LogRecord;
 import java.util.List;
@@ -122,6 +124,24 @@ public final class MembershipEndpoint extends MembershipGrpc.MembershipImplBase 
           return SealVerdict.newBuilder()
               .setKeep(log.read(catalog -> catalog.hasPiece(request.getPiece())))
               .build();
+        });
+  }
+
+  @Override
+  public void reportStored(PutRequest request, StreamObserver<StoreVerdict> reply) {
+    answer(
+        reply,
+        () -> {
+          var stored = (Outcome.Stored) log.submit(LogRecord.newBuilder().setStore(request));
+          return log.read(catalog -> {
+            var verdict = StoreVerdict.newBuilder().setFirstPiece(stored.firstPiece());
+            for (int i = 0; i < stored.count(); i++) {
+              if (!catalog.belongsOn(stored.firstPiece() + i, request.getVolume().getId())) {
+                verdict.addGone(stored.firstPiece() + i);
+              }
+            }
+            return verdict.setStored(Replies.stored(catalog, stored)).build();
+          });
         });
   }
 

@@ -2,11 +2,14 @@ package io.torchstore.controller.rpc;
 
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
+import io.torchstore.controller.catalog.Piece;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.copies.CopyDirectory;
 import io.torchstore.controller.raft.CatalogLog;
 import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.layout.BlobId;
 import io.torchstore.wire.ControllerStatus;
 import io.torchstore.wire.DeleteRequest;
 import io.torchstore.wire.Done;
@@ -14,6 +17,7 @@ import io.torchstore.wire.DrainRequest;
 import io.torchstore.wire.InspectRequest;
 import io.torchstore.wire.Inspection;
 import io.torchstore.wire.Key;
+import io.torchstore.wire.Keys;
 import io.torchstore.wire.ListKeysReply;
 import io.torchstore.wire.ListKeysRequest;
 import io.torchstore.wire.ListVersionsReply;
@@ -21,8 +25,10 @@ import io.torchstore.wire.LocateRequest;
 import io.torchstore.wire.Located;
 import io.torchstore.wire.PinRequest;
 import io.torchstore.wire.StoreStatus;
+import io.torchstore.wire.Values;
 import io.torchstore.wire.VolumeStatus;
 import io.torchstore.wire.log.LogRecord;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
@@ -31,6 +37,7 @@ import org.slf4j.LoggerFactory;
 /** What both gRPC and REST can ask of the catalog. controller.proto says what each call does. */
 public final class Operations {
   private static final int SPACES_LISTED = 1000;
+  private static final int SMALL_BLOB_BYTES = 1024;
 
   public final GroupCalls groups = new GroupCalls();
   public final ReaderCalls readers;
@@ -85,6 +92,35 @@ public final class Operations {
       return request.hasVersion()
           ? Replies.located(catalog, copies, found)
           : Replies.asNewest(catalog, copies, found);
+    });
+  }
+
+  Values locateAll(Keys keys) {
+    Limits.check("the number of keys", keys.getNamesCount(), Limits.PAGE_ITEMS);
+    return log.readLatest(catalog -> {
+      var reply = Values.newBuilder();
+      var blobs = new LinkedHashSet<BlobId>();
+      for (String name : keys.getNamesList()) {
+        Values.Value.Builder value = reply.addValuesBuilder();
+        try {
+          Version newest = catalog.locate(new KeyName(keys.getSpace(), name), OptionalLong.empty());
+          Version found = Replies.orSurvivor(catalog, copies, newest);
+          value.setLocated(Replies.asNewest(catalog, copies, found));
+          Piece piece = found.pieces().getFirst();
+          if (found.pieces().size() == 1 && piece.size().pieceBytes() <= Limits.INLINE_BYTES) {
+            blobs.add(piece.layout().id());
+            blobs.add(piece.layout().schema().id());
+          }
+        } catch (StoreException _) {
+          // Its reader asks for it alone, and learns why.
+        }
+      }
+      for (BlobId id : blobs) {
+        if (catalog.blobBytesHeld(id) <= SMALL_BLOB_BYTES) {
+          reply.addBlobs(catalog.blob(id));
+        }
+      }
+      return reply.build();
     });
   }
 

@@ -1,5 +1,6 @@
 package io.torchstore.controller.rpc;
 
+import com.google.common.collect.Iterables;
 import com.google.protobuf.ByteString;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
@@ -19,9 +20,12 @@ import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.PieceInfo;
 import io.torchstore.wire.PoolInfo;
 import io.torchstore.wire.Put;
+import io.torchstore.wire.Stored;
 import io.torchstore.wire.VersionInfo;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeStatus;
+import java.util.BitSet;
+import java.util.Collection;
 import java.util.LinkedHashMap;
 import java.util.List;
 
@@ -53,8 +57,9 @@ final class Replies {
   /** What a reader of the newest version is given. Fan-out copies may still hold a lost one. */
   static Version orSurvivor(Catalog catalog, CopyDirectory copies, Version newest) {
     boolean isGone =
-        newest.pieces().stream()
-            .anyMatch(piece ->
+        Iterables.any(
+            newest.pieces(),
+            piece ->
                 catalog.isLost(piece)
                     && copies.someComplete(piece.id()).stream().noneMatch(catalog::hasVolume));
     return isGone ? catalog.survivor(newest.key()).orElse(newest) : newest;
@@ -72,6 +77,7 @@ final class Replies {
   }
 
   static Located located(Catalog catalog, CopyDirectory copies, Version version) {
+    catalog.checkIsNoQueue(version.key());
     Located located = placed(catalog, copies, version);
     for (PieceInfo piece : located.getPiecesList()) {
       if (piece.getHoldersCount() == 0 && piece.getSizeBytes() > 0) {
@@ -86,10 +92,13 @@ final class Replies {
 
   /** A piece that is lost has no holder. */
   static Located placed(Catalog catalog, CopyDirectory copies, Version version) {
-    var reply =
-        Located.newBuilder().setVersion(version(catalog, version)).setStoreId(catalog.storeId());
+    return placed(catalog, copies, version.pieces()).setVersion(version(catalog, version)).build();
+  }
+
+  static Located.Builder placed(Catalog catalog, CopyDirectory copies, Collection<Piece> pieces) {
+    var reply = Located.newBuilder().setStoreId(catalog.storeId());
     var volumes = new LinkedHashMap<String, VolumeInfo>();
-    for (Piece piece : version.pieces()) {
+    for (Piece piece : pieces) {
       PieceInfo.Builder info = piece(piece);
       List<Pool> homes = catalog.homesOf(piece);
       for (Pool pool : homes) {
@@ -104,7 +113,7 @@ final class Replies {
       }
       reply.addPieces(info);
     }
-    return reply.addAllVolumes(volumes.values()).build();
+    return reply.addAllVolumes(volumes.values());
   }
 
   private static Holder.Builder holder(Pool pool) {
@@ -120,6 +129,14 @@ final class Replies {
                 .setOffer(trusted ? offer.handle() : offer.guardedHandle())
                 .build())
         .orElseGet(() -> volume(catalog, pool.volume()));
+  }
+
+  static Stored stored(Catalog catalog, Outcome.Stored stored) {
+    return Stored.newBuilder()
+        .setCount(stored.count())
+        .setFirstVersion(stored.firstVersion())
+        .setStoreId(catalog.storeId())
+        .build();
   }
 
   static VolumeStatus status(Catalog catalog, String id) {
@@ -150,7 +167,7 @@ final class Replies {
             .setMetadata(version.metadata())
             .setSizeBytes(version.dataBytes())
             .setPinned(version.pinned())
-            .setLost(version.pieces().stream().anyMatch(catalog::isLost))
+            .setLost(Iterables.any(version.pieces(), catalog::isLost))
             .setDurable(version.isDurable());
     version.step().ifPresent(info::setStep);
     return info.build();
@@ -166,7 +183,10 @@ final class Replies {
             .setId(piece.id())
             .setLayout(piece.layout().id().hash())
             .setSizeBytes(piece.size().pieceBytes());
-    piece.skipped().stream().forEach(info::addSkipped);
+    BitSet skipped = piece.skipped();
+    for (int box = skipped.nextSetBit(0); box >= 0; box = skipped.nextSetBit(box + 1)) {
+      info.addSkipped(box);
+    }
     return info;
   }
 }

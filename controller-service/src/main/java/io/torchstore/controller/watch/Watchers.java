@@ -86,6 +86,11 @@ public final class Watchers implements Changes {
   @Override
   public synchronized void published(Version version) {
     onPublished.accept(version.number());
+    returned(version);
+  }
+
+  @Override
+  public synchronized void returned(Version version) {
     for (Reader reader : List.copyOf(readers.get(version.key()))) {
       if (version.number() > reader.after) {
         readers.remove(version.key(), reader);

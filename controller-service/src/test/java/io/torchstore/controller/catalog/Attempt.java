@@ -149,7 +149,8 @@ final class Attempt {
                 durable,
                 hints,
                 offer,
-                checksums));
+                checksums,
+                Optional.empty()));
     if (outcome instanceof Outcome.Opened success) {
       opened = success;
     }

@@ -105,7 +105,8 @@ class BlobsTest {
                 false,
                 hints,
                 Optional.empty(),
-                Checksums.NONE));
+                Checksums.NONE,
+                Optional.empty()));
 
     assertRefused(INVALID_INPUT, outcome::orThrow, "malformed");
   }

@@ -160,7 +160,8 @@ class CatalogSimulationTest {
           assertThat(store.catalog.isAway(opened.piece().pool().volume())).isFalse();
         }
       }
-      case Outcome.Replicating _ -> throw new AssertionError("there are no replicas");
+      case Outcome.Replicating _, Outcome.Stored _, Outcome.Taken _ ->
+          throw new AssertionError("there are no replicas, small puts or queues");
       case Outcome.Done _ -> {
         sealed.add(put.piece().id());
         finish(rank, true);

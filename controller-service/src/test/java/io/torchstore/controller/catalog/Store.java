@@ -139,11 +139,16 @@ final class Store {
   boolean survivesASnapshot() {
     var saved = new ArrayList<Part>();
     SnapshotWriter.write(catalog, saved::add);
+    return afterRestoring(saved).equals(saved);
+  }
+
+  /** The parts of a catalog that is restored from those. */
+  List<Part> afterRestoring(List<Part> saved) {
     var restored = new Catalog(new Recorder());
     saved.forEach(new SnapshotReader(restored));
     var again = new ArrayList<Part>();
     SnapshotWriter.write(restored, again::add);
-    return again.equals(saved);
+    return again;
   }
 
   void away(String volume, long incarnation) {

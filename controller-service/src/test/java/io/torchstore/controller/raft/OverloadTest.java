@@ -26,7 +26,7 @@ class OverloadTest {
 
   @Test
   void changeBeyondTheQueueIsToldToTryAgainAndTheRestAreApplied() throws Exception {
-    try (var member = new Member(LogSettings.lone(folder, false));
+    try (var member = new Member(LogSettings.lone(folder, true));
         var threads = Executors.newVirtualThreadPerTaskExecutor()) {
       CatalogLog log = member.parts.log;
       var refused = new CompletableFuture<StoreException>();

@@ -220,6 +220,7 @@ final class Rank extends Network.Host {
       }
       case Outcome.Replicating _ -> {}
       case Outcome.Done _ -> done();
+      case Outcome.Stored _, Outcome.Taken _ -> Model.require(false, "a put got another's answer");
       case Outcome.Refused(StoreException refusal) -> {
         world.model.writers.refused(write, refusal);
         if (refusal.code() == ErrorCode.SUPERSEDED && write.step() == step && network.oneIn(2)) {

@@ -18,7 +18,8 @@ public enum Role {
     String controller = ControllerGrpc.SERVICE_NAME;
     READ.mayCall(controller, "Describe", "GetStatus", "GetBlobs", "Locate", "Inspect", "Wait");
     READ.mayCall(controller, "Ping", "ListVersions", "ListKeys", "Meet", "Report", "ListGroups");
-    READ.mayCall(controller, "ReportReader", "ListReaders");
+    READ.mayCall(controller, "ReportReader", "ListReaders", "LocateAll", "DescribeQueue");
+    WRITE.mayCall(controller, "Settle", "Take", "UpdateTake");
     WRITE.mayCall(
         controller, "PutBlob", "Open", "Abandon", "Heartbeat", "Retract", "Delete", "Pin");
     // Ranks get handles to each other's memory.
@@ -26,10 +27,10 @@ public enum Role {
 
     String volume = VolumeGrpc.SERVICE_NAME;
     READ.mayCall(volume, "Lease", "Fetch", "Confirm", "Release", "Renew", "Read", "Report");
-    READ.mayCall(volume, "ReadDelta", "KeepBase", "ListLeaseholders");
-    // The volume asks for more, by what these two request.
-    READ.mayCall(volume, "Attach", "Transfer");
-    WRITE.mayCall(volume, "Reserve", "Seal", "Store", "Write");
+    READ.mayCall(volume, "ReadDelta", "KeepBase", "ListLeaseholders", "Get");
+    // The volume asks for more, by what these request.
+    READ.mayCall(volume, "Attach", "Transfer", "Prepare");
+    WRITE.mayCall(volume, "Reserve", "Seal", "Store", "Put", "Write");
   }
 
   private void mayCall(String service, String... methods) {

@@ -3,6 +3,7 @@ package io.torchstore.protocol.access;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.concurrent.TimeUnit.SECONDS;
 
+import com.google.common.base.CharMatcher;
 import com.google.common.base.Suppliers;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
@@ -18,6 +19,8 @@ import java.util.function.Supplier;
 
 /** Reads files that have a token or a comment on each line. No message quotes what they hold. */
 final class TokenFiles {
+  private static final CharMatcher PRINTABLE = CharMatcher.inRange(' ', '~');
+
   private TokenFiles() {}
 
   static String checked(String token, String what) {
@@ -28,7 +31,7 @@ final class TokenFiles {
   }
 
   private static boolean isToken(String text) {
-    return text.length() <= Limits.TOKEN_BYTES && text.chars().allMatch(c -> c >= ' ' && c <= '~');
+    return text.length() <= Limits.TOKEN_BYTES && PRINTABLE.matchesAllOf(text);
   }
 
   /**

@@ -4,6 +4,8 @@ import static io.torchstore.wire.Direction.DIRECTION_DIRECT;
 import static io.torchstore.wire.Direction.DIRECTION_IN;
 import static io.torchstore.wire.Direction.DIRECTION_OUT;
 
+import com.google.common.collect.HashBasedTable;
+import com.google.common.collect.Table;
 import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
@@ -26,8 +28,6 @@ public final class Traffic {
   private static final Map<Direction, String> DIRECTIONS =
       Map.of(DIRECTION_IN, "in", DIRECTION_OUT, "out", DIRECTION_DIRECT, "direct");
 
-  private record Way(String transport, Direction direction) {}
-
   private record Flow(Counter bytes, Timer duration, Counter errors, Counter fallbacks) {}
 
   private record Cache(Counter hits, Counter misses) {}
@@ -35,7 +35,7 @@ public final class Traffic {
   private record Saving(WholeCause cause, boolean intoGpu) {}
 
   private final Map<Saving, Counter> deltas = new HashMap<>();
-  private final Map<Way, Flow> flows = new HashMap<>();
+  private final Table<String, Direction, Flow> flows = HashBasedTable.create();
   private final Map<String, Cache> caches = new HashMap<>();
 
   public Traffic(MeterRegistry meters) {
@@ -43,7 +43,7 @@ public final class Traffic {
       Tags tags = Tags.of("transport", transport);
       caches.put(transport, new Cache(lookups(meters, tags, "hit"), lookups(meters, tags, "miss")));
       DIRECTIONS.forEach((direction, label) ->
-          flows.put(new Way(transport, direction), register(meters, tags.and("direction", label))));
+          flows.put(transport, direction, register(meters, tags.and("direction", label))));
     }
     for (WholeCause cause : EnumSet.complementOf(EnumSet.of(WholeCause.UNRECOGNIZED))) {
       deltas.put(new Saving(cause, false), deltaBytes(meters, cause, "network"));
@@ -52,7 +52,8 @@ public final class Traffic {
     // Only a group's sends use these.
     for (String backend : List.of("nccl", "gloo")) {
       flows.put(
-          new Way(backend, DIRECTION_DIRECT),
+          backend,
+          DIRECTION_DIRECT,
           register(meters, Tags.of("transport", backend, "direction", "direct")));
     }
   }
@@ -101,7 +102,7 @@ public final class Traffic {
   }
 
   private Optional<Flow> flow(String transport, Direction direction) {
-    return Optional.ofNullable(flows.get(new Way(transport, direction)));
+    return Optional.ofNullable(flows.get(transport, direction));
   }
 
   /** Counts bytes that went into or out of a volume of this process. */

@@ -19,6 +19,7 @@ import java.util.stream.IntStream;
 public final class Device {
   private static final int UUID_BYTES = 16;
   private static final long REGISTER_PORTABLE_AND_MAPPED = 0x1 | 0x2;
+  private static final int REGISTER_READ_ONLY = 8;
   private static final long ATTRIBUTE_DEVICE_ORDINAL = 9;
   private static final long EVENT_DISABLE_TIMING = 0x2;
   private static final long POLL_NANOS = 20_000;
@@ -141,7 +142,11 @@ public final class Device {
 
   /** Lets every GPU reach host memory at full speed, and at the same address. */
   void pin(MemorySegment bytes) {
-    call("cuMemHostRegister_v2", bytes.address(), bytes.byteSize(), REGISTER_PORTABLE_AND_MAPPED);
+    call(
+        "cuMemHostRegister_v2",
+        bytes.address(),
+        bytes.byteSize(),
+        REGISTER_PORTABLE_AND_MAPPED | (bytes.isReadOnly() ? REGISTER_READ_ONLY : 0));
     if (result("cuMemHostGetDevicePointer_v2", bytes.address(), 0) != bytes.address()) {
       unpin(bytes);
       throw new StoreException(

@@ -24,6 +24,8 @@ public final class PacketSocket implements AutoCloseable {
   public record Delivery(ByteString packet, OptionalInt descriptor) {}
 
   private static final int PATH_BYTES = 107;
+  private static final ThreadLocal<MemorySegment> RECEIVED =
+      ThreadLocal.withInitial(() -> Arena.ofAuto().allocate(PACKET_BYTES));
 
   private final long descriptor;
   private boolean closed;
@@ -59,15 +61,12 @@ public final class PacketSocket implements AutoCloseable {
   }
 
   private Optional<byte[]> receive(MemorySegment passed) {
-    try (var arena = Arena.ofConfined()) {
-      MemorySegment buffer = arena.allocate(PACKET_BYTES);
-      long length =
-          Native.RECEIVE_PACKET.attempt(
-              descriptor, buffer.address(), PACKET_BYTES, passed.address());
-      return length > 0
-          ? Optional.of(buffer.asSlice(0, length).toArray(JAVA_BYTE))
-          : Optional.empty();
-    }
+    MemorySegment buffer = RECEIVED.get();
+    long length =
+        Native.RECEIVE_PACKET.attempt(descriptor, buffer.address(), PACKET_BYTES, passed.address());
+    return length > 0
+        ? Optional.of(buffer.asSlice(0, length).toArray(JAVA_BYTE))
+        : Optional.empty();
   }
 
   /**

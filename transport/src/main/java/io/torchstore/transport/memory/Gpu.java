@@ -66,6 +66,14 @@ public final class Gpu {
     return uuid;
   }
 
+  void pin(MemorySegment host) {
+    // A buffer holds at most 2 GiB, and gives only the address.
+    Pointer start = Pointer.to(host.asSlice(0, 1).asByteBuffer());
+    run(() ->
+        JCudaDriver.cuMemHostRegister(
+            start, host.byteSize(), JCudaDriver.CU_MEMHOSTREGISTER_PORTABLE));
+  }
+
   /** Host memory that every device copies to and from at full speed, until the arena closes. */
   MemorySegment pinned(int sizeBytes, Arena lifetime) {
     var pointer = new Pointer();

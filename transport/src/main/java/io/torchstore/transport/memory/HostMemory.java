@@ -11,6 +11,7 @@ public final class HostMemory implements Memory {
 
   private final MemoryFile file;
   private final MemorySegment bytes;
+  private boolean isPinned;
 
   public HostMemory(long sizeBytes) {
     file = new MemoryFile("torchstore-arena", sizeBytes);
@@ -50,6 +51,14 @@ public final class HostMemory implements Memory {
         .parallel()
         .map(step -> step * WARM_STEP_BYTES)
         .forEach(start -> file.useHugePages(start, Math.min(WARM_STEP_BYTES, sizeBytes() - start)));
+  }
+
+  /** For as long as the process lasts. */
+  synchronized void pin(Gpu gpu) {
+    if (!isPinned) {
+      gpu.pin(bytes);
+      isPinned = true;
+    }
   }
 
   @Override

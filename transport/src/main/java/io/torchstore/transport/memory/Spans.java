@@ -28,7 +28,11 @@ public final class Spans {
 
   public Spans(List<Span> spans) {
     this.spans = List.copyOf(spans);
-    this.sizeBytes = spans.stream().mapToLong(Span::sizeBytes).sum();
+    long sum = 0;
+    for (Span span : this.spans) {
+      sum += span.sizeBytes();
+    }
+    this.sizeBytes = sum;
     this.onGpu = !spans.isEmpty() && spans.getFirst().memory() instanceof GpuMemory;
     this.isMapped = spans.isEmpty() || spans.getFirst().memory() instanceof HostMemory;
   }
@@ -108,6 +112,22 @@ public final class Spans {
         offset,
         sizeBytes,
         (memory, at, _, size) -> each.accept(((HostMemory) memory).bytes().asSlice(at, size)));
+  }
+
+  /** Copies a range to the same place in host memory. */
+  public void copyTo(Spans host, long offset, int sizeBytes) {
+    host.move(
+        offset,
+        sizeBytes,
+        (memory, at, done, size) ->
+            read(offset + done, ((HostMemory) memory).bytes().asSlice(at, size).asByteBuffer()));
+  }
+
+  /** Lets {@link #copyTo} run at full speed from a GPU. The first time, that takes a while. */
+  public void pin(Spans host) {
+    if (onGpu && spans.getFirst().memory() instanceof GpuMemory source) {
+      host.spans.forEach(span -> ((HostMemory) span.memory()).pin(source.gpu()));
+    }
   }
 
   public List<Span> spans() {

@@ -101,7 +101,8 @@ record ShmRoute(VolumeSocket socket) implements Route {
               socket.descriptorFor(handle, piece.patience()),
               arena.getSizeBytes(),
               arena.getReadOnly());
-      return new Mapped(file, new Pinnable(file.bytes()), arena.getReadOnly());
+      var memory = new Pinnable(arena.getReadOnly() ? file.bytes().asReadOnly() : file.bytes());
+      return new Mapped(file, memory, arena.getReadOnly());
     } catch (InvalidProtocolBufferException | UncheckedIOException failure) {
       throw unavailable("an arena cannot be mapped (" + failure.getMessage() + ")");
     }

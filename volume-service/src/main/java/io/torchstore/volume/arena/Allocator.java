@@ -1,5 +1,6 @@
 package io.torchstore.volume.arena;
 
+import com.google.common.collect.Iterables;
 import io.torchstore.protocol.Limits;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -81,19 +82,25 @@ public final class Allocator {
   }
 
   private long largestFew() {
-    return bySize.descendingSet().stream().limit(FEW_EXTENTS).mapToLong(Extent::sizeBytes).sum();
+    long sum = 0;
+    for (Extent extent : Iterables.limit(bySize.descendingSet(), FEW_EXTENTS)) {
+      sum += extent.sizeBytes();
+    }
+    return sum;
   }
 
   /** Small requests grow the pool by a share of its size, which keeps the arenas few. */
-  private void grow(long need) {
+  public Extent grow(long need) {
     long wanted =
         Math.max(need, Math.clamp(grownBytes / 4, MIN_GROWTH_BYTES, MAX_SPARE_GROWTH_BYTES));
     long size =
         Math.min(
             Math.ceilDiv(wanted, GROWTH_STEP_BYTES) * GROWTH_STEP_BYTES,
             capacityBytes - grownBytes);
-    add(new Extent(newArena.applyAsInt(size), 0, size));
+    var arena = new Extent(newArena.applyAsInt(size), 0, size);
+    add(arena);
     grownBytes += size;
+    return arena;
   }
 
   private Extent take(Extent from, long atMost) {

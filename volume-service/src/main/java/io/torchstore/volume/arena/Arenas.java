@@ -1,5 +1,7 @@
 package io.torchstore.volume.arena;
 
+import com.google.common.collect.Lists;
+import com.google.common.collect.Maps;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Gpu;
@@ -24,7 +26,11 @@ public final class Arenas {
   public static final String HOST = "";
 
   private final List<Memory> byId = new CopyOnWriteArrayList<>();
-  private final Set<Integer> cold = ConcurrentHashMap.newKeySet();
+
+  /** With the names of their pools. */
+  private final Map<Integer, String> cold = new ConcurrentHashMap<>();
+
+  private final Map<Integer, String> warmed = new ConcurrentHashMap<>();
   private final Map<String, Allocator> pools = new LinkedHashMap<>();
 
   public Arenas(long hostBytes, List<Gpu> gpus, long bytesOnEachGpu) {
@@ -33,12 +39,12 @@ public final class Arenas {
   }
 
   private void addPool(String name, long capacityBytes, LongFunction<Memory> source) {
-    pools.put(name, new Allocator(capacityBytes, size -> add(source.apply(size))));
+    pools.put(name, new Allocator(capacityBytes, size -> add(name, source.apply(size))));
   }
 
-  private synchronized int add(Memory arena) {
+  private synchronized int add(String pool, Memory arena) {
     byId.add(arena);
-    cold.add(byId.size() - 1);
+    cold.put(byId.size() - 1, pool);
     return byId.size() - 1;
   }
 
@@ -61,17 +67,26 @@ public final class Arenas {
 
   public Spans spans(List<Extent> extents) {
     return new Spans(
-        extents.stream()
-            .map(each -> new Spans.Span(arena(each.arena()), each.offset(), each.sizeBytes()))
-            .toList());
+        Lists.transform(
+            extents, each -> new Spans.Span(arena(each.arena()), each.offset(), each.sizeBytes())));
   }
 
   /** Warms those of the extents' arenas that are new. It is slow, so no lock should be held. */
   public void warm(List<Extent> extents) {
     for (Extent extent : extents) {
-      if (cold.remove(extent.arena())) {
+      String pool = cold.remove(extent.arena());
+      if (pool != null) {
         arena(extent.arena()).warm();
+        warmed.put(extent.arena(), pool);
       }
     }
+  }
+
+  /** Each of them whole. */
+  public List<Extent> warmed(String pool) {
+    return Maps.filterValues(warmed, pool::equals).keySet().stream()
+        .sorted()
+        .map(id -> new Extent(id, 0, arena(id).sizeBytes()))
+        .toList();
   }
 }

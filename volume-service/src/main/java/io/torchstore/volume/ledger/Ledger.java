@@ -29,6 +29,7 @@ public final class Ledger {
   public static final Duration REMOTE_LEASE = Duration.ofSeconds(Limits.REMOTE_LEASE_SECONDS);
 
   final PieceTable pieceTable;
+  public final Arrivals arrivals;
   long abandonedLeases;
   final Ticker clock;
   private final Map<String, Session> sessions = new HashMap<>();
@@ -36,8 +37,9 @@ public final class Ledger {
   private int waitingWriters;
 
   public Ledger(Arenas arenas, Ticker clock) {
-    this.pieceTable = new PieceTable(arenas, this::notifyAll);
+    this.pieceTable = new PieceTable(arenas, this);
     this.clock = clock;
+    arrivals = new Arrivals(this, arenas);
   }
 
   /** Begins the session of a client that has connected to the Unix socket. */
@@ -135,7 +137,7 @@ public final class Ledger {
                 : pieceTable.addSpare(gpu, sizeBytes).map(added -> grantToWriter(id, added)));
   }
 
-  private Optional<Piece> spareOf(LeaseId id) {
+  Optional<Piece> spareOf(LeaseId id) {
     return Optional.ofNullable(leasesOf(id).get(id.number()))
         .flatMap(lease -> lease.pieces().stream().filter(piece -> piece.id() < 0).findFirst());
   }
@@ -183,11 +185,7 @@ public final class Ledger {
   public synchronized boolean seal(LeaseId id, long pieceId) {
     Lease lease = leasesOf(id).get(id.number());
     if (lease != null && !lease.pieces().isEmpty()) {
-      Piece piece = leased(id, pieceId, true);
-      piece.sealed = true;
-      if (!piece.condemned) {
-        pieceTable.backing.add(piece);
-      }
+      pieceTable.seal(leased(id, pieceId, true));
     }
     release(id);
     return isSealed(pieceId);
@@ -305,6 +303,7 @@ public final class Ledger {
   }
 
   public synchronized void condemn(long pieceId) {
+    arrivals.noteFreed(pieceId);
     pieceTable.condemn(pieceId);
   }
 

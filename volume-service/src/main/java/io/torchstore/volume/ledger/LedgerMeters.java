@@ -53,7 +53,10 @@ public record LedgerMeters(String volume, Ledger ledger, Arenas arenas) implemen
     gauge(
             "torchstore.arena.used.bytes",
             "What pieces and fan-out copies take",
-            () -> pool.capacityBytes() - ledger.pieceTable.freeBytes(gpu))
+            () ->
+                pool.capacityBytes()
+                    - ledger.pieceTable.freeBytes(gpu)
+                    - (onHost ? ledger.pieceTable.slots.freeBytes() : 0))
         .tags(tags)
         .register(meters);
     gauge(

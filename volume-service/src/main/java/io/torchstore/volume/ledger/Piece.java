@@ -9,10 +9,15 @@ import java.util.List;
 
 /** One writer's bytes on this volume. What changes in it is guarded by the ledger. */
 public sealed class Piece permits Copy, FiledPiece {
-  private final long id;
-  private final String gpu;
   private final long sizeBytes;
-  private final List<Extent> extents;
+
+  /** Negative until the catalog has given it one. */
+  private long id;
+
+  /** A piece moves only while nothing holds it. */
+  private String gpu;
+
+  private List<Extent> extents;
 
   boolean sealed;
 
@@ -57,7 +62,21 @@ public sealed class Piece permits Copy, FiledPiece {
   }
 
   long footprint() {
-    return Limits.footprint(sizeBytes);
+    return isInSlot() ? extents.getFirst().sizeBytes() : Limits.footprint(sizeBytes);
+  }
+
+  boolean isInSlot() {
+    return extents.size() == 1 && extents.getFirst().sizeBytes() < Limits.PAGE_BYTES;
+  }
+
+  void rename(long given) {
+    id = given;
+  }
+
+  /** Its bytes are there already. */
+  void moveTo(String pool, List<Extent> place) {
+    gpu = pool;
+    extents = place;
   }
 
   /** Adds a lease, or takes one away. */

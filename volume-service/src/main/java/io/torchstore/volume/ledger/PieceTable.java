@@ -17,6 +17,7 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /** Owns a volume's pieces and the pages that they take. Guarded by the ledger. */
@@ -34,6 +35,8 @@ final class PieceTable {
   final Multiset<Eviction> evictions = EnumMultiset.create(Eviction.class);
   final DiskCounts disk = new DiskCounts();
   final Bases bases;
+  final Shadows shadows;
+  final Slots slots;
   Backing backing = Backing.NONE;
 
   private final Arenas arenas;
@@ -46,10 +49,12 @@ final class PieceTable {
 
   private long lastSpareId;
 
-  PieceTable(Arenas arenas, Runnable pagesFreed) {
+  PieceTable(Arenas arenas, Object lock) {
     this.arenas = arenas;
-    this.pagesFreed = pagesFreed;
+    pagesFreed = lock::notifyAll;
     bases = new Bases(arenas);
+    shadows = new Shadows(arenas, lock);
+    slots = new Slots(arenas);
   }
 
   @Nullable Piece get(long id) {
@@ -70,28 +75,61 @@ final class PieceTable {
   }
 
   Optional<Piece> add(long id, String gpu, long sizeBytes) {
-    return allocate(gpu, sizeBytes).map(pages -> put(new Piece(id, gpu, sizeBytes, pages)));
+    return add(gpu, sizeBytes, place -> new Piece(id, gpu, sizeBytes, place));
+  }
+
+  private <T extends Piece> Optional<T> add(
+      String gpu, long sizeBytes, Function<List<Extent>, T> make) {
+    if (!packs(gpu, sizeBytes)) {
+      return allocate(gpu, sizeBytes).map(make).map(this::put);
+    }
+    if (!slots.hasRoom(sizeBytes)) {
+      allocate(gpu, sizeBytes).ifPresent(page -> slots.addPage(page.getFirst(), sizeBytes));
+    }
+    return slots.hasRoom(sizeBytes)
+        ? Optional.of(put(slots.add(sizeBytes, make)))
+        : Optional.empty();
+  }
+
+  /** With a disk, memory is made free by whole pieces, which must each give a page back. */
+  private boolean packs(String gpu, long sizeBytes) {
+    return gpu.equals(Arenas.HOST) && backing.equals(Backing.NONE) && Slots.suit(sizeBytes);
   }
 
   private Optional<List<Extent>> allocate(String gpu, long sizeBytes) {
     bases.makeWay(gpu, Limits.footprint(sizeBytes));
+    if (gpu.equals(Arenas.HOST)) {
+      shadows.makeWay(Limits.footprint(sizeBytes));
+    }
     return arenas.pool(gpu).allocate(sizeBytes);
   }
 
-  /** Pages for a piece that has no id yet. It goes by a negative one, which no catalog gives. */
-  Optional<Piece> addSpare(String gpu, long sizeBytes) {
-    return arenas.pool(gpu).hasSpare(sizeBytes)
-        ? add(--lastSpareId, gpu, sizeBytes)
-        : Optional.empty();
+  /** Memory for a piece that has no id yet. It goes by a negative one, which no catalog gives. */
+  Optional<Piece> addUnnamed(String gpu, long sizeBytes) {
+    return add(--lastSpareId, gpu, sizeBytes);
   }
 
-  Piece rename(Piece spare, long id) {
-    pieces.remove(spare.id());
-    return put(new Piece(id, spare.gpu(), spare.sizeBytes(), spare.extents()));
+  /** The same, if the pool need not grow. */
+  Optional<Piece> addSpare(String gpu, long sizeBytes) {
+    return arenas.pool(gpu).hasSpare(sizeBytes) ? addUnnamed(gpu, sizeBytes) : Optional.empty();
+  }
+
+  Piece rename(Piece unnamed, long id) {
+    pieces.remove(unnamed.id());
+    unnamed.rename(id);
+    return put(unnamed);
+  }
+
+  void seal(Piece piece) {
+    piece.sealed = true;
+    if (!piece.condemned) {
+      backing.add(piece);
+      shadows.sealed(piece);
+    }
   }
 
   Optional<Copy> addCopy(long id, long sizeBytes) {
-    return allocate(Arenas.HOST, sizeBytes).map(pages -> put(new Copy(id, sizeBytes, pages)));
+    return add(Arenas.HOST, sizeBytes, place -> new Copy(id, sizeBytes, place));
   }
 
   private <T extends Piece> T put(T piece) {
@@ -175,17 +213,31 @@ final class PieceTable {
   void free(Piece piece) {
     if (pieces.remove(piece.id(), piece)) {
       copiesByUse.remove(piece);
-      bases.retire(piece);
+      shadows.freed(piece);
+      if (piece.isInSlot()) {
+        slots.free(piece);
+      } else {
+        bases.retire(piece);
+      }
       pagesFreed.run();
     }
   }
 
+  /** What it lacks once small pieces have been moved together. */
   long missingBytes(String gpu, long sizeBytes) {
+    if (packs(gpu, sizeBytes) && slots.hasRoom(sizeBytes)) {
+      return 0;
+    }
+    if (gpu.equals(Arenas.HOST) && Limits.footprint(sizeBytes) > freeBytes(gpu)) {
+      slots.compact();
+    }
     return Limits.footprint(sizeBytes) - freeBytes(gpu);
   }
 
   long freeBytes(String gpu) {
-    return arenas.pool(gpu).freeBytes() + bases.bytes(gpu);
+    return arenas.pool(gpu).freeBytes()
+        + bases.bytes(gpu)
+        + (gpu.equals(Arenas.HOST) ? shadows.bytes() : 0);
   }
 
   StoreException full(String volume, String gpu, long sizeBytes) {

@@ -26,7 +26,7 @@ import java.io.UncheckedIOException;
  * where it arrives.
  */
 public final class Relay {
-  private static final MethodDescriptor.Marshaller<ByteString> BYTES =
+  static final MethodDescriptor.Marshaller<ByteString> BYTES =
       new MethodDescriptor.Marshaller<>() {
         @Override
         public InputStream stream(ByteString message) {
@@ -36,7 +36,7 @@ public final class Relay {
         @Override
         public ByteString parse(InputStream message) {
           try {
-            return ByteString.copyFrom(message.readAllBytes());
+            return ByteString.readFrom(message);
           } catch (IOException failure) {
             throw new UncheckedIOException(failure);
           }

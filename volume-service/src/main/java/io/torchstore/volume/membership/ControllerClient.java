@@ -5,9 +5,16 @@ import io.grpc.Status;
 import io.grpc.StatusRuntimeException;
 import io.torchstore.protocol.Rpc;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
 import io.torchstore.protocol.routing.Controllers;
+import io.torchstore.volume.ledger.Arrivals;
 import io.torchstore.volume.ledger.Ledger;
+import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.Keys;
+import io.torchstore.wire.PutRequest;
+import io.torchstore.wire.Stored;
+import io.torchstore.wire.Values;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeRef;
 import io.torchstore.wire.internal.Adopted;
@@ -20,11 +27,10 @@ import io.torchstore.wire.internal.MembershipGrpc.MembershipBlockingStub;
 import io.torchstore.wire.internal.MoveOrder;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
+import io.torchstore.wire.internal.StoreVerdict;
 import io.torchstore.wire.internal.WrittenPieces;
 import java.time.Duration;
 import java.util.List;
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.Function;
@@ -43,6 +49,12 @@ public final class ControllerClient implements AutoCloseable {
   /** Readers wait for it, and can do without it. */
   private static final Duration COPIES_CALL = Duration.ofSeconds(5);
 
+  /** Its client then turns to the controller itself. */
+  private static final Duration CALL_FOR_A_CLIENT = Duration.ofSeconds(2);
+
+  /** Readers of a put in doubt wait for it. */
+  private static final Duration SETTLE_PAUSE = Duration.ofMillis(100);
+
   /** Each report of written pieces is a record of the controller's log. */
   private static final Duration WRITTEN_PAUSE = Duration.ofMillis(100);
 
@@ -52,7 +64,7 @@ public final class ControllerClient implements AutoCloseable {
   private final Ledger ledger;
   private final Listing listing;
   private final Batcher written = new Batcher(this::sendWritten);
-  private final Set<Long> inDoubt = ConcurrentHashMap.newKeySet();
+  private final Batcher inDoubt = new Batcher(this::askIfGone);
   private final Context.CancellableContext lifetime = Context.ROOT.withCancellation();
 
   public ControllerClient(Controllers controllers, VolumeRef self, Ledger ledger) {
@@ -74,7 +86,16 @@ public final class ControllerClient implements AutoCloseable {
       Consumer<String> registered,
       Consumer<StoreException> refused) {
     var orders =
-        new OrderStream(controllers, ledger, listing, written, info, storeId, adopt, registered);
+        new OrderStream(
+            controllers,
+            ledger,
+            listing,
+            written,
+            info,
+            storeId,
+            adopt,
+            this::condemnIfGone,
+            registered);
     Runnable untilRefused =
         () -> {
           try {
@@ -97,6 +118,58 @@ public final class ControllerClient implements AutoCloseable {
   /** Returns whether the catalog has the piece. A refusal is thrown. */
   public boolean reportSealed(SealedPiece piece) {
     return call(CALL, stub -> stub.reportSealed(piece)).getKeep();
+  }
+
+  /** Has the batch named. If that fails, it goes on in the background until it knows. */
+  public Stored reportStored(PutRequest report, Arrivals.Batch batch) {
+    try {
+      return name(report, batch);
+    } catch (StoreException refusal) {
+      if (refusal.code() == ErrorCode.INVALID_INPUT) {
+        ledger.arrivals.name(batch, 0, 0, List.of());
+        throw refusal;
+      }
+      Thread.startVirtualThread(
+          () -> settle(report.toBuilder().clearShared().clearValues().build(), batch));
+      throw new StoreException(ErrorCode.UNAVAILABLE, refusal.getMessage());
+    }
+  }
+
+  private Stored name(PutRequest report, Arrivals.Batch batch) {
+    long listsBefore = listing.answered();
+    StoreVerdict verdict = call(CALL_FOR_A_CLIENT, stub -> stub.reportStored(report));
+    List<Long> kept =
+        ledger.arrivals.name(
+            batch, verdict.getFirstPiece(), verdict.getStored().getCount(), verdict.getGoneList());
+    if (listing.answered() != listsBefore) {
+      // They were on no list, and the orders to free them may have been missed.
+      condemnIfGone(kept);
+    }
+    kept.forEach(this::reportIfWritten);
+    return verdict.getStored();
+  }
+
+  private void settle(PutRequest nothing, Arrivals.Batch batch) {
+    while (!lifetime.isCancelled()) {
+      try {
+        name(nothing, batch);
+        return;
+      } catch (StoreException _) {
+        LockSupport.parkNanos(SETTLE_PAUSE.toNanos());
+      }
+    }
+  }
+
+  /** With the client's token, which decides what handles it is given. One attempt. */
+  public Values locateAll(Keys keys, String token) {
+    try {
+      return ControllerGrpc.newBlockingStub(controllers)
+          .withOption(Credentials.ON_BEHALF_OF, token)
+          .withDeadlineAfter(CALL_FOR_A_CLIENT)
+          .locateAll(keys);
+    } catch (StatusRuntimeException failure) {
+      throw new StoreException(ErrorCode.UNAVAILABLE, Rpc.fromStatus(failure).getMessage());
+    }
   }
 
   /** Condemns the piece if it is not wanted. It tries until it knows, or the link closes. */
@@ -162,22 +235,21 @@ public final class ControllerClient implements AutoCloseable {
   }
 
   /**
-   * For a piece that got no verdict: the order to free it may have come before the piece did.
-   * Returns at once, and asks until the controller answers.
+   * For pieces whose orders to be freed may have been missed, or have come before they did. Returns
+   * at once, and asks until the controller answers.
    */
-  public void condemnIfGone(long piece) {
-    if (inDoubt.add(piece)) {
-      Thread.startVirtualThread(() -> {
-        while (!lifetime.isCancelled() && inDoubt.contains(piece)) {
-          LockSupport.parkNanos(RETRY.toNanos());
-          try {
-            reportCopies(CopyReport.newBuilder().addDropped(piece));
-            inDoubt.remove(piece);
-          } catch (StoreException _) {
-            // It is asked again.
-          }
-        }
-      });
+  public void condemnIfGone(List<Long> pieces) {
+    pieces.forEach(inDoubt::add);
+  }
+
+  private void askIfGone(List<Long> pieces) {
+    LockSupport.parkNanos(RETRY.toNanos());
+    try {
+      reportCopies(CopyReport.newBuilder().addAllDropped(pieces));
+    } catch (StoreException _) {
+      if (!lifetime.isCancelled()) {
+        condemnIfGone(pieces);
+      }
     }
   }
 

@@ -4,6 +4,8 @@ import static java.util.Objects.requireNonNull;
 import static java.util.stream.Collectors.partitioningBy;
 
 import com.google.common.base.Throwables;
+import com.google.common.collect.Iterables;
+import com.google.common.collect.Sets;
 import io.grpc.Channel;
 import io.grpc.Context;
 import io.grpc.Status;
@@ -33,11 +35,15 @@ final class OrderStream {
   private static final Duration RETRY = Duration.ofMillis(250);
   private static final long ROUNDS_FOR_THE_LEADER = 10;
 
+  /** What one request has room for. The rest are asked about afterwards. */
+  static final int MOST_LISTED = 500_000;
+
   private final Controllers controllers;
   private final Ledger ledger;
   private final Listing listing;
   private final Batcher written;
   private final Consumer<MoveOrder> adopt;
+  private final Consumer<List<Long>> condemnIfGone;
   private final Consumer<String> registered;
   private final FollowRequest.Builder request = FollowRequest.newBuilder();
   private String address = "";
@@ -58,12 +64,14 @@ final class OrderStream {
       VolumeInfo self,
       String storeId,
       Consumer<MoveOrder> adopt,
+      Consumer<List<Long>> condemnIfGone,
       Consumer<String> registered) {
     this.controllers = controllers;
     this.ledger = ledger;
     this.listing = listing;
     this.written = written;
     this.adopt = adopt;
+    this.condemnIfGone = condemnIfGone;
     this.registered = registered;
     request.setVolume(self).setStoreId(storeId);
   }
@@ -96,7 +104,9 @@ final class OrderStream {
   private void follow() {
     var listed = listing.send().stream().collect(partitioningBy(ledger::isOnDisk));
     List<Long> onDisk = requireNonNull(listed.get(true));
-    request.clearPieces().addAllPieces(onDisk).addAllPieces(requireNonNull(listed.get(false)));
+    List<Long> inMemory = requireNonNull(listed.get(false));
+    int room = Math.clamp(MOST_LISTED - onDisk.size(), 0, inMemory.size());
+    request.clearPieces().addAllPieces(onDisk).addAllPieces(inMemory.subList(0, room));
     request.setPiecesOnDisk(onDisk.size());
     Iterator<Orders> stream = MembershipGrpc.newBlockingStub(channel()).follow(request.build());
     while (stream.hasNext()) {
@@ -118,9 +128,14 @@ final class OrderStream {
         attempts = 0;
         registered.accept(orders.getStoreId());
         reportWrittenBesides(orders.getDiskHeeded() ? onDisk : List.of());
+        if (missedSome) {
+          condemnIfGone.accept(inMemory.subList(room, inMemory.size()));
+        }
         // A piece that came after the list was made may have been freed by an order that was
         // missed.
-        if (missedSome && !new HashSet<>(request.getPiecesList()).containsAll(ledger.pieceIds())) {
+        if (missedSome
+            && !Sets.newHashSet(Iterables.concat(onDisk, inMemory))
+                .containsAll(ledger.pieceIds())) {
           return;
         }
       }

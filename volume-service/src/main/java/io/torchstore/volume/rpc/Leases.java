@@ -51,6 +51,7 @@ record Leases(
     LeaseRef lease = request.getLease();
     List<Long> ids = request.getPiecesList();
     try {
+      ledger.arrivals.await(ids);
       return disk.isPresent() && request.getMayStayOnDisk()
           ? disk.get().leaseAnywhere(id(lease), ids, request.getOpenEnded())
           : withPieces(lease, ids, () -> ledger.lease(id(lease), ids, request.getOpenEnded()));
@@ -78,6 +79,7 @@ record Leases(
 
   ReadyBytes awaitBytes(AwaitBytesRequest request) {
     try {
+      ledger.arrivals.await(List.of(request.getPiece()));
       CopyCache.Ready ready =
           withPieces(
               request.getLease(),

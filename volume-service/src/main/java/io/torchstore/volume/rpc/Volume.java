@@ -19,6 +19,7 @@ import io.torchstore.volume.ledger.DiskTier;
 import io.torchstore.volume.ledger.Holds;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.LedgerMeters;
+import io.torchstore.volume.ledger.Pools;
 import io.torchstore.volume.local.LocalSocket;
 import io.torchstore.volume.local.Relay;
 import io.torchstore.volume.membership.ControllerClient;
@@ -46,6 +47,7 @@ public final class Volume implements AutoCloseable {
       MeterRegistry meters) {}
 
   final Writes writes;
+  final SmallValues smallValues;
   final Leases leases;
   final Transfers transfers;
   final Holds holds;
@@ -93,7 +95,10 @@ public final class Volume implements AutoCloseable {
                 controller::reportLost));
     fanOut = new FanOut(ledger, copies, arenas, controller, shared.upstreams);
     transfers = new Transfers(ledger, arenas, shared.exporters, shared.traffic);
-    writes = new Writes(id, ledger, copies, disk, arenas, controller, transfers);
+    writes =
+        new Writes(
+            id, ledger, new Pools(ledger, arenas), copies, disk, arenas, controller, transfers);
+    smallValues = new SmallValues(ledger.arrivals, controller, shared.traffic);
     leases = new Leases(ledger, copies, disk, fanOut, transfers);
     socket =
         new LocalSocket(

@@ -25,6 +25,7 @@ import io.torchstore.wire.Done;
 import io.torchstore.wire.EndLeasesRequest;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.FetchRequest;
+import io.torchstore.wire.GetRequest;
 import io.torchstore.wire.Grant;
 import io.torchstore.wire.Handle;
 import io.torchstore.wire.KeepBaseRequest;
@@ -33,10 +34,15 @@ import io.torchstore.wire.LeaseReply;
 import io.torchstore.wire.LeaseRequest;
 import io.torchstore.wire.Leaseholder;
 import io.torchstore.wire.Leaseholders;
+import io.torchstore.wire.PrepareRequest;
+import io.torchstore.wire.Prepared;
+import io.torchstore.wire.PutRequest;
 import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
+import io.torchstore.wire.Stored;
 import io.torchstore.wire.TransferRequest;
+import io.torchstore.wire.Values;
 import io.torchstore.wire.VolumeGrpc;
 import io.torchstore.wire.VolumeRef;
 import java.util.List;
@@ -115,6 +121,21 @@ public final class VolumeEndpoint extends VolumeGrpc.VolumeImplBase
   public void store(StoreRequest request, StreamObserver<Done> reply) {
     acknowledge(
         reply, () -> calledBy(request.getReserve().getLease().getCaller()).writes.store(request));
+  }
+
+  @Override
+  public void put(PutRequest request, StreamObserver<Stored> reply) {
+    answer(reply, () -> volumeOf(request.getVolume()).smallValues.put(request));
+  }
+
+  @Override
+  public void get(GetRequest request, StreamObserver<Values> reply) {
+    answer(reply, () -> volumeOf(request.getVolume()).smallValues.get(request));
+  }
+
+  @Override
+  public void prepare(PrepareRequest request, StreamObserver<Prepared> reply) {
+    answer(reply, () -> volumeOf(request.getCaller().getVolume()).writes.prepare(request));
   }
 
   @Override

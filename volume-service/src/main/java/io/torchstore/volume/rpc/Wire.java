@@ -4,6 +4,7 @@ import io.grpc.Context;
 import io.torchstore.volume.ledger.LeaseId;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
+import io.torchstore.wire.Extent;
 import io.torchstore.wire.Grant;
 import io.torchstore.wire.LeaseRef;
 import io.torchstore.wire.Regions;
@@ -25,15 +26,16 @@ final class Wire {
             .setGpu(piece.gpu())
             .setOnDisk(piece.staysOnDisk())
             .setHasDeltas(true);
-    piece
-        .extents()
-        .forEach(each ->
-            grant
-                .addExtentsBuilder()
-                .setArena(each.arena())
-                .setOffset(each.offset())
-                .setSizeBytes(each.sizeBytes()));
+    piece.extents().forEach(each -> grant.addExtents(extent(each)));
     return grant.build();
+  }
+
+  static Extent extent(io.torchstore.volume.arena.Extent extent) {
+    return Extent.newBuilder()
+        .setArena(extent.arena())
+        .setOffset(extent.offset())
+        .setSizeBytes(extent.sizeBytes())
+        .build();
   }
 
   static List<Regions> whole(long sizeBytes) {

@@ -4,20 +4,27 @@ import static io.torchstore.volume.rpc.Wire.id;
 
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Bearer;
+import io.torchstore.protocol.access.Role;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.ledger.DiskTier;
+import io.torchstore.volume.ledger.LeaseId;
 import io.torchstore.volume.ledger.Ledger;
 import io.torchstore.volume.ledger.Piece;
+import io.torchstore.volume.ledger.Pools;
 import io.torchstore.volume.membership.ControllerClient;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
+import io.torchstore.wire.PrepareRequest;
+import io.torchstore.wire.Prepared;
 import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
 import io.torchstore.wire.internal.SealedPiece;
 import io.torchstore.wire.internal.Shortage;
 import java.time.Duration;
+import java.util.List;
 import java.util.Optional;
 import java.util.Set;
 
@@ -25,6 +32,7 @@ import java.util.Set;
 record Writes(
     String volume,
     Ledger ledger,
+    Pools pools,
     CopyCache copies,
     Optional<DiskTier> disk,
     Arenas arenas,
@@ -52,8 +60,18 @@ record Writes(
   }
 
   private Optional<Piece> tryReserve(ReserveRequest request, Duration wait) {
-    return ledger.reserve(
-        id(request.getLease()), request.getPiece(), request.getSizeBytes(), request.getGpu(), wait);
+    LeaseId id = id(request.getLease());
+    return pools.reserve(
+        id,
+        request,
+        pool -> ledger.reserve(id, request.getPiece(), request.getSizeBytes(), pool, wait));
+  }
+
+  Prepared prepare(PrepareRequest request) {
+    Bearer.CURRENT.get().require(request.getSizeBytes() > 0 ? Role.WRITE : Role.READ);
+    return Prepared.newBuilder()
+        .addAllArenas(pools.prepare(request).stream().map(Wire::extent).toList())
+        .build();
   }
 
   /** The catalog counts as free both copies and evicted versions that a reader still holds. */
@@ -94,7 +112,7 @@ record Writes(
         ledger.condemn(request.getPiece());
       } else {
         // The version may have committed.
-        controller.condemnIfGone(request.getPiece());
+        controller.condemnIfGone(List.of(request.getPiece()));
       }
       throw refusal;
     }
