@@ -1,5 +1,6 @@
 package io.torchstore.client;
 
+import com.google.common.collect.Maps;
 import com.google.protobuf.ByteString;
 import io.torchstore.client.Holdings.Held;
 import io.torchstore.protocol.Limits;
@@ -17,6 +18,7 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 
 /**
  * What one writer sends: its schema, its layout, and the copies that fill its piece. The schema of
@@ -36,14 +38,21 @@ final class Outgoing {
 
   final List<ByteString> blobs;
   final Layout layout;
+  final Set<String> names;
 
-  Outgoing(Holdings holdings, boolean isStateDict, Casting casting, String attachment) {
+  /** Of those of the entries. */
+  Outgoing(
+      Holdings holdings,
+      Set<String> names,
+      boolean isStateDict,
+      Casting casting,
+      String attachment) {
+    this.names = names;
     schema.setAttachment(ByteString.copyFromUtf8(attachment));
     if (isStateDict) {
       schema.addNodes(Node.newBuilder().setText("").setContainer(Node.Container.DICT));
     }
-    holdings
-        .byName()
+    Maps.filterKeys(holdings.byName(), names::contains)
         .forEach((name, held) -> add(name, held, casting.stored(name, held, holdings.byName())));
     LayoutProto.Schema wire = schema.build();
     ByteString schemaBlob = wire.toByteString();

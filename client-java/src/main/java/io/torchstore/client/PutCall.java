@@ -4,6 +4,7 @@ import static io.torchstore.wire.VolumeGrpc.getReserveMethod;
 import static io.torchstore.wire.VolumeGrpc.getSealMethod;
 import static io.torchstore.wire.VolumeGrpc.getStoreMethod;
 
+import com.google.common.collect.Maps;
 import com.google.protobuf.ByteString;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
@@ -24,10 +25,12 @@ import io.torchstore.wire.Put;
 import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
+import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
@@ -38,7 +41,9 @@ final class PutCall {
   private final Connection connection;
   private final PutOptions.Settings options;
   private final Call call;
-  private final Put put;
+
+  /** That of the piece under way. */
+  private Put put;
 
   PutCall(Connection connection, String key, PutOptions.Settings options, Call call) {
     this.connection = connection;
@@ -80,7 +85,13 @@ final class PutCall {
           return new Holdings(forms);
         },
         true,
-        (_, outgoing) -> new StreamedSource(forms, source, outgoing.contents(), connection, call));
+        (_, outgoing) ->
+            new StreamedSource(
+                new LinkedHashMap<>(Maps.filterKeys(forms, outgoing.names::contains)),
+                source,
+                outgoing.contents(),
+                connection,
+                call));
   }
 
   private long send(
@@ -94,32 +105,44 @@ final class PutCall {
       if (hasPeers()) {
         Limits.check("the number of this rank's boxes", holdings.boxCount(), Limits.RANK_BOXES);
       }
-      var outgoing = new Outgoing(holdings, isStateDict, options.casting, options.attachment);
+      var whole =
+          new Outgoing(
+              holdings,
+              holdings.byName().keySet(),
+              isStateDict,
+              options.casting,
+              options.attachment);
       holdings.await(options.stream, call);
-      Source source = sourceOf.apply(holdings, outgoing);
+      List<Outgoing> pieces = List.of(whole);
+      List<Source> sources = List.of(sourceOf.apply(holdings, whole));
       connection.failedPuts.report(put.getKey(), call);
-      var request =
-          OpenRequest.newBuilder()
-              .setPut(put)
-              .setClientId(connection.clientId)
-              .setLayout(outgoing.layout.id().hash())
-              .setMetadata(options.metadata)
-              .setTtlMillis(options.ttlMillis)
-              .setDurable(options.durable)
-              .setRollback(options.rollback)
-              .setPlacement(hints(holdings.mainDevice()))
-              .setWaitMillis(call.waitMillis());
       mustReport = true;
-      OpenReply opened = connection.blobs.open(request, outgoing.blobs, call);
-      if (opened.getRanksAwaited()) {
-        connection.heartbeats.awaited(put);
+      PlacementHints hints = hints(holdings.mainDevice());
+      OpenReply opened;
+      try {
+        opened = open(whole, hints);
+      } catch (StoreException refusal) {
+        pieces = refusal.code() == ErrorCode.STORE_FULL ? spanning(holdings, whole) : pieces;
+        if (pieces.size() < 2) {
+          throw refusal;
+        }
+        sources = pieces.stream().map(each -> sourceOf.apply(holdings, each)).toList();
+        put = put.toBuilder().setMore(true).build();
+        opened = open(pieces.getFirst(), hints);
       }
-      if (!request.getPlacement().getGpu().isEmpty() && gpuOf(opened).isEmpty()) {
-        connection.meter.fellBack(Transport.SHM, "the volume has no room on the writer's GPU");
-        connection.reports.controller.copies(
-            Transport.SHM, Direction.DIRECTION_IN, CopiesMade.newBuilder().setFallbacks(1));
+      for (int next = 1; ; next++) {
+        fillAndSeal(opened, sources.get(next - 1), checksumsFor(pieces.get(next - 1), opened));
+        if (next == pieces.size()) {
+          break;
+        }
+        put =
+            put.toBuilder()
+                .setId(UUID.randomUUID().toString())
+                .setFollows(put.getId())
+                .setMore(next + 1 < pieces.size())
+                .build();
+        opened = open(pieces.get(next), hints);
       }
-      fillAndSeal(opened, source, checksumsFor(outgoing, opened));
       mustReport = false;
       return opened.getVersion();
     } finally {
@@ -127,6 +150,42 @@ final class PutCall {
         connection.failedPuts.add(put);
       }
     }
+  }
+
+  /** As several pieces, since no one volume has room for all. */
+  private List<Outgoing> spanning(Holdings holdings, Outgoing whole) {
+    var pieces = new ArrayList<Outgoing>();
+    for (Set<String> names :
+        new Spanning(connection.controller.describe(call)).shares(holdings, whole)) {
+      pieces.add(
+          new Outgoing(
+              holdings, names, true, options.casting, pieces.isEmpty() ? options.attachment : ""));
+    }
+    return pieces;
+  }
+
+  private OpenReply open(Outgoing outgoing, PlacementHints hints) {
+    var request =
+        OpenRequest.newBuilder()
+            .setPut(put)
+            .setClientId(connection.clientId)
+            .setLayout(outgoing.layout.id().hash())
+            .setMetadata(options.metadata)
+            .setTtlMillis(options.ttlMillis)
+            .setDurable(options.durable)
+            .setRollback(options.rollback)
+            .setPlacement(hints)
+            .setWaitMillis(call.waitMillis());
+    OpenReply opened = connection.blobs.open(request, outgoing.blobs, call);
+    if (opened.getRanksAwaited()) {
+      connection.heartbeats.awaited(put);
+    }
+    if (!hints.getGpu().isEmpty() && gpuOf(opened).isEmpty()) {
+      connection.meter.fellBack(Transport.SHM, "the volume has no room on the writer's GPU");
+      connection.reports.controller.copies(
+          Transport.SHM, Direction.DIRECTION_IN, CopiesMade.newBuilder().setFallbacks(1));
+    }
+    return opened;
   }
 
   private boolean hasPeers() {
