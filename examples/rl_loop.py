@@ -1,14 +1,14 @@
-"""Reinforcement learning in which the trainer never waits for the generator.
+"""Reinforcement learning in which the trainer and the generator work at the same time.
 
     .venv/bin/python examples/rl_loop.py
 
 The policy sees four numbers, and is rewarded for picking the largest. Weights go one way through
-the store and rollouts the other, and each side takes the newest that there is.
+the store, and the generator takes the newest. Rollouts go the other way through a queue, and each
+is trained on once.
 """
 
+import contextlib
 import multiprocessing
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,11 +18,12 @@ from torch.distributions import Categorical
 import torchstore as ts
 
 ACTIONS = 4
+BATCH = 16
 CLIP = 0.2
 
 
 def roll_out(policy: nn.Module, step: int | None) -> dict[str, Any]:
-    states = torch.randn(256, ACTIONS)
+    states = torch.randn(16, ACTIONS)
     with torch.no_grad():
         choice = Categorical(logits=policy(states))
     actions = choice.sample()
@@ -43,41 +44,38 @@ def loss(policy: nn.Module, batch: dict[str, Any]) -> torch.Tensor:
     return -torch.min(ratio * advantage, ratio.clamp(1 - CLIP, 1 + CLIP) * advantage).mean()
 
 
-def generate(batches: int) -> None:
+def generate() -> None:
     torch.manual_seed(1)
     policy = nn.Linear(ACTIONS, ACTIONS)
     subscriber = ts.sync.subscriber("policy", policy)
-    for _ in range(batches):
-        info = subscriber.update()  # skips the versions that it was too slow for
-        ts.sync.put_state_dict(roll_out(policy, info.step), "rollouts", step=info.step)
+    rollouts = ts.sync.queue("rollouts", max_items=2 * BATCH)  # bounds how stale they get
+    info = subscriber.update()
+    while True:
+        rollouts.put_many(roll_out(policy, info.step) for _ in range(BATCH))
+        with contextlib.suppress(ts.DeadlineExceeded):
+            info = subscriber.update(timeout=0)  # skips the versions that it was too slow for
 
 
-def train(goes_on: Callable[[], bool]) -> None:
+def train(steps: int) -> None:
     torch.manual_seed(0)
     policy = nn.Linear(ACTIONS, ACTIONS)
     optimizer = torch.optim.SGD(policy.parameters(), lr=1.0)
-    publisher = ts.sync.publisher("policy", policy)
-    # With a first batch of its own, it need not even wait for the generator's start.
-    ts.sync.put_state_dict(roll_out(policy, 0), "rollouts", step=0)
-    step, shown = 0, None
-    while goes_on():
-        batch = ts.sync.get_state_dict("rollouts")  # the same again, if there is no newer one
-        if batch["step"] != shown:
-            shown = batch["step"]
-            print(f"step {step}: reward {batch['rewards'].mean():.2f} by the weights of {shown}")
-        optimizer.zero_grad()
-        loss(policy, batch).backward()
-        optimizer.step()
-        step += 1
+    publisher, rollouts = ts.sync.publisher("policy", policy), ts.sync.queue("rollouts")
+    for step in range(steps):
         publisher.publish(step=step)  # waits for no reader
+        with rollouts.take(BATCH) as samples:  # they come again if this block fails
+            batch = torch.utils.data.default_collate(samples)
+            optimizer.zero_grad()
+            loss(policy, batch).backward()
+            optimizer.step()
+        reward, used = batch["rewards"].mean(), batch["step"][0]
+        print(f"step {step}: reward {reward:.2f} by the weights of {used}")
 
 
 if __name__ == "__main__":
     ts.sync.initialize()
-    generator = multiprocessing.get_context("spawn").Process(
-        target=generate, args=(100,), daemon=True
-    )
+    generator = multiprocessing.get_context("spawn").Process(target=generate, daemon=True)
     generator.start()
-    train(generator.is_alive)
+    train(100)
+    generator.terminate()
     ts.sync.shutdown()
-    sys.exit(generator.exitcode)

@@ -4,6 +4,7 @@ from torchstore import logging, spmd, sync, transport, utils
 from torchstore._awaited import (
     Client,
     Publisher,
+    Queue,
     Staged,
     Subscriber,
     client,
@@ -24,6 +25,7 @@ from torchstore._awaited import (
     put_batch,
     put_state_dict,
     put_stream,
+    queue,
     readers,
     retract,
     shutdown,
@@ -57,6 +59,7 @@ from torchstore._group.awaited import Group, SymmetricBuffer, group
 from torchstore._mesh.operations import Recv, Send
 from torchstore._net.groups import Ranks
 from torchstore._operations.lifecycle import reset_client
+from torchstore._operations.queues import QueueInfo
 from torchstore._plan.casting import BlockFP8
 from torchstore._read.info import EntryInfo, VersionInfo
 from torchstore._read.status import ReaderInfo
@@ -93,6 +96,8 @@ __all__ = [
     "PickleRefused",
     "Publisher",
     "PutAborted",
+    "Queue",
+    "QueueInfo",
     "RankRole",
     "Ranks",
     "ReaderInfo",
@@ -133,6 +138,7 @@ __all__ = [
     "put_batch",
     "put_state_dict",
     "put_stream",
+    "queue",
     "readers",
     "reset_client",
     "retract",

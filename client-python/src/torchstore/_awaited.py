@@ -11,7 +11,7 @@ from torchstore._call import awaitable, wrapping
 from torchstore._group.awaited import Group, SymmetricBuffer, group
 from torchstore._limits import BATCH_BYTES, Seconds
 from torchstore._net.directory import DEFAULT_NAME
-from torchstore._operations import catalog, lifecycle, reading, writing
+from torchstore._operations import catalog, lifecycle, queues, reading, writing
 from torchstore._operations import readers as holding
 from torchstore._operations.arguments import Group as Writers
 from torchstore._operations.lifecycle import reset_client
@@ -19,6 +19,7 @@ from torchstore._plan.casting import BlockFP8
 from torchstore._read.info import VersionInfo
 from torchstore._read.stream import Streaming
 from torchstore._read.subscriber import Staging, Subscribing
+from torchstore._read.take import Take
 from torchstore._read.view import Viewing
 from torchstore._read.wanted import Wanted
 from torchstore._stats import stats
@@ -31,6 +32,7 @@ __all__ = [
     "Client",
     "Group",
     "Publisher",
+    "Queue",
     "Staged",
     "Subscriber",
     "SymmetricBuffer",
@@ -53,6 +55,7 @@ __all__ = [
     "put_batch",
     "put_state_dict",
     "put_stream",
+    "queue",
     "readers",
     "reset_client",
     "retract",
@@ -139,6 +142,41 @@ class Subscriber:
         return Staged(await self._subscribing.prefetch(version, timeout).run_async())
 
 
+class Queue:
+    """Carries items, such as rollouts, each to one taker. Made by `queue()`."""
+
+    def __init__(self, queueing: queues.Queueing) -> None:
+        self._queueing = queueing
+
+    async def put(self, item: object, timeout: Seconds | None = None) -> None:
+        """Adds a tensor or an object. It waits while the queue is full."""
+        await self._queueing.put([item], timeout).run_async()
+
+    async def put_many(self, items: Iterable[object], timeout: Seconds | None = None) -> None:
+        """Adds all of the items, in their order, or none."""
+        await self._queueing.put(items, timeout).run_async()
+
+    @asynccontextmanager
+    async def take(
+        self, max_items: int = 1, timeout: Seconds | None = None
+    ) -> AsyncIterator[list[Any]]:
+        """Waits for an item, and gives a list of the oldest, with their tensors on the CPU.
+
+        They are acknowledged when the block ends. If it raises or is killed, they come again.
+        """
+        take = Take()
+        try:
+            yield await self._queueing.take(take, max_items, timeout).run_async()
+        except BaseException:
+            await self._queueing.release(take).run_async()
+            raise
+        await self._queueing.acknowledge(take).run_async()
+
+    async def info(self, timeout: Seconds | None = None) -> queues.QueueInfo:
+        """How many items it has, and how long they have waited."""
+        return await self._queueing.info(timeout).run_async()
+
+
 initialize = awaitable(lifecycle.initialize)
 initialize_spmd = awaitable(lifecycle.initialize_spmd)
 connect = awaitable(lifecycle.connect)
@@ -163,6 +201,7 @@ pin = awaitable(catalog.pin)
 unpin = awaitable(catalog.unpin)
 publisher = awaitable(wrapping(writing.publisher, Publisher))
 subscriber = awaitable(wrapping(reading.subscriber, Subscriber))
+queue = awaitable(wrapping(queues.queue, Queue))
 
 
 async def _each(pairs: Any) -> AsyncGenerator[Any, None]:
@@ -274,6 +313,7 @@ class Client:
         self.unpin = functools.partial(unpin, store_name=store_name)
         self.publisher = functools.partial(publisher, store_name=store_name)
         self.subscriber = functools.partial(subscriber, store_name=store_name)
+        self.queue = functools.partial(queue, store_name=store_name)
         self.stream = functools.partial(stream, store_name=store_name)
         self.group = functools.partial(group, store_name=store_name)
         self.view = functools.partial(view, store_name=store_name)

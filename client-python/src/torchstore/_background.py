@@ -2,13 +2,17 @@
 
 import logging
 import threading
+import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Generic, TypeVar
 
 from torchstore._errors import TorchStoreError
 from torchstore._process import PerProcess
 
+T = TypeVar("T")
 Failed = Callable[[Exception], object]
 
 _log = logging.getLogger("torchstore")
@@ -37,6 +41,42 @@ def start(
     thread = threading.Thread(target=target, name=f"torchstore-{name}", daemon=daemon)
     thread.start()
     return thread
+
+
+class Rounds(Generic[T]):
+    """Visits each of some objects now and then, until that returns True or the object is gone.
+
+    It owns a thread, which runs while there is one.
+    """
+
+    def __init__(self, name: str, seconds: float, visit: Callable[[T], bool]) -> None:
+        self._name = name
+        self._seconds = seconds
+        self._visit = visit
+        self._lock = threading.Lock()
+        self._all: list[weakref.ref[T]] = []
+
+    def add(self, visited: T) -> None:
+        with self._lock:
+            if not self._all:
+                start(self._name, self._work)
+            self._all.append(weakref.ref(visited))
+
+    def _work(self) -> None:
+        while True:
+            time.sleep(self._seconds)
+            with self._lock:
+                some = list(self._all)
+            left = [each for each in some if not self._is_done(each())]
+            with self._lock:
+                self._all[: len(some)] = left
+                if not self._all:
+                    return
+
+    def _is_done(self, visited: T | None) -> bool:
+        with reporting():
+            return visited is None or self._visit(visited)
+        return True
 
 
 def raise_failure() -> None:

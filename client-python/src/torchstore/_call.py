@@ -1,7 +1,6 @@
 """One call of the API: its deadline, its cancellation, and the caller's CUDA streams."""
 
 import asyncio
-import copy
 import functools
 import threading
 import time
@@ -31,6 +30,29 @@ class Cancelled(BaseException):
     """Unwinds the thread of a call whose task was cancelled."""
 
 
+class _Flag:
+    """As threading.Event, at a tenth of the cost of making one. It is never cleared."""
+
+    def __init__(self) -> None:
+        self._is_set = False
+        self._until_set = threading.Lock()
+        self._until_set.acquire()
+
+    def is_set(self) -> bool:
+        return self._is_set
+
+    def set(self) -> None:
+        """One thread at a time may call it."""
+        if not self._is_set:
+            self._is_set = True
+            self._until_set.release()
+
+    def wait(self, seconds: float) -> bool:
+        if self._until_set.acquire(timeout=max(seconds, 0)):
+            self._until_set.release()
+        return self._is_set
+
+
 class Call:
     """Made on the caller's thread, and then used from any."""
 
@@ -44,7 +66,7 @@ class Call:
 
         `run_deferred` does it: while a relayed RPC or a GPU's copy is under way, or at the end.
         """
-        self.cancelled = threading.Event()
+        self.cancelled = _Flag()
         self.interrupts: set[Callable[[], object]] = set()
         """Ways to end what it is waiting for."""
         self._lock = threading.Lock()
@@ -59,15 +81,20 @@ class Call:
     def remaining(self) -> float:
         return max(0.0, self._deadline - time.monotonic())
 
+    def _twin(self) -> "Call":
+        twin = object.__new__(Call)
+        vars(twin).update(vars(self))
+        return twin
+
     def within(self, seconds: float) -> "Call":
         """For a request of this call that must be answered sooner."""
-        sooner = copy.copy(self)
+        sooner = self._twin()
         sooner._deadline = min(self._deadline, time.monotonic() + seconds)
         return sooner
 
     def on(self, streams: Iterable[torch.cuda.Stream]) -> "Call":
         """For work of this call that `as_caller` is to run on other streams."""
-        other = copy.copy(self)
+        other = self._twin()
         other._streams = [*self._streams, *streams]
         return other
 
@@ -152,12 +179,16 @@ def explaining(what: str) -> Iterator[None]:
     try:
         yield
     except TorchStoreError as error:
-        if not str(error).startswith("cannot "):
-            error.args = (f"cannot {what}: {error}",)
+        explain(error, what)
         raise
 
 
-@dataclass(frozen=True)
+def explain(error: TorchStoreError, what: str) -> None:
+    if not str(error).startswith("cannot "):
+        error.args = (f"cannot {what}: {error}",)
+
+
+@dataclass(slots=True)
 class Work(Generic[T]):
     """A call's blocking work, which runs on the caller's thread or beside its event loop."""
 
@@ -168,9 +199,9 @@ class Work(Generic[T]):
 
     def run(self) -> T:
         try:
-            with explaining(self.what):
-                return self.body(self.call)
+            return self.body(self.call)
         except TorchStoreError as error:
+            explain(error, self.what)
             error.destination_dirty = self.call.dirty
             raise
 

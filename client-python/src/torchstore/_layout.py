@@ -13,7 +13,7 @@ from torchstore.v1 import layout_pb2
 
 OBJECT = "object"
 CASTABLE = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_BOX_ALIGNMENT_BYTES = 64
+BOX_ALIGNMENT_BYTES = 64
 # About what a name, a form or a box takes once it is parsed.
 _PARSED_BYTES = 300
 
@@ -146,7 +146,7 @@ class Layout:
             if number not in left_out:
                 form = self.schema.forms[index]
                 size = math.prod(box.sizes) * form.element_bytes
-                stride = size + -size % _BOX_ALIGNMENT_BYTES
+                stride = size + -size % BOX_ALIGNMENT_BYTES
                 by_form[index].append(Place(box, offset, stride))
                 offset += stride * self.schema.slots[index]
                 has_objects |= form.is_object

@@ -12,7 +12,7 @@ from torchstore._call import blocking, wrapping
 from torchstore._group.blocking import Group, SymmetricBuffer, group
 from torchstore._limits import BATCH_BYTES, Seconds
 from torchstore._net.directory import DEFAULT_NAME
-from torchstore._operations import catalog, lifecycle, reading, writing
+from torchstore._operations import catalog, lifecycle, queues, reading, writing
 from torchstore._operations import readers as holding
 from torchstore._operations.arguments import Group as Writers
 from torchstore._operations.lifecycle import reset_client
@@ -20,6 +20,7 @@ from torchstore._plan.casting import BlockFP8
 from torchstore._read.info import VersionInfo
 from torchstore._read.stream import Streaming
 from torchstore._read.subscriber import Staging, Subscribing
+from torchstore._read.take import Take
 from torchstore._read.view import Viewing
 from torchstore._read.wanted import Wanted
 from torchstore._stats import stats
@@ -32,6 +33,7 @@ __all__ = [
     "Client",
     "Group",
     "Publisher",
+    "Queue",
     "Staged",
     "Subscriber",
     "SymmetricBuffer",
@@ -54,6 +56,7 @@ __all__ = [
     "put_batch",
     "put_state_dict",
     "put_stream",
+    "queue",
     "readers",
     "reset_client",
     "retract",
@@ -140,6 +143,39 @@ class Subscriber:
         return Staged(self._subscribing.prefetch(version, timeout).run())
 
 
+class Queue:
+    """Carries items, such as rollouts, each to one taker. Made by `queue()`."""
+
+    def __init__(self, queueing: queues.Queueing) -> None:
+        self._queueing = queueing
+
+    def put(self, item: object, timeout: Seconds | None = None) -> None:
+        """Adds a tensor or an object. It waits while the queue is full."""
+        self._queueing.put([item], timeout).run()
+
+    def put_many(self, items: Iterable[object], timeout: Seconds | None = None) -> None:
+        """Adds all of the items, in their order, or none."""
+        self._queueing.put(items, timeout).run()
+
+    @contextmanager
+    def take(self, max_items: int = 1, timeout: Seconds | None = None) -> Iterator[list[Any]]:
+        """Waits for an item, and gives a list of the oldest, with their tensors on the CPU.
+
+        They are acknowledged when the block ends. If it raises or is killed, they come again.
+        """
+        take = Take()
+        try:
+            yield self._queueing.take(take, max_items, timeout).run()
+        except BaseException:
+            self._queueing.release(take).run()
+            raise
+        self._queueing.acknowledge(take).run()
+
+    def info(self, timeout: Seconds | None = None) -> queues.QueueInfo:
+        """How many items it has, and how long they have waited."""
+        return self._queueing.info(timeout).run()
+
+
 initialize = blocking(lifecycle.initialize)
 initialize_spmd = blocking(lifecycle.initialize_spmd)
 connect = blocking(lifecycle.connect)
@@ -164,6 +200,7 @@ pin = blocking(catalog.pin)
 unpin = blocking(catalog.unpin)
 publisher = blocking(wrapping(writing.publisher, Publisher))
 subscriber = blocking(wrapping(reading.subscriber, Subscriber))
+queue = blocking(wrapping(queues.queue, Queue))
 
 
 def _each(pairs: Any) -> Generator[Any, None]:
@@ -275,6 +312,7 @@ class Client:
         self.unpin = functools.partial(unpin, store_name=store_name)
         self.publisher = functools.partial(publisher, store_name=store_name)
         self.subscriber = functools.partial(subscriber, store_name=store_name)
+        self.queue = functools.partial(queue, store_name=store_name)
         self.stream = functools.partial(stream, store_name=store_name)
         self.group = functools.partial(group, store_name=store_name)
         self.view = functools.partial(view, store_name=store_name)

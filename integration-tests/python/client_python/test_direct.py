@@ -19,6 +19,7 @@ from torchstore import sync
 from torchstore._call import Call
 from torchstore._net import directory
 from torchstore._offer import leases
+from torchstore._transports.cuda_ipc import chunks
 from torchstore.v1.handles_pb2 import TcpHandle
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -316,7 +317,15 @@ def test_readers_follow_a_writer_that_offloads_its_tensors_between_offers():
 
 
 @pytest.mark.gpu
-def test_memory_that_cuda_ipc_cannot_export_is_staged_and_that_is_reported():
+@pytest.mark.parametrize("way", ["descriptors", "no descriptors allowed", "another network"])
+def test_expandable_segments_are_mapped_or_else_staged_and_that_is_reported(way, monkeypatch):
+    if way == "no descriptors allowed":
+        monkeypatch.setenv("TORCH_CUDA_EXPANDABLE_SEGMENTS_IPC", "0")
+    elif way == "another network":
+        real = chunks.mapped
+        monkeypatch.setattr(
+            chunks, "mapped", lambda it, *rest: real(type(it)(socket=b"\0nobody"), *rest)
+        )
     ours, theirs = CONTEXT.Pipe()
     version, before = 0, ts.stats()
     with Child(offer_expandable, theirs) as writer:
@@ -324,5 +333,5 @@ def test_memory_that_cuda_ipc_cannot_export_is_staged_and_that_is_reported():
             version = sync.wait("k", after=version, timeout=120).version
             load_columns("cuda", torch.bfloat16, seed)
             ours.send(None)
-        assert writer.result() == 2
+        assert writer.result() == (0 if way == "descriptors" else 2)
     assert ts.stats()["tcp"] == before["tcp"]

@@ -11,7 +11,6 @@ import pytest
 
 from harness import CLONE
 from harness.processes import Child
-from harness.server import suspended
 from torchstore import sync
 
 EXAMPLES = CLONE / "examples"
@@ -37,29 +36,27 @@ def test_the_reward_of_the_rl_loop_rises():
 
 
 def train_for_ever():
-    runpy.run_path(EXAMPLES / "rl_loop.py")["train"](lambda: True)
+    runpy.run_path(EXAMPLES / "rl_loop.py")["train"](sys.maxsize)
 
 
 def generate_for_ever():
-    runpy.run_path(EXAMPLES / "rl_loop.py")["generate"](sys.maxsize)
+    runpy.run_path(EXAMPLES / "rl_loop.py")["generate"]()
 
 
-def await_step(key, least):
-    info = sync.wait(key, timeout=60)
+def await_step(least):
+    info = sync.wait("policy", timeout=60)
     while info.step < least:
-        info = sync.wait(key, after=info.version, timeout=60)
+        info = sync.wait("policy", after=info.version, timeout=60)
     return info.step
 
 
-def test_the_trainer_goes_on_while_the_generator_is_stopped(store):
-    with Child(train_for_ever), Child(generate_for_ever) as generator:
-        await_step("rollouts", 1)
-        # Each stop finds it at another point of its wait, its read or its put.
-        for _ in range(5):
-            with suspended(generator.pid):
-                reached = await_step("policy", await_step("policy", 0) + 20)
-                assert await_step("rollouts", 0) <= reached - 20
-            await_step("rollouts", reached)
+def test_the_rl_loop_goes_on_with_a_new_generator(store):
+    with Child(train_for_ever):
+        reached = 0
+        for _ in range(3):
+            with Child(generate_for_ever):
+                reached = await_step(reached + 20)
+            assert sync.queue("rollouts").info().ready <= 32
 
 
 @pytest.mark.slow

@@ -10,10 +10,16 @@ import pytest
 import torchstore as ts
 from harness import stored
 from harness.checks import assert_same, eventually
+from harness.monitoring import Scrape
 from harness.rest import get
 from harness.server import Server
 from harness.stored import ROWS
 from torchstore import sync
+from torchstore._call import Call
+from torchstore._net import directory
+from torchstore._net.stubs import Controller
+from torchstore.v1.common_pb2 import Key
+from torchstore.v1.controller_pb2 import TakeRequest, UpdateTakeRequest
 
 # "saved" is in the snapshot of a planned stop, and "logged" in the log after it.
 PREFIXES = "saved", "logged"
@@ -61,12 +67,43 @@ def check_format_2(server, prefix):
         _put(f"{prefix}.disputed", 1, 1, bias=ROWS[1])
 
 
+def _write_format_3(server, prefix):
+    queue = sync.queue(f"{prefix}.queue", durable=True)
+    queue.put_many(range(4))
+    queue.put(ROWS)
+    with queue.take(2):
+        pass
+    sync.put_batch({f"{prefix}.small": ROWS, f"{prefix}.text": "text"})
+    eventually(lambda: not Scrape(server).sum("disk_unwritten_bytes"))
+    # The next item's taker never ends its block.
+    request = TakeRequest(
+        id=prefix,
+        key=Key(space="torchstore", name=f"{prefix}.queue"),
+        client_id="gone",
+        max_items=1,
+    )
+    directory.connection("torchstore").controller.ask(Controller.Take, request, Call(None))
+
+
+def check_format_3(prefix):
+    assert_same(sync.get(f"{prefix}.small"), ROWS)
+    assert sync.get(f"{prefix}.text") == "text"
+    queue = sync.queue(f"{prefix}.queue")
+    assert (queue.info().ready, queue.info().taken) == (2, 1)
+    release = UpdateTakeRequest(id=prefix, action=UpdateTakeRequest.RELEASE)
+    directory.connection("torchstore").controller.ask(Controller.UpdateTake, release, Call(None))
+    with queue.take(9) as items:
+        assert items[:2] == [2, 3]
+        assert_same(items[2], ROWS)
+
+
 def write(folder):
     for prefix, how in zip(PREFIXES, (signal.SIGTERM, signal.SIGKILL), strict=True):
         with serve(folder) as server:
             os.environ["TORCHSTORE_ADDRESS"] = server.address
             stored.write_durable(prefix)
             _write_format_2(server, prefix)
+            _write_format_3(server, prefix)
             sync.shutdown()
             server.process.send_signal(how)
             server.process.wait()

@@ -64,7 +64,7 @@ def context(device: int) -> Iterator[None]:
         _call("cuCtxPopCurrent")
 
 
-def _on(device: int, name: str, *arguments: object) -> Any:
+def call_on(device: int, name: str, *arguments: object) -> Any:
     with context(device):
         return _call(name, *arguments)
 
@@ -107,7 +107,7 @@ class Readback:
             memory = torch.empty(nbytes, dtype=torch.uint8, device="cpu", pin_memory=True)
         self.address, self._nbytes = memory.data_ptr(), nbytes
         flags = driver().CUevent_flags.CU_EVENT_DISABLE_TIMING
-        self._event = event = _on(device, "cuEventCreate", flags)
+        self._event = event = call_on(device, "cuEventCreate", flags)
 
         def free(_memory: object = memory) -> None:
             driver().cuEventSynchronize(event)
@@ -124,10 +124,11 @@ class Readback:
         return ctypes.string_at(self.address, self._nbytes)
 
 
-def pin(address: int, nbytes: int, device: int) -> None:
+def pin(address: int, nbytes: int, device: int, writable: bool) -> None:
     """Lets every GPU reach host memory at full speed, and at the same address."""
     api = driver()
     flags = api.CU_MEMHOSTREGISTER_PORTABLE | api.CU_MEMHOSTREGISTER_DEVICEMAP
+    flags |= 0 if writable else api.CU_MEMHOSTREGISTER_READ_ONLY
     with context(device):
         _call("cuMemHostRegister", address, nbytes, flags)
         if int(_call("cuMemHostGetDevicePointer", address, 0)) != address:
@@ -136,7 +137,7 @@ def pin(address: int, nbytes: int, device: int) -> None:
 
 
 def unpin(address: int, device: int) -> None:
-    _on(device, "cuMemHostUnregister", address)
+    call_on(device, "cuMemHostUnregister", address)
 
 
 class Opened:
@@ -148,18 +149,18 @@ class Opened:
         ctypes.memmove(wrapped.getPtr(), handle.ljust(size), size)
         flags = api.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
         try:
-            self.address = address = int(_on(device, "cuIpcOpenMemHandle", wrapped, flags))
+            self.address = address = int(call_on(device, "cuIpcOpenMemHandle", wrapped, flags))
         except CudaError as error:
             raise TransportUnavailable(
                 f"GPU {device} cannot open the holder's memory ({error})"
             ) from error
-        when_collected(self, lambda: _on(device, "cuIpcCloseMemHandle", address))
+        when_collected(self, lambda: call_on(device, "cuIpcCloseMemHandle", address))
 
 
 def export_allocation(address: int, device: int) -> tuple[int, int, bytes]:
     """The start, the size and the IPC handle of the allocation that holds an address."""
-    base, nbytes = _on(device, "cuMemGetAddressRange", address)
-    handle = _on(device, "cuIpcGetMemHandle", base)
+    base, nbytes = call_on(device, "cuMemGetAddressRange", address)
+    handle = call_on(device, "cuIpcGetMemHandle", base)
     return int(base), nbytes, ctypes.string_at(handle.getPtr(), driver().CU_IPC_HANDLE_SIZE)
 
 
@@ -173,11 +174,11 @@ def allocation_ids(addresses: Iterable[int], device: int) -> list[int]:
 
 def allocate(nbytes: int, device: int) -> int:
     """Memory that can be exported, which PyTorch's may not be."""
-    return int(_on(device, "cuMemAlloc", nbytes))
+    return int(call_on(device, "cuMemAlloc", nbytes))
 
 
 def free(address: int, device: int) -> None:
-    _on(device, "cuMemFree", address)
+    call_on(device, "cuMemFree", address)
 
 
 @functools.cache
@@ -187,6 +188,12 @@ def _kernel(name: str, device: int) -> Any:
     ptx = Path(__file__).with_name(f"{file}.ptx").read_bytes() + b"\0"
     with context(device):
         return _call("cuModuleGetFunction", _call("cuModuleLoadData", ptx), function.encode())
+
+
+def load_kernels(device: int) -> None:
+    """Those of a sync. The driver compiles each the first time that a host uses it."""
+    for name in ("copy_table", "checksum_table"):
+        _kernel(name, device)
 
 
 def launch(

@@ -47,6 +47,7 @@ class Mapping:
         reserved = checked(_reserve(span))
         # Huge pages map as such only where the address and the file offset are aligned alike.
         self.address = address = reserved + (ranges[0][1] - reserved) % _HUGE_PAGE_BYTES
+        self._writable = writable
         self._lock = threading.Lock()
         self._pinned_by: list[int] = []
         pinned_by = self._pinned_by
@@ -95,5 +96,5 @@ class Mapping:
     def pin(self, device: int) -> None:
         with self._lock:
             if not self._pinned_by:
-                cuda.pin(self.address, self.nbytes, device)
+                cuda.pin(self.address, self.nbytes, device, self._writable)
                 self._pinned_by.append(device)

@@ -12,6 +12,9 @@ from torchstore._copy.families import HOST, Addresses, CopyFamily, Side
 
 # Copying as integers keeps every bit, and works for dtypes that have no copy of their own.
 _BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
+_CPU = torch.device("cpu")
+# ctypes takes the size as a C int.
+_MOST_PLAIN_BYTES = 1 << 31
 
 
 class _Memory:
@@ -34,6 +37,34 @@ def bytes_at(address: int, nbytes: int, on_gpu: bool, owner: object = None) -> t
     if on_gpu:
         return torch.as_tensor(_Memory("__cuda_array_interface__", address, nbytes, owner))
     return torch.from_numpy(array_at(address, nbytes, owner))
+
+
+def plain_bytes(tensor: torch.Tensor) -> bytes | None:
+    """Its elements, if they lie in order in host memory and mean what their bits say."""
+    try:
+        if (
+            tensor.is_cpu
+            and tensor.layout is torch.strided
+            and not (tensor.is_nested or tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+            and tensor.is_contiguous()
+            and (address := tensor.data_ptr())
+            and (nbytes := tensor.nbytes) < _MOST_PLAIN_BYTES
+            and nbytes + tensor.storage_offset() * tensor.itemsize
+            <= tensor.untyped_storage().nbytes()
+        ):
+            return ctypes.string_at(address, nbytes)
+    except RuntimeError:  # It has no memory, as within vmap.
+        pass
+    return None
+
+
+def tensor_of(data: bytes, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    """A new one, from the first of those bytes."""
+    tensor = torch.empty(shape, dtype=dtype, device=_CPU)
+    if (nbytes := tensor.nbytes) > len(data):
+        raise ValueError(f"{len(data)} bytes are too few for {dtype} of shape {list(shape)}")
+    ctypes.memmove(tensor.data_ptr(), data, nbytes)
+    return tensor
 
 
 def array_at(address: int, nbytes: int, owner: object = None) -> npt.NDArray[np.uint8]:

@@ -22,6 +22,7 @@ from torchstore._net.credentials import Credentials
 from torchstore._net.heartbeats import Heartbeats
 from torchstore._net.reader_reports import ReaderReports
 from torchstore._net.rpc import RpcClient
+from torchstore._net.sequences import Sequences
 from torchstore._net.session import HolderSession
 from torchstore._net.stubs import Controller, Method
 from torchstore._strategy import TorchStoreStrategy
@@ -51,6 +52,18 @@ class Target:
     """For a private store, a file that exists while it does."""
 
 
+class Surroundings:
+    """The store as it was a few seconds ago, with the sessions that there are to its volumes."""
+
+    def __init__(self, info: wire.StoreInfo) -> None:
+        self.info = info
+        self.store_id, self.format, self.replication = info.store_id, info.format, info.replication
+        self.has_one_volume = len(info.volumes) == 1
+        self.until = time.monotonic() + _LOOK_AGAIN_SECONDS
+        self.sessions: list[HolderSession] = []
+        self.session_count = 0
+
+
 class Connection:
     """Owns the channel to the controller, the sessions to volumes, and the caches of plans."""
 
@@ -63,6 +76,7 @@ class Connection:
         self.reports_to = reports.Collector(self.controller, Controller.Report)
         self.heartbeats = Heartbeats(self.controller)
         self.reader_reports = ReaderReports(self.controller)
+        self.sequences = Sequences(self.controller)
         self.store_id = ""
         """That of the store which last answered."""
         self.waited_on: Lru[str] = Lru(4096)
@@ -72,6 +86,7 @@ class Connection:
         self.in_use: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
         """The contents that `contents` or a plan has, and which keep their layouts and schemas."""
         self.contents: Lru[Any] = Lru(256, lambda contents: contents.memory_bytes)
+        self.small_layouts: Lru[Layout] = Lru(4096)
         self.sent: Lru[bool] = Lru(1024)
         self.put_plans: Lru[Any] = Lru(
             8, lambda put: put.plan.layout.schema.memory_bytes, _PLANNED_BYTES
@@ -85,6 +100,8 @@ class Connection:
         self._sessions: dict[str, HolderSession] = {}
         self._writers: Lru[HolderSession] = Lru(_limits.WRITERS // 16)
         self._volumes: tuple[str, list[HolderSession], float] | None = None
+        self._surroundings: Surroundings | None = None
+        self._session_count = 0
 
     @property
     def trusts_pickles(self) -> bool:
@@ -101,7 +118,27 @@ class Connection:
     def describe(self, call: Call) -> wire.StoreInfo:
         info = self.controller.ask(Controller.Describe, wire.DescribeRequest(), call)
         self.store_id = info.store_id
+        self._surroundings = Surroundings(info)
         return info
+
+    def surroundings(self, call: Call) -> Surroundings:
+        known = self._surroundings
+        if known is None or known.store_id != self.store_id or time.monotonic() > known.until:
+            known = Surroundings(self.describe(call))
+        if known.session_count != (count := self._session_count):
+            known.sessions = [
+                session
+                for volume in known.info.volumes
+                if not volume.away
+                and (session := self._sessions.get(volume.ref.id))
+                and session.info.ref == volume.ref
+            ]
+            known.session_count = count
+        self._surroundings = known
+        return known
+
+    def forget_surroundings(self) -> None:
+        self._surroundings = None
 
     def locate(self, key: str, version: int | None, call: Call) -> wire.Located:
         request = wire.LocateRequest(key=self.key(key), version=version)
@@ -144,6 +181,7 @@ class Connection:
                 )
                 self._sessions[volume.ref.id] = session
                 self.controller.relay = session.relay or self.controller.relay
+                self._session_count += 1
             return session
 
     def _session_to_writer(self, writer: common.VolumeInfo, call: Call) -> HolderSession:
@@ -184,4 +222,4 @@ class Connection:
         self.controller.close()
         self._sessions = {}
         self._writers = Lru(0)
-        self._volumes = None
+        self._volumes = self._surroundings = None

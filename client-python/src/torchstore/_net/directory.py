@@ -80,7 +80,7 @@ def shared_target() -> Target | None:
 
 
 def _is_live(target: Target) -> bool:
-    return target.record is None or target.record.exists()
+    return target.record is None or os.access(target.record, os.F_OK)
 
 
 def connection(name: str) -> Connection:

@@ -2,7 +2,6 @@
 
 import functools
 import socket
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -73,7 +72,7 @@ class Relay:
     def __init__(self, volume: common.VolumeInfo, credentials: Credentials) -> None:
         self._volume = volume
         self.credentials = credentials
-        self._tickets = threading.Semaphore(_MOST_SOCKETS)
+        self._tickets = [None] * _MOST_SOCKETS
         self._idle: list[socket.socket] = []
         self._closed = False
 
@@ -88,11 +87,11 @@ class Relay:
 
         While it waits, `interrupts` has a way to end the wait, and it runs `meanwhile`.
         """
-        if (
-            self._closed
-            or call.ByteSize() > PACKET_BYTES
-            or not self._tickets.acquire(blocking=False)
-        ):
+        if self._closed or call.ByteSize() > PACKET_BYTES:
+            return None
+        try:
+            self._tickets.pop()
+        except IndexError:
             return None
         try:
             packet = self._exchange(call, timeout, interrupts, meanwhile)
@@ -101,7 +100,7 @@ class Relay:
         except OSError:
             return None
         finally:
-            self._tickets.release()
+            self._tickets.append(None)
         reply = wire.LocalReply.FromString(packet)
         return None if reply.too_large else reply
 
@@ -116,7 +115,8 @@ class Relay:
         sock = self._socket(timeout)
         interrupts.add(interrupt := functools.partial(hang_up, sock))
         try:
-            sock.settimeout(min(timeout, _QUIET_SECONDS))
+            if sock.gettimeout() != (quiet := min(timeout, _QUIET_SECONDS)):
+                sock.settimeout(quiet)
             sock.send(call.SerializeToString())
             meanwhile()
             while (answer := _received(sock)) is None:
@@ -136,8 +136,10 @@ class Relay:
         return answer
 
     def _socket(self, timeout: float) -> socket.socket:
-        with suppress(IndexError):
+        try:
             return self._idle.pop()
+        except IndexError:
+            pass
         try:
             return greet(self._volume, wire.Hello(for_calls=True), min(timeout, _QUIET_SECONDS))[0]
         except TimeoutError:

@@ -81,12 +81,13 @@ _ERRORS: dict[int, type[_errors.TorchStoreError]] = {
     common.TOKEN_TOO_WEAK: _errors.AccessDenied,
     common.BLOB_MISSING: BlobMissing,
 }
-# The calls of a steady-state sync, and the reports and renewals that follow it.
+# The calls of small values and of a steady-state sync, and the reports and renewals that follow it.
 _RELAYED = {
     *(Controller.Open, Controller.Locate, Controller.Wait),
     *(Controller.Report, Controller.ReportReader),
     *(Volume.Reserve, Volume.Seal, Volume.Store, Volume.Lease, Volume.Fetch),
-    *(Volume.Release, Volume.Renew, Volume.Report),
+    *(Volume.Release, Volume.Renew, Volume.Report, Volume.Put, Volume.Get, Volume.Prepare),
+    *(Controller.Take, Controller.UpdateTake),
 }
 # A volume cannot tell that a relayed call's client has left, so a long one is made again and again.
 _RELAY_SECONDS = 60.0
@@ -214,11 +215,13 @@ class RpcClient:
             return None
         finally:
             self._relaying.discard(call)
+        if answer and answer.HasField("reply"):
+            return answer.reply
         if answer and answer.status == _TIMED_OUT.value[0]:
             raise _Status(_TIMED_OUT, "", None)
         if answer and answer.HasField("failure"):
             raise _Status(grpc.StatusCode.UNKNOWN, answer.description, answer.failure)
-        return answer.reply if answer and answer.HasField("reply") else None
+        return None
 
     def _method(self, method: Method[Q, R], kind: str = "unary_unary") -> tuple[Any, Any]:
         """With the metadata for that same address."""
@@ -335,9 +338,9 @@ class RpcClient:
             elif code == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 raise _errors.InvalidInput(f"the request is too large: {details}")
             else:
-                raise _errors.TorchStoreError(
-                    f"{self._addresses[used]} answered {code.name}: {details}"
-                )
+                is_unknown = code == grpc.StatusCode.UNIMPLEMENTED
+                kind = _errors.Unsupported if is_unknown else _errors.TorchStoreError
+                raise kind(f"{self._addresses[used]} answered {code.name}: {details}")
 
 
 def _trailers(error: grpc.RpcError) -> dict[str, bytes]:

@@ -54,6 +54,8 @@ class HolderSession:
         self.info = info
         self.name = f"{'the writer' if info.offer else 'volume'} {info.ref.id}"
         self.is_gone = False
+        self.takes_values = True
+        """Until it is found to be of a release without Put and Get."""
         self.relay: local.Relay | None = None
         self.offer = DataPort(info.offer, self.name, credentials) if info.offer else None
         self.credentials = credentials = credentials.at(info.address)
@@ -159,6 +161,7 @@ class HolderSession:
         call: Call,
         patience: float = math.inf,
         edition: int = 0,
+        takes_descriptors: bool = False,
     ) -> T:
         """What a transport made of an arena's handle. It lasts as the memory and the edition do."""
         attached, name = self._attached, (transport, arena, key)
@@ -169,7 +172,12 @@ class HolderSession:
         reports.looked_up(self.reports_to, transport, False)
         if self.offer:
             self._watch_offer(self.offer, call, patience)
-        request = wire.AttachRequest(caller=self.caller, arena=arena, transport=transport)
+        request = wire.AttachRequest(
+            caller=self.caller,
+            arena=arena,
+            transport=transport,
+            takes_descriptors=takes_descriptors,
+        )
         handle = self.ask(Volume.Attach, request, call, patience=patience)
         with call.holding(self._lock):
             found = attached.get(name)

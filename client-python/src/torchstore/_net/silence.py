@@ -23,6 +23,8 @@ class Silence:
     @property
     def seconds(self) -> float:
         """0 if it has answered since, or nobody has asked for a long time."""
+        if self._own.ends is None and self._of_any.ends is None:
+            return 0.0
         return max(self._own.seconds(), self._of_any.seconds())
 
     @property

@@ -189,7 +189,12 @@ class Server:
         exporter = self._exporter(name)
         with self._leases.using(client_id, lambda o: o.exposed.arena == request.arena) as offered:
             exposed = offered.exposed
-            data = exposed.export(name, lambda: exporter.export(exposed, reader_host))
+            export = (
+                exporter.export_with_descriptors if request.takes_descriptors else exporter.export
+            )
+            data = exposed.export(
+                (name, request.takes_descriptors), lambda: export(exposed, reader_host)
+            )
         return wire.Handle(transport=name, data=data)
 
     def detach_readers(self) -> None:

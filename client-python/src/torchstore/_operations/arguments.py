@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 
 from torchstore import _limits
-from torchstore._call import Call, Work, explaining
+from torchstore._call import Call, Work, explain
 from torchstore._errors import InvalidInput, quoted
 from torchstore._limits import Seconds
 from torchstore._net import directory
@@ -32,5 +32,8 @@ def on_store(
 def key_list(what: str, keys: object) -> list[str]:
     if isinstance(keys, str | bytes) or not isinstance(keys, Iterable):
         raise InvalidInput(f"cannot {what}: keys must be a list of strings, not {quoted(keys)}")
-    with explaining(what):
+    try:
         return [_limits.text("a key", key) for key in keys]
+    except InvalidInput as error:
+        explain(error, what)
+        raise

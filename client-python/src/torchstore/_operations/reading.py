@@ -40,6 +40,14 @@ def get(
     """
 
     def work(connection: Connection, call: Call) -> Any:
+        if (
+            entry is None
+            and tensor_slice_spec is None
+            and version is None
+            and step is None
+            and padded is False
+        ):
+            return gets.get_newest(connection, key, inplace_tensor, call)
         get = gets.Get(connection, key, Wanted(version, step), padded)
         return gets.get_value(get, entry, inplace_tensor, tensor_slice_spec, call)
 

@@ -21,9 +21,10 @@ from torchstore._plan.casting import BlockFP8, Casting, patterns
 from torchstore._values.followed import Model
 from torchstore._values.owners import Owners
 from torchstore._values.tree import Tree
+from torchstore._write.batch import Batch
 from torchstore._write.labels import Labels
 from torchstore._write.publisher import Publishing
-from torchstore._write.put import Put, put_all, writers_of
+from torchstore._write.put import Put, writers_of
 from torchstore._write.stream import Batches, StreamedPut
 
 
@@ -43,13 +44,13 @@ def put(
 ) -> Work[int]:
     """Stores a tensor, this rank's shard of one, or an object. Returns the version's number."""
     what, call = f"put {quoted(key)}", Call(timeout)
-    work = put_all(
+    batch = Batch(
         store_name,
         dict.fromkeys(key_list(what, [key]), value),
         writers,
         Labels(step, metadata, ttl, durable, rollback, _kept(may_differ)),
     )
-    return Work(what, call, lambda call: work(call)[key])
+    return Work(what, call, lambda call: batch.send(call)[key])
 
 
 def put_batch(
@@ -69,16 +70,8 @@ def put_batch(
     what, call = "put the batch", Call(timeout)
     if not isinstance(entries, Mapping):
         raise InvalidInput(f"cannot {what}: entries must be a dict, not {type(entries).__name__}")
-    return Work(
-        what,
-        call,
-        put_all(
-            store_name,
-            entries,
-            writers,
-            Labels(step, metadata, ttl, durable, rollback, _kept(may_differ)),
-        ),
-    )
+    labels = Labels(step, metadata, ttl, durable, rollback, _kept(may_differ))
+    return Work(what, call, Batch(store_name, entries, writers, labels).send)
 
 
 def put_state_dict(
@@ -124,10 +117,10 @@ def put_state_dict(
     )
     labels = Labels(step, metadata, ttl, durable, rollback, value.may_differ)
     entries = {key: value.state_dict}
-    put_ = put_all(store_name, entries, value.writers, labels, True, casting, bool(direct_rdma))
+    batch = Batch(store_name, entries, value.writers, labels, True, casting, bool(direct_rdma))
 
     def work(call: Call) -> int:
-        version = put_(call)[key]
+        version = batch.send(call)[key]
         if direct_rdma:
             known = offers.of(directory.reach(store_name))
             owners = _owners_of(value.state_dict, known.remembered(key))

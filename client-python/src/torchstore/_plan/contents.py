@@ -27,7 +27,12 @@ class Contents:
 
     def tie(self, name: str) -> tuple[object, ...]:
         """Equal for entries that share their bytes in every piece."""
-        return tuple((schema.hash, schema.entries[name]) for schema in self.holders(name))
+        holders = self.holders(name)
+        if len(holders) > 1:
+            holders = [
+                it for it in holders if self._boxes[it.hash][it.entries[name].form]
+            ] or holders
+        return tuple((schema.hash, schema.entries[name]) for schema in holders)
 
     def shadowed(self, schema: Schema, name: str) -> frozenset[Box]:
         """The boxes that writers of an earlier schema store too. Those are the ones to read."""

@@ -10,12 +10,12 @@ import torch
 
 from torchstore import _limits
 from torchstore._copy import fp8
-from torchstore._copy.families import CopyFamily, PieceCopies, Side, dense_strides
+from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Side, dense_strides
 from torchstore._layout import OBJECT, Box, Form, Layout, Schema
 from torchstore._lru import Lru
 from torchstore._plan.blocks import Scaled
 from torchstore._plan.casting import Casting
-from torchstore._values.holdings import Geometry, Held
+from torchstore._values.holdings import Geometry, Held, Part
 from torchstore._values.tree import ENTRY, Tree
 from torchstore.v1 import layout_pb2 as wire
 
@@ -92,6 +92,15 @@ class WritePlan:
 @functools.lru_cache(maxsize=4096)
 def _cut_of(geometry: Geometry, dtype: torch.dtype) -> _Cut:
     return _Cut(Form.of(dtype, geometry.shape), tuple(part.box for part in geometry.parts))
+
+
+@functools.lru_cache(maxsize=4096)
+def layout_of_one(dtype: torch.dtype | None, shape: tuple[int, ...]) -> Layout:
+    """That of a whole tensor, or with no dtype that of an object."""
+    held: dict[str, Held] = {}
+    if dtype is not None:
+        held[""] = Geometry(dtype, tuple(shape), (Part(Box.whole(shape), (), HOST),)), ()
+    return _describe(Tree(None, is_state_dict=False), held, lambda name: held[name][0].dtype)
 
 
 def _describe(

@@ -8,19 +8,21 @@ from typing import Any
 from torch.autograd.graph import increment_version
 
 from torchstore import _limits
-from torchstore._call import Call, explaining
-from torchstore._errors import KeyNotFound, quoted
+from torchstore._call import Call, explain, explaining
+from torchstore._errors import KeyNotFound, TorchStoreError, quoted
 from torchstore._net.connection import Connection
 from torchstore._plan.contents import Contents
 from torchstore._plan.read import PlanByName, ReadPlan
 from torchstore._read import targets
 from torchstore._read.deltas.reader import Deltas
+from torchstore._read.small import Fetched
 from torchstore._read.snapshot import Found, Snapshot, reading
 from torchstore._read.targets import Target
 from torchstore._read.wanted import Wanted
 from torchstore._values import fsdp
 from torchstore._values.holdings import Holdings
 from torchstore._values.tree import Tree
+from torchstore.v1.controller_pb2 import Values
 
 _BATCH_THREADS = 8
 
@@ -83,9 +85,16 @@ class Get:
         self._wanted = wanted.checked()
         self._padded = targets.checked_padded(padded)
         self._snapshot: Snapshot | None = None
+        self.fetched: Values.Value | None = None
+        """What has come already, and serves for the first attempt."""
+        self._data: bytes | None = None
 
     def locate(self, call: Call) -> Found:
-        return self.key, self._wanted.locate(self._connection, self.key, call)
+        fetched, self.fetched = self.fetched, None
+        self._data = fetched.data if fetched and fetched.HasField("data") else None
+        return self.key, fetched.located if fetched else self._wanted.locate(
+            self._connection, self.key, call
+        )
 
     def begin(
         self, find: Callable[[], Found], choose: Callable[[Contents], Target], call: Call
@@ -93,6 +102,8 @@ class Get:
         plans = self._connection.get_plans
 
         def load(snapshot: Snapshot) -> Load:
+            if self._data is not None:
+                snapshot.sources.inline[0] = self._data
             target = choose(snapshot.contents)
             plan = plan_for(snapshot.contents, target, self._padded, plans.get(self.key))
             return Load(snapshot, target, plans.put(self.key, plan), call)
@@ -137,12 +148,34 @@ def get_value(get: Get, entry: object, destination: object, box: object, call: C
         get.release()
 
 
+def get_newest(connection: Connection, key: str, destination: object, call: Call) -> Any:
+    """A key's whole value, in one call if it is small."""
+    fetched = Fetched(connection, [_limits.text("the key", key)], call)
+    if made := fetched.whole(key, destination is None):
+        return made[0]
+    get = Get(connection, key, Wanted())
+    get.fetched = fetched.values.get(key)
+    return get_value(get, None, destination, None, call)
+
+
 def get_values(
     connection: Connection, destinations: Mapping[str, object], call: Call
 ) -> dict[str, Any]:
     """Checks and leases every key before it fills any."""
-    gets = {key: Get(connection, key, Wanted()) for key in destinations}
+    fetched = Fetched(connection, list(destinations), call)
+    gets: dict[str, Get] = {}
     results = {}
+    for key, destination in destinations.items():
+        try:
+            made = fetched.whole(key, destination is None)
+        except TorchStoreError as error:
+            explain(error, f"get {quoted(key)}")
+            raise
+        if made:
+            results[key] = made[0]
+        else:
+            gets[key] = Get(connection, key, Wanted())
+            gets[key].fetched = fetched.values.get(key)
 
     def begin(key: str) -> None:
         with explaining(f"get {quoted(key)}"):
@@ -155,7 +188,7 @@ def get_values(
     try:
         for step in (begin, finish):
             call.run_all([functools.partial(step, key) for key in gets], _BATCH_THREADS)
-        return {key: results[key] for key in gets}
+        return {key: results[key] for key in destinations}
     finally:
         for get in gets.values():
             get.release()

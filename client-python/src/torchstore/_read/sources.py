@@ -20,7 +20,7 @@ from torchstore.v1 import volume_pb2 as volume
 HOLDERS_AT_ONCE = 8
 HOLDER_FAILED = (Unavailable, VersionEvicted)
 # How long a holder may be silent when there is another.
-_BRIEF_PATIENCE_SECONDS = 5.0
+BRIEF_PATIENCE_SECONDS = 5.0
 
 
 class Source(NamedTuple):
@@ -55,7 +55,8 @@ class Sources:
         self._key = key
         self._open_ended = open_ended
         self._goes_inline = inline
-        self._fans_out = fans_out and not inline
+        # What no version has, as a take's items, is for one reader.
+        self._fans_out = fans_out and not inline and located.HasField("version")
         self._failed: dict[str, TorchStoreError] = {}
         self._lock = threading.Lock()
         self._learn(located)
@@ -105,7 +106,8 @@ class Sources:
         """Returns whether pieces have moved since the version was located."""
         before = self._located
         first = before.pieces[index].holders[0].volume
-        if self._volumes[first].offer or not isinstance(self._failed[first], VersionEvicted):
+        is_fixed = self._volumes[first].offer or not before.HasField("version")
+        if is_fixed or not isinstance(self._failed[first], VersionEvicted):
             return False
         with suppress(KeyNotFound):
             self._learn(self._connection.locate(self._key, before.version.number, call))
@@ -120,7 +122,8 @@ class Sources:
         first = self._located.pieces[index].holders[0]
         error = self._failed[first.volume]
         session = self._connection.session(self._volumes[first.volume], call)
-        if has_relocated or session.is_local or session.offer or not isinstance(error, Unavailable):
+        is_final = has_relocated or not self._located.HasField("version")
+        if is_final or session.is_local or session.offer or not isinstance(error, Unavailable):
             raise error
         self._learn(self._connection.locate(self._key, self._located.version.number, call))
 
@@ -173,7 +176,7 @@ class Sources:
     def _lease_at(
         self, session: HolderSession, indices: list[int], has_others: bool, call: Call
     ) -> None:
-        patience = _BRIEF_PATIENCE_SECONDS if has_others else PATIENCE_SECONDS
+        patience = BRIEF_PATIENCE_SECONDS if has_others else PATIENCE_SECONDS
         lease = Lease(session, self.before_release)
         request = volume.LeaseRequest(
             lease=lease.ref,

@@ -22,6 +22,7 @@ from torchstore._read.readers import Readers
 from torchstore._read.snapshot import Found, Snapshot, await_newer, reading
 from torchstore._read.status import Listing, Stopwatch
 from torchstore._read.targets import Target
+from torchstore._transports.warming import Warming
 from torchstore._values.followed import Seen, follow
 from torchstore._values.tree import Tree
 
@@ -51,8 +52,7 @@ class Subscribing:
         self._padded = targets.checked_padded(padded)
         self._followed = follow(model, writable=True)
         self._import = Import(model)
-        if self._followed.is_materialized:
-            self._look(call)
+        tensors = self._look(call).holdings.tensors if self._followed.is_materialized else []
         self._planned: tuple[Tree, Target, PlanByName] | None = None
         self._last: PlanByName | None = None
         self._deltas = Deltas()
@@ -64,6 +64,11 @@ class Subscribing:
         self._listing = Listing(self._key, silent=not self._readers.is_first)
         self._listing.at(connection)
         self.info: VersionInfo | None = None
+        devices, nbytes = (
+            {each.get_device() for each in tensors},
+            sum(each.nbytes for each in tensors),
+        )
+        self._warming = Warming(connection, devices, nbytes, call)
 
     def _look(self, call: Call) -> Seen:
         with call.touching():
@@ -169,6 +174,7 @@ class Subscribing:
             snapshot.release()
         self._readers.meet(connection, "applied", snapshot.located.version.number, call)
         watch.lap("wait")
+        self._warming.syncs += 1
         self.info = info = info_of(snapshot.located.version)
         self._listing.holds(info.version, info.step, snapshot.located.store_id, watch.seconds)
         return info

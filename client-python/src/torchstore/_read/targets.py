@@ -137,10 +137,10 @@ def state_dict(contents: Contents, tree: Tree, holdings: Holdings, strict: Stric
     """`holdings` has all the tensors of `tree`."""
     check_is_state_dict(contents)
     stored, entries = contents.forms, tree.entries
-    unknown = (
-        [] if stored.keys() >= entries.keys() else [name for name in entries if name not in stored]
-    )
-    others = [name for name in stored if name not in entries]
+    # Names in the stored order, as a model's own are, are compared without a lookup.
+    is_same = list(stored) == list(entries)
+    unknown = [] if is_same else [name for name in entries if name not in stored]
+    others = [] if is_same else [name for name in stored if name not in entries]
     if unknown or others:
         naming.check(contents, holdings.by_name, unknown, others, len(entries), strict)
     if unknown and not strict:
@@ -151,7 +151,12 @@ def state_dict(contents: Contents, tree: Tree, holdings: Holdings, strict: Stric
         if name in stored
     }
     # Where the destination has no tensor, whatever is stored takes the place of what it has.
-    replaced = [name for name in entries if name not in holdings.by_name and name in stored]
+    are_all_held = is_same and len(holdings.by_name) == len(entries)
+    replaced = (
+        []
+        if are_all_held
+        else [name for name in entries if name not in holdings.by_name and name in stored]
+    )
     fetched = replaced if strict else replaced + others
     made = new_tensors(contents, fetched)
 

@@ -1,7 +1,7 @@
 """What every transport does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Literal, NamedTuple, TypeVar
 
 import torch
@@ -13,6 +13,7 @@ from torchstore._copy.programs import Programs
 from torchstore._errors import TransportUnavailable
 from torchstore._mesh.backend import Backend
 from torchstore._net.lease import Lease
+from torchstore._net.session import HolderSession
 from torchstore._net.silence import PATIENCE_SECONDS
 from torchstore._net.stubs import Method, Volume
 from torchstore._transports.exposed import Export, Exposed
@@ -72,6 +73,10 @@ class Exporter(ABC):
     def export(self, exposed: Exposed, reader_host: str) -> Export:
         """For Volume.Attach."""
 
+    def export_with_descriptors(self, exposed: Exposed, reader_host: str) -> Export:
+        """For a reader that takes them."""
+        return self.export(exposed, reader_host)
+
     def transfer(self, families: Sequence[CopyFamily], handle: bytes, reader_host: str) -> None:
         """For Volume.Transfer: packs the bytes into the reader's memory."""
         raise TransportUnavailable("that transport is not one-sided")
@@ -104,6 +109,12 @@ class Transport(ABC):
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:
         """Does all but the copy. Raises TransportUnavailable if another transport should."""
+
+    def warm(
+        self, session: HolderSession, arena: int, devices: Collection[int], call: Call
+    ) -> None:
+        """Does now what the first copy between a local arena and those devices would."""
+        raise TransportUnavailable(f"{self.name} maps no arena")
 
     def spans(self, access: Access, device: int, call: Call) -> tuple[Span, ...]:
         """Where a GPU's kernel can write a volume's piece, for as long as the lease lasts."""

@@ -3,7 +3,7 @@
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -57,7 +57,7 @@ class Exposed:
         self.copies = copies
         self.arena = next(_arena_ids)
         self._lock = threading.Lock()
-        self._exports: dict[str, Export] = {}
+        self._exports: dict[Hashable, Export] = {}
         self._staged: list[tuple[torch.Tensor, Callable[[], None]]] = []
         kinds: dict[Kind, int] = {}
         tables = [np.empty((0, parts.COLUMNS), np.int64)]
@@ -120,11 +120,11 @@ class Exposed:
                 each.is_intact() for each in self._exports.values()
             )
 
-    def export(self, transport: str, make: Callable[[], Export]) -> bytes:
+    def export(self, way: Hashable, make: Callable[[], Export]) -> bytes:
         with self._lock:
-            if transport not in self._exports:
-                self._exports[transport] = make()
-            return self._exports[transport].handle
+            if way not in self._exports:
+                self._exports[way] = make()
+            return self._exports[way].handle
 
     def select(
         self, regions: Iterable[Regions], objects: npt.NDArray[np.uint8] | None, objects_offset: int

@@ -24,13 +24,13 @@ from torchstore._copy import host, raw
 from torchstore._copy.families import HOST, Addresses, CopyFamily, Side
 from torchstore._workers import run_all
 
-_SKIPPED_BYTES = 16
+SKIPPED_BYTES = 16
 _HANDLE_BYTES = 8
 _TENSOR_BYTES = 160
 _STORAGE_BYTES = 40
 _COUNTER_AT = 40
 # Beyond this rank, sizes and strides lie outside the TensorImpl.
-_INLINE_RANK = 5
+INLINE_RANK = 5
 # Fewer would not pay for waking a thread.
 _TENSORS_A_THREAD = 8192
 
@@ -48,7 +48,7 @@ class _Objects:
             ((tensor.untyped_storage()._cdata for tensor in tensors), _STORAGE_BYTES),
         )
         sizes = np.repeat([nbytes for _, nbytes in levels], len(tensors))
-        starts = np.array([sorted(addresses) for addresses, _ in levels]) + _SKIPPED_BYTES
+        starts = np.array([sorted(addresses) for addresses, _ in levels]) + SKIPPED_BYTES
         self._table = np.stack([starts.ravel(), sizes], axis=1)
         self.seen = np.empty(sizes.sum() // 8, np.int64)
         places = (self.seen.ctypes.data + sizes.cumsum() - sizes).reshape(starts.shape)
@@ -77,10 +77,8 @@ class Fingerprint:
         )
         addresses = counters.read()
         self.are_counted = bool(addresses.all())
-        self._versions = raw.Words(
-            np.where(addresses, addresses + _SKIPPED_BYTES, _UNCOUNTED), "i4"
-        )
-        self._deep = [tensor for tensor in tensors if tensor.dim() > _INLINE_RANK]
+        self._versions = raw.Words(np.where(addresses, addresses + SKIPPED_BYTES, _UNCOUNTED), "i4")
+        self._deep = [tensor for tensor in tensors if tensor.dim() > INLINE_RANK]
         self._deep_seen = self._look_deep()
         self._shares = [
             _Objects(tensors[first : first + _TENSORS_A_THREAD])
@@ -110,8 +108,7 @@ class Fingerprint:
         return all(held) and self._look_deep() == self._deep_seen
 
 
-_MOVES: tuple[Callable[[torch.Tensor], object], ...] = (
-    lambda tensor: torch.utils.swap_tensors(tensor, tensor.detach()),
+MOVES: tuple[Callable[[torch.Tensor], object], ...] = (
     lambda tensor: setattr(tensor, "data", tensor.clone()),
     lambda tensor: setattr(tensor, "data", tensor.view(torch.int32)),
     lambda tensor: tensor.transpose_(-1, -2),
@@ -135,7 +132,7 @@ def is_reliable() -> bool:
     """Whether this PyTorch shows every move. If not, each call looks at its tensors afresh."""
 
     def shows(move: Callable[[torch.Tensor], object]) -> bool:
-        tensor = torch.empty(64, dtype=torch.float32, device="cpu").resize_([2] * _INLINE_RANK)
+        tensor = torch.empty(64, dtype=torch.float32, device="cpu").resize_([2] * INLINE_RANK)
         tensor.zero_()
         ends = np.cumsum([_HANDLE_BYTES, _TENSOR_BYTES]) // 8
         handle, impl, storage = (each.tolist() for each in np.split(_Objects([tensor]).seen, ends))
@@ -143,7 +140,7 @@ def is_reliable() -> bool:
             handle == [tensor._cdata]
             and tensor.untyped_storage()._cdata in impl
             and {tensor.data_ptr(), tensor.untyped_storage().nbytes()} <= set(storage)
-            and _is_counter(tensor, impl[(_COUNTER_AT - _SKIPPED_BYTES) // 8])
+            and _is_counter(tensor, impl[(_COUNTER_AT - SKIPPED_BYTES) // 8])
             and (fingerprint := Fingerprint([tensor])).matches()
             and fingerprint.versions().tolist() == [tensor._version]
         ):
@@ -152,4 +149,4 @@ def is_reliable() -> bool:
         return not fingerprint.matches()
 
     with torch.inference_mode(False):
-        return all(map(shows, _MOVES))
+        return all(map(shows, (lambda it: torch.utils.swap_tensors(it, it.detach()), *MOVES)))

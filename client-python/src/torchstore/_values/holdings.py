@@ -39,8 +39,10 @@ Held = tuple[Geometry, tuple[int, ...]]
 """With the address of each part."""
 
 _FEWEST_TO_REMEMBER = 16
-_REMEMBERED_ENTRY_BYTES = 400
-_remembered: Lru[tuple[list[list[Any]], dict[str, Held]]] = Lru(
+_REMEMBERED_ENTRY_BYTES = 500
+# Enough to tell two models apart. To hash all would take as long as to read them.
+_NAMING_BYTES = 4096
+_remembered: Lru[tuple[object, dict[str, Held]]] = Lru(
     8, lambda known: _REMEMBERED_ENTRY_BYTES * len(known[1])
 )
 
@@ -63,8 +65,9 @@ class Holdings:
         signature = (
             signature_of(entries) if recurs and len(entries) >= _FEWEST_TO_REMEMBER else None
         )
-        known = signature and _remembered.get((writable, signature.addresses))
-        if signature and known and known[0] == signature.marks:
+        name = signature and (writable, len(entries), signature.places[:_NAMING_BYTES])
+        known = _remembered.get(name)
+        if signature and known and known[0] == (signature.places, signature.marks):
             self.by_name, self.tensors, self.dtensors = (
                 known[1],
                 signature.tensors,
@@ -73,7 +76,7 @@ class Holdings:
             return
         self._hold_each(entries)
         if signature and not self.has_copies:
-            _remembered.put((writable, signature.addresses), (signature.marks, self.by_name))
+            _remembered.put(name, ((signature.places, signature.marks), self.by_name))
 
     @property
     def is_watchable(self) -> bool:

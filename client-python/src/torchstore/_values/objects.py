@@ -4,18 +4,20 @@ import functools
 import io
 import pickle
 import struct
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 import numpy.typing as npt
 import torch
 
+from torchstore._copy import raw
 from torchstore._errors import InvalidInput, PickleRefused, TorchStoreError
 from torchstore._layout import Form
 from torchstore._values.tree import label
 from torchstore._values.wrappers import RECIPE, StoredRecipe
+from torchstore.v1.controller_pb2 import QueueItems
 
 # Calling any of these with any arguments only makes data.
 _PLAIN = {
@@ -35,10 +37,7 @@ _PLAIN = {
 def _tensor(
     dtype_name: str, element_bytes: int, shape: tuple[int, ...], data: bytes
 ) -> torch.Tensor:
-    dtype = Form(dtype_name, element_bytes, shape).dtype
-    flat = torch.empty(len(data), dtype=torch.uint8, device="cpu")
-    flat.numpy()[:] = np.frombuffer(data, np.uint8)
-    return flat.view(dtype).reshape(shape)
+    return raw.tensor_of(data, Form(dtype_name, element_bytes, shape).dtype, shape)
 
 
 def _numpy(data: bytes, is_scalar: bool) -> Any:
@@ -57,6 +56,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Gives tensors and arrays a form of their own: their usual pickles can run code."""
 
     def reducer_override(self, value: Any) -> Any:
+        if value is _build:
+            return NotImplemented
+        if type(value) is torch.Tensor and (plain := raw.plain_bytes(value)) is not None:
+            return _build, ("tensor", *Form.of(value.dtype, tuple(value.shape)), plain)
         if isinstance(value, torch.dtype):
             return _build, ("dtype", *Form.of(value, ()))
         if type(value) is torch.nn.Parameter:
@@ -95,21 +98,45 @@ class _PlainUnpickler(pickle.Unpickler):
         )
 
 
+def _pickled(
+    values: Iterable[object], count: int, name_of: Callable[[int], str]
+) -> tuple[io.BytesIO, list[int]]:
+    """End to end, after room for so many lengths. Also gives each one's size."""
+    out = io.BytesIO()
+    pickler, end = _Pickler(out, protocol=5), out.seek(8 * count)
+    sizes: list[int] = []
+    for value in values:
+        try:
+            pickler.dump(value)
+        except Exception as error:
+            raise InvalidInput(f"{name_of(len(sizes))} cannot be pickled: {error}") from error
+        pickler.clear_memo()
+        sizes.append(out.tell() - end)
+        end += sizes[-1]
+    out.seek(0)
+    return out, sizes
+
+
 def pack(values: Mapping[str, object]) -> npt.NDArray[np.uint8]:
     """The end of a piece: each object's length, then each one's pickle."""
-    out = io.BytesIO()
-    out.seek(8 * len(values))
-    lengths = []
-    for name, value in values.items():
-        start = out.tell()
-        try:
-            _Pickler(out, protocol=5).dump(value)
-        except Exception as error:
-            raise InvalidInput(f"{label(name)} cannot be pickled: {error}") from error
-        lengths.append(out.tell() - start)
-    out.seek(0)
-    out.write(struct.pack(f"<{len(lengths)}Q", *lengths))
+    out, sizes = _pickled(values.values(), len(values), lambda n: label(list(values)[n]))
+    out.write(struct.pack(f"<{len(sizes)}Q", *sizes))
     return np.frombuffer(out.getbuffer(), np.uint8)
+
+
+class Packed(NamedTuple):
+    """A value that is one object, as its piece has it."""
+
+    data: npt.NDArray[np.uint8]
+    items: QueueItems | None = None
+
+
+def pack_items(items: Iterable[object], limits: QueueItems) -> Packed:
+    """A batch of a queue."""
+    out, sizes = _pickled(items, 1, "item {}".format)
+    out.write(struct.pack("<Q", sum(sizes)))
+    described = QueueItems(sizes=sizes, max_items=limits.max_items, max_bytes=limits.max_bytes)
+    return Packed(np.frombuffer(out.getbuffer(), np.uint8), described)
 
 
 def split(packed: npt.NDArray[np.uint8], count: int) -> Sequence[npt.NDArray[np.uint8]]:
@@ -118,17 +145,17 @@ def split(packed: npt.NDArray[np.uint8], count: int) -> Sequence[npt.NDArray[np.
 
 
 def load(name: str, pickled: npt.NDArray[np.uint8], trusted: bool) -> object:
-    value = _load(name, pickled.data, trusted)
+    value = unpickled(label(name), pickled.data, trusted)
     if name.rpartition(".")[2] != RECIPE:
         return value
     description, recipe = value
-    return StoredRecipe(description, functools.partial(_load, name, recipe, trusted))
+    return StoredRecipe(description, functools.partial(unpickled, label(name), recipe, trusted))
 
 
-def _load(name: str, pickled: bytes | memoryview, trusted: bool) -> Any:
+def unpickled(what: str, pickled: bytes | memoryview, trusted: bool) -> Any:
     try:
         return (pickle.Unpickler if trusted else _PlainUnpickler)(io.BytesIO(pickled)).load()
     except PickleRefused as refusal:
-        raise PickleRefused(f"{label(name)}: {refusal}") from None
+        raise PickleRefused(f"{what}: {refusal}") from None
     except Exception as error:
-        raise TorchStoreError(f"{label(name)} cannot be unpickled here: {error!r}") from error
+        raise TorchStoreError(f"{what} cannot be unpickled here: {error!r}") from error

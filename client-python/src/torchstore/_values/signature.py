@@ -1,35 +1,27 @@
 """All that decides where some entries lie, read in bulk.
 
 A plain call usually gets the tensors of the last one again, as new objects. Checking each takes
-3 µs, or 10 for a shard. Reading one property of all at a time, into flat lists, takes about one,
-and leaves the garbage collector nothing to walk.
+3 µs, or 10 for a shard. Reading the objects behind them as bytes, and any other property of all at
+a time, takes a fraction of that, and leaves the garbage collector nothing to walk.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
 
 from torchstore._values import dtensor, wrappers
+from torchstore._values.places import places_of
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore._values.tree import TENSOR_TYPES
 
-_PROPERTIES: tuple[Callable[[torch.Tensor], object], ...] = (
-    operator.attrgetter("dtype"),
-    torch.Tensor.dim,
-    torch.Tensor.get_device,
-    torch.Tensor.is_conj,
-    torch.Tensor.is_neg,
-    torch.Tensor.storage_offset,
-)
-
 
 class Signature(NamedTuple):
-    addresses: tuple[int, ...]
+    places: bytes
     marks: list[list[Any]]
-    """With the addresses, equal only for entries that are held alike. They keep no tensor alive."""
+    """With the places, equal only for entries that are held alike. They keep no tensor alive."""
     tensors: list[torch.Tensor]
     dtensors: list[Any]
 
@@ -51,10 +43,12 @@ def _signature(entries: Mapping[str, object]) -> Signature | None:
     marks: list[list[Any]] = [list(entries), kinds]
     tensors: list[Any] = []
     dtensors: list[Any] = []
-    for kind in dict.fromkeys(kinds):
+    for kind in (distinct := dict.fromkeys(kinds)):
         if not issubclass(kind, TENSOR_TYPES):
             continue
-        alike: list[Any] = [value for value in entries.values() if type(value) is kind]
+        alike: list[Any] = list(entries.values())
+        if len(distinct) > 1:
+            alike = [value for value in alike if type(value) is kind]
         if kind is LocalShards:
             marks.append(list(map(len, groups := _each("shards", alike))))
             alike = list(chain.from_iterable(groups))
@@ -70,13 +64,9 @@ def _signature(entries: Mapping[str, object]) -> Signature | None:
         tensors += alike
     if not set(map(type, tensors)) <= wrappers.PLAIN:
         return None
-    marks += (list(map(read, tensors)) for read in _PROPERTIES)
-    marks += (
-        list(chain.from_iterable(map(read, tensors)))
-        for read in (operator.attrgetter("shape"), torch.Tensor.stride)
-    )
-    marks.append(list(map(torch.UntypedStorage.nbytes, map(torch.Tensor.untyped_storage, tensors))))
-    return Signature(tuple(map(torch.Tensor.data_ptr, tensors)), marks, tensors, dtensors)
+    if (places := places_of(tensors)) is None:
+        return None
+    return Signature(places, marks, tensors, dtensors)
 
 
 def _shares(specs: list[Any]) -> list[list[Any]]:

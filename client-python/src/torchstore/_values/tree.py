@@ -9,6 +9,7 @@ import torch
 from torchstore._errors import InvalidInput, quoted
 from torchstore._layout import Schema, key_of
 from torchstore._limits import INT64_MAX
+from torchstore._lru import Lru
 from torchstore._values import wrappers
 from torchstore._values.shards import LocalShard, LocalShards
 from torchstore.v1.layout_pb2 import Node
@@ -59,6 +60,18 @@ def is_one_object(value: object) -> bool:
     return not isinstance(value, TENSOR_TYPES) and _kind(value) == ENTRY
 
 
+_Node = tuple[int, str | int, Node.Container]
+_recent_flat: Lru[tuple[list[str], list[_Node]]] = Lru(4)
+
+
+def _flat_nodes(root: _Node, keys: list[str]) -> list[_Node]:
+    """A plain call usually has the names of the last. Nobody may change the list."""
+    known = _recent_flat.get(len(keys))
+    if known is None or known[0] != keys:
+        known = _recent_flat.put(len(keys), (keys, [root, *((0, key, ENTRY) for key in keys)]))
+    return known[1]
+
+
 class Tree:
     """A value, flattened. A plain value is one entry with the empty name.
 
@@ -68,7 +81,7 @@ class Tree:
     def __init__(self, value: object, is_state_dict: bool, attachment: bytes = b"") -> None:
         self.root: Any = value
         self.attachment = attachment
-        self.nodes: list[tuple[int, str | int, Node.Container]] = []
+        self.nodes: list[_Node] = []
         """Each one's parent, key and kind, as in a schema."""
         self.entries: dict[str, Any] = {}
         self.wrappers: dict[str, Any] = {}
@@ -97,6 +110,10 @@ class Tree:
         self.nodes.append(node)
         keys, values = _keys(container), list(_children(container))
         self._containers[index] = container, keys, values
+        if not index and set(map(type, values)) <= wrappers.PLAIN and set(map(type, keys)) == {str}:
+            self.entries.update(container)
+            self.nodes = _flat_nodes(node, keys)
+            return
         for key, value in zip(keys, values, strict=True):
             if type(key) is not str and not _is_key(key):
                 raise InvalidInput(

@@ -74,6 +74,7 @@ def noting(store_name: str, put: Identity) -> Callable[[], None]:
 
 def report(connection: Connection, key: str, call: Call) -> None:
     """The controller must hear of each before the rank's next put of the key."""
+    connection.sequences.settle(call)
     name = connection.name, key
     for failure in _unreported.value.get(name, ()):
         if not failure.is_obsolete(connection, call):

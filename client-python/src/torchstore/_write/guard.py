@@ -121,8 +121,8 @@ class _Readings:
 class Guard:
     """Made on the caller's thread, from when an optimizer's step counts. It keeps tensors alive."""
 
-    def __init__(self) -> None:
-        self._made = optimizers.Moment()
+    def __init__(self, made: optimizers.Moment | None = None) -> None:
+        self._made = made or optimizers.Moment()
         self._small: _SmallCopy | None = None
         self._readings: _Readings | None = None
 

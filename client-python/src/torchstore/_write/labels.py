@@ -2,10 +2,12 @@
 
 import json
 import math
+import operator
 from typing import Any, NamedTuple
 
 from torchstore import _limits
 from torchstore._errors import InvalidInput
+from torchstore.v1.controller_pb2 import OpenRequest
 
 
 class Labels(NamedTuple):
@@ -17,6 +19,20 @@ class Labels(NamedTuple):
     durable: Any = False
     rollback: Any = False
     may_differ: Any = None
+
+    def are_none(self) -> bool:
+        return all(map(operator.is_, self, _NONE))
+
+    def fill(self, request: OpenRequest, direct: bool) -> None:
+        """With all but the step."""
+        if self.metadata is not None:
+            request.metadata = self.metadata_json()
+        if self.ttl is not None:
+            request.ttl_millis = self.ttl_millis()
+        if self.durable:
+            request.durable = self.is_durable(direct)
+        if self.rollback:
+            request.rollback = self.rolls_back()
 
     def checked_step(self) -> int | None:
         return None if self.step is None else _limits.step(self.step)
@@ -49,6 +65,9 @@ class Labels(NamedTuple):
         if seconds == 0:
             raise InvalidInput("ttl must be above 0, or None to keep the value")
         return 0 if seconds > _limits.TTL_SECONDS else math.ceil(seconds * 1000)
+
+
+_NONE = Labels()
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Opens a writer's piece at the controller, fills it, and seals it."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -33,6 +34,12 @@ _INLINE_BLOB_BYTES = 64 << 10
 _UPLOADS = 3
 
 
+def series_of(put: controller.Put) -> int:
+    """What one rank's puts of a key have in common."""
+    name = repr((put.key.space, put.key.name, put.writer.rank))
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8])
+
+
 class PieceWriter:
     """One put's calls to the controller and its volume. Leaving it ends an unsealed lease."""
 
@@ -51,6 +58,7 @@ class PieceWriter:
         self._objects = objects
         self._call = call
         self._choice = Choice.of(connection.strategy)
+        self._writer_gpu, self._series = "", 0
         self._lease: Lease | None = None
         self._filled: volume.Grant | None = None
         """The piece's memory, if the tensors are there before `fill`."""
@@ -93,6 +101,7 @@ class PieceWriter:
         request.placement.CopyFrom(self._offered_from() if is_offer else self._hints())
         request.wait_millis = wait_millis(call)
         blobs: list[Schema | Layout] = [layout.schema, layout]
+        del request.blobs[:]
         if not connection.sent.get(layout.hash):
             request.blobs.extend(
                 each.blob for each in blobs if len(each.blob) <= _INLINE_BLOB_BYTES
@@ -108,10 +117,7 @@ class PieceWriter:
             is_large = reply.piece.size_bytes >= LEAST_DELTA_BYTES
             self._prepared.last_volume = reply.volume.ref.id if is_large else ""
             connection.sent.put(layout.hash, True)
-            if request.placement.gpu and not reply.piece.holders[0].gpu:
-                name = registry.mapping(on_gpu=False).name
-                _stats.fell_back(name, "the volume has no room on the writer's GPU")
-                reports.fell_back(connection.reports_to, name, DIRECTION_IN)
+            self._writer_gpu, self._series = request.placement.gpu, series_of(request.put)
             return reply
         raise Unavailable("the controller is too busy to keep this value's layout")
 
@@ -159,6 +165,8 @@ class PieceWriter:
             gpu=opened.piece.holders[0].gpu,
             after_order=opened.after_order,
             wait_millis=wait_millis(self._call),
+            writer_gpu=self._writer_gpu,
+            series=self._series,
         )
 
     def _reserve(self, lease: Lease, opened: controller.OpenReply) -> volume.Grant:
@@ -180,13 +188,21 @@ class PieceWriter:
         if is_small or not piece.size_bytes:
             data = inline.pack([tensors, *objects], piece.size_bytes, call)
             self._inline = data, sum(copies.nbytes for copies in (tensors, *objects))
+            self._note_place(on_gpu)
             return
         grant = self._filled or self._reserve(lease, opened)
+        self._note_place(bool(grant.gpu))
         if not self._filled:
             self._write(Access(lease, grant, tensors), piece.skipped)
         # The objects lie somewhere new each time, so their programs are not worth keeping.
         for copies in objects:
             self._choice.prepare([Access(lease, grant, copies)], False, Programs(), call)(call)
+
+    def _note_place(self, on_gpu: bool) -> None:
+        if self._writer_gpu and not on_gpu:
+            name = registry.mapping(on_gpu=False).name
+            _stats.fell_back(name, "the volume has no room on the writer's GPU")
+            reports.fell_back(self._connection.reports_to, name, DIRECTION_IN)
 
     def seal(self, opened: controller.OpenReply, request: volume.SealRequest) -> None:
         lease = self._lease

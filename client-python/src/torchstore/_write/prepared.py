@@ -1,6 +1,7 @@
 """What is worked out once for repeated puts of the same tensors."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import torch
@@ -23,6 +24,9 @@ class PreparedPut:
     def __init__(self, tree: Tree, holdings: Holdings, casting: Casting) -> None:
         self._made_from = tree.nodes, tree.attachment, holdings.by_name, casting
         self.plan = WritePlan(tree, holdings.by_name, casting)
+        self.casting = casting
+        self.parts: list[PreparedPut] = []
+        """What it is sent as, once it has been found too large for one volume."""
         self.quantizes = bool(casting.quantize)
         self.last_volume = ""
         """Where the next piece should go too, since only its holder can make a delta against it."""
@@ -43,6 +47,12 @@ class PreparedPut:
             return made
         last._made_from = given  # The same objects compare at once.
         return last
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """Of its tensors as they are stored, if no other rank has any of its boxes."""
+        matrices = sum(math.prod(each.sizes) for each, _ in self.plan.matrices(()))
+        return self.plan.copies(())[0].nbytes + matrices
 
     @functools.cached_property
     def gpus(self) -> set[int]:

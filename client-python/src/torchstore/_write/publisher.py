@@ -10,15 +10,19 @@ import torch
 from torchstore import _limits
 from torchstore._call import Call, Work, explaining
 from torchstore._copy import cuda
+from torchstore._copy.families import HOST
 from torchstore._errors import InvalidInput, PutAborted, quoted
 from torchstore._models.checkpoint import Export
 from torchstore._net import directory
 from torchstore._plan.casting import Casting
+from torchstore._transports import warming
+from torchstore._transports.warming import Warming
 from torchstore._values import optimizers
 from torchstore._values.followed import Buffered, Followed, follow
 from torchstore._write import pending
 from torchstore._write.guard import Guard
 from torchstore._write.labels import Labels
+from torchstore._write.needs import need_of
 from torchstore._write.pending import Pending
 from torchstore._write.prepared import PreparedPut
 from torchstore._write.put import Put, Source, When, writers_of
@@ -57,13 +61,21 @@ class Publishing:
         self._group = writers_of(None, True, writers)
         self._grouped: object = None
         self._prepared: PreparedPut | None = None
+        self._warming: Warming | None = None
         if self._followed.is_materialized:
             with call.touching():
-                self._source(call)
+                source = self._source(call)
+                if source.prepared.nbytes >= warming.LEAST_BYTES:
+                    Guard().begin(source.holdings, source.prepared, direct)
         connection = directory.connection(store_name)
         connection.local_sessions(call)
         if self._group:
             self._group.member(connection, call)
+        if (prepared := self._prepared) and not direct:
+            need = functools.partial(need_of, connection, self._key, prepared, self._group)
+            self._warming = Warming(
+                connection, prepared.gpus or {HOST}, prepared.nbytes, call, need
+            )
 
     def _source(self, call: Call, followed: Followed | None = None) -> Source:
         tree, holdings, *_ = self._export.named(
@@ -83,6 +95,8 @@ class Publishing:
         return Source(tree, holdings, self._prepared)
 
     def _put(self, step: Any, metadata: Any, ttl: Any, rollback: Any) -> Put:
+        if self._warming:
+            self._warming.syncs += 1
         ttl = self._labels.ttl if ttl is None else ttl
         labels = self._labels._replace(step=step, metadata=metadata, ttl=ttl, rollback=rollback)
         return Put(self._store_name, self._key, self._writers, labels, self._direct)

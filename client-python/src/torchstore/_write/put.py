@@ -3,24 +3,25 @@
 import functools
 import threading
 import uuid
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Hashable
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import torch
 
 from torchstore import _limits
-from torchstore._call import Call, explaining
-from torchstore._errors import PutAborted, TorchStoreError, Unsupported, quoted
-from torchstore._net import directory, groups
+from torchstore._call import Call
+from torchstore._errors import PutAborted, StoreFull, TorchStoreError, Unsupported
+from torchstore._net import groups
 from torchstore._net.connection import Connection
 from torchstore._net.groups import Group
 from torchstore._offer import offers
-from torchstore._plan.casting import Casting, matching, patterns
+from torchstore._plan.casting import matching, patterns
 from torchstore._values import digest, dtensor, objects
 from torchstore._values.holdings import Holdings
+from torchstore._values.optimizers import Moment
 from torchstore._values.tree import MOST_DEPTH, Tree
-from torchstore._write import abandoning
+from torchstore._write import abandoning, spanning
 from torchstore._write.abandoning import Identity
 from torchstore._write.edges import Exchange, nothing_to_quantize
 from torchstore._write.filling import Manner
@@ -32,8 +33,6 @@ from torchstore._write.turns import Turn
 from torchstore.v1 import controller_pb2 as wire
 from torchstore.v1.common_pb2 import Checksums, VolumeInfo
 from torchstore.v1.volume_pb2 import SealRequest
-
-_BATCH_THREADS = 8
 
 When = Literal["now", "batched", "background"]
 
@@ -54,6 +53,10 @@ def writers_of(value: object, is_state_dict: bool, writers: object) -> Group | N
     )
 
 
+def turn_of(store_name: str, key: str, writers: object, follows: str = "") -> Hashable:
+    return repr(store_name), repr(key), repr(writers), follows
+
+
 class Put:
     """Made on the caller's thread, where it takes its turn, and then run inside `with`."""
 
@@ -65,7 +68,10 @@ class Put:
         labels: Labels,
         direct: bool,
         follows: str = "",
+        begun: tuple[Turn, Moment] | None = None,
     ) -> None:
+        """`begun` has its turn and its moment, if those were taken earlier."""
+        self._turn, moment = begun or (Turn(turn_of(store_name, key, writers, follows)), None)
         self._direct = direct
         self._follows = follows
         self.is_streamed = bool(follows)
@@ -75,13 +81,12 @@ class Put:
         self._key = key
         self._labels = labels
         self._id = uuid.uuid4().hex
-        self._guard = Guard()
-        self._opened, self._sealed = bool(follows), False
+        self._guard = Guard(moment)
+        self._opened, self._is_placed, self._sealed = bool(follows), False, False
         self.group: Group | None = None
         self._exchange: Exchange | None = None
         self.copied = threading.Event()
         """Set once its tensors may change."""
-        self._turn = Turn((repr(store_name), repr(key), repr(writers), follows))
 
     def following(self) -> "Put":
         """That of the next piece. The first one's labels are the version's."""
@@ -112,13 +117,18 @@ class Put:
         self._identity()
         self._source = source
         values = {name: source.tree.entries[name] for name in source.prepared.plan.object_names}
-        self._objects = objects.pack(values) if values else None
+        packed = values.get("")
         self._request = wire.OpenRequest(
-            metadata=self._labels.metadata_json(),
-            ttl_millis=self._labels.ttl_millis(),
-            durable=self._labels.is_durable(self._direct),
-            rollback=self._labels.rolls_back(),
+            items=packed.items if isinstance(packed, objects.Packed) else None
         )
+        self._objects = (
+            packed.data
+            if isinstance(packed, objects.Packed)
+            else objects.pack(values)
+            if values
+            else None
+        )
+        self._labels.fill(self._request, self._direct)
         self._may_differ = patterns("may_differ", self._labels.may_differ)
         if self._has_peers:
             _ = source.prepared.checksums
@@ -151,15 +161,47 @@ class Put:
         """Returns the version's number."""
         self._turn.wait(call)
         abandoning.report(connection, self._key, call)
+        whole = self._source.prepared
+        may_be_cut = self._has_peers and not (self._direct or whole.parts)
+        if may_be_cut and spanning.must_cut(whole, connection, call):
+            whole.parts = self._parts(connection, call)
+        if not whole.parts:
+            try:
+                return self._send_piece(whole, True, connection, call)
+            except StoreFull:
+                if not self._is_placed and call.remaining():
+                    whole.parts = self._parts(connection, call)
+                if not whole.parts:
+                    raise
+        return self._send_parts(whole.parts, connection, call)
+
+    def _parts(self, connection: Connection, call: Call) -> list[PreparedPut]:
+        return spanning.parts_of(*self._source, self._key, self._has_peers, connection, call)
+
+    def _send_parts(self, parts: list[PreparedPut], connection: Connection, call: Call) -> int:
+        """As a piece each, since no one volume has room for all."""
+        more, self._source.prepared.parts = self.more, []
+        for part in parts[:-1]:
+            self.more = True
+            self._send_piece(part, False, connection, call)
+            self._follows, self._id = self._id, uuid.uuid4().hex
+        self.more = more
+        version = self._send_piece(parts[-1], True, connection, call)
+        self._source.prepared.parts = parts
+        return version
+
+    def _send_piece(
+        self, prepared: PreparedPut, is_last: bool, connection: Connection, call: Call
+    ) -> int:
+        self._prepared = prepared
         self._request.put.CopyFrom(self._identity().message(connection, call))
         self._opened = True
-        with PieceWriter(
-            connection, self._source.prepared, self._objects, self._manner, call
-        ) as piece:
+        with PieceWriter(connection, prepared, self._objects, self._manner, call) as piece:
             if self._direct:
                 opened = self._offer(connection, piece, call)
             else:
                 opened = self._open(piece, call)
+                self._is_placed = True
                 self._turn.pass_on()
                 if self.more and not opened.more:
                     raise Unsupported("the store's release takes only one piece from each writer")
@@ -167,26 +209,30 @@ class Put:
                 piece.fill(opened)
                 with call.touching():
                     checksums, change = self._checksums(), self._guard.change()
-                self.copied.set()
+                if is_last:
+                    self.copied.set()
                 if change:
                     raise PutAborted(f"{change} while it was being copied, so nothing is stored")
                 durable = self._request.durable
                 piece.seal(
                     opened, SealRequest(put_id=self._id, checksums=checksums, durable=durable)
                 )
-        self._sealed = True
+        self._sealed = is_last
         return opened.version
 
     def _open(self, piece: PieceWriter, call: Call) -> wire.OpenReply:
         """A put that has its call to itself uses the wait for the controller."""
         if not self._copies_while_opening:
             return piece.open(self._request, call)
+        self._copies_while_opening = False
 
         def begin_guard() -> None:
             with call.touching():
                 self._guard.begin(self._source.holdings, self._source.prepared, lasts=False)
 
         call.deferred.put(begin_guard)  # No byte is copied before that has run.
+        if self._prepared is not self._source.prepared:
+            return piece.open(self._request, call)
         return piece.open_early(self._request, after_queued=self._guard.look_now)
 
     def _offer(self, connection: Connection, piece: PieceWriter, call: Call) -> wire.OpenReply:
@@ -207,7 +253,7 @@ class Put:
 
     def _learn_from(self, opened: wire.OpenReply, connection: Connection) -> None:
         if self._has_peers:
-            self._source.prepared.checksums.exclusive = opened.exclusive_boxes
+            self._prepared.checksums.exclusive = opened.exclusive_boxes
         if opened.ranks_awaited and self._request.put.HasField("age_millis"):
             connection.heartbeats.keep_up(self._request.put)
 
@@ -216,58 +262,12 @@ class Put:
         return self.group is not None and self.group.size > 1
 
     def _checksums(self) -> Checksums | None:
-        checksums = self._source.prepared.checksums if self._has_peers else None
+        checksums = self._prepared.checksums if self._has_peers else None
         return checksums.take(self._digest, self._may_differ) if checksums else None
 
+    def checked_key(self) -> str:
+        return _limits.text("the key", self._key)
+
     def _identity(self) -> Identity:
-        key = _limits.text("the key", self._key)
-        step = self._labels.checked_step()
+        key, step = self.checked_key(), self._labels.checked_step()
         return Identity(key, self._id, self.group, step, self._follows, self.more)
-
-
-def _source_of(connection: Connection, key: str, tree: Tree, casting: Casting) -> Source:
-    holdings = Holdings(tree.entries, writable=False)
-    last = connection.put_plans.get(_limits.text("the key", key))
-    prepared = PreparedPut.after(last, tree, holdings, casting)
-    return Source(tree, holdings, connection.put_plans.put(key, prepared))
-
-
-def put_all(
-    store_name: str,
-    entries: Mapping[str, object],
-    writers: object,
-    labels: Labels,
-    is_state_dict: bool = False,
-    casting: Callable[[], Casting] = Casting,
-    direct: bool = False,
-) -> Callable[[Call], dict[str, int]]:
-    """Takes a turn for each key now. The work checks all values before it sends any."""
-    entries = dict(entries)
-    puts = {key: Put(store_name, key, writers, labels, direct) for key in entries}
-
-    def work(call: Call) -> dict[str, int]:
-        versions: dict[str, int] = {}
-
-        def send(key: str) -> None:
-            with explaining(f"put {quoted(key)}"):
-                versions[key] = puts[key].send(connection, call)
-
-        with ExitStack() as stack:
-            for put in puts.values():
-                stack.enter_context(put)
-            for key, put in puts.items():
-                with explaining(f"put {quoted(key)}"):
-                    put.group = writers_of(entries[key], is_state_dict, writers)
-                    put.set_quantizes(bool(casting().quantize), call)
-            connection = directory.connection(store_name)
-            for key, put in puts.items():
-                with explaining(f"put {quoted(key)}"), call.touching():
-                    tree = Tree(entries[key], is_state_dict)
-                    put.check(
-                        _source_of(connection, key, tree, casting()),
-                        "now" if len(puts) == 1 else "batched",
-                    )
-            call.run_all([functools.partial(send, key) for key in puts], _BATCH_THREADS)
-        return {key: versions[key] for key in puts}
-
-    return work

@@ -2,12 +2,12 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 from torchstore._call import Call
 from torchstore._process import PerProcess
 
-_lock = PerProcess(threading.Lock)
+_lock = PerProcess(threading.RLock)
 _queues: PerProcess[dict[Hashable, deque["Turn"]]] = PerProcess(dict)
 
 
@@ -16,18 +16,23 @@ class Turn:
 
     def __init__(self, name: Hashable) -> None:
         self._name = name
-        self._has_come = threading.Event()
         self._in_order: Callable[[], object] | None = None
         with _lock.value:
             self._queue = _queues.value.setdefault(name, deque())
+            self._has_come = threading.Event() if self._queue else None
             self._queue.append(self)
-            self._queue[0]._has_come.set()
+
+    @staticmethod
+    def take_all(names: Iterable[Hashable]) -> "list[Turn]":
+        """At one moment, so that two batches never wait for each other."""
+        with _lock.value:
+            return list(map(Turn, names))
 
     def wait(self, call: Call) -> None:
-        if not self._has_come.wait(call.remaining()):
+        if self._has_come and not self._has_come.wait(call.remaining()):
             raise call.expired()
 
-    def pass_on(self, in_order: Callable[[], object] = lambda: None) -> None:
+    def pass_on(self, in_order: Callable[[], object] = bool) -> None:
         """`in_order` runs under a lock, once all earlier turns have been passed."""
         with _lock.value:
             if self._in_order:
@@ -37,7 +42,7 @@ class Turn:
             while queue and (passed := queue[0]._in_order):
                 queue.popleft()
                 passed()
-            if queue:
-                queue[0]._has_come.set()
-            else:
+            if not queue:
                 del _queues.value[self._name]
+            elif has_come := queue[0]._has_come:
+                has_come.set()

@@ -1,7 +1,7 @@
 """The cuda-ipc transport: maps a volume's GPU arenas, and copies with one kernel launch."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import torch
 
@@ -10,6 +10,7 @@ from torchstore._copy import cuda, raw, staging
 from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Span, batches, packed, placed
 from torchstore._copy.gpu import GpuProgram
 from torchstore._copy.programs import Mapped, Programs
+from torchstore._net.session import HolderSession
 from torchstore._transports import mapped
 from torchstore._transports.base import Access, Copy, Transport, Window
 from torchstore._transports.cuda_ipc import offered
@@ -65,6 +66,12 @@ class CudaIpc(Transport):
 
     def spans(self, access: Access, device: int, call: Call) -> tuple[Span, ...]:
         return self._spans(access, device, access.lease.mapped, call)
+
+    def warm(
+        self, session: HolderSession, arena: int, devices: Collection[int], call: Call
+    ) -> None:
+        for device in set(devices) - {HOST}:
+            session.attached(self.name, arena, device, functools.partial(_open, device), call)
 
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call

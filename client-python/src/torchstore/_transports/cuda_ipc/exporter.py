@@ -1,18 +1,20 @@
 """Exports an offer's GPU tensors by CUDA IPC."""
 
+import os
 from contextlib import suppress
 
 import numpy as np
 import torch
 
 from torchstore import _stats
-from torchstore._copy import cuda
+from torchstore._copy import cuda, virtual
 from torchstore._copy.families import HOST, Addresses, CopyFamily, Side
 from torchstore._copy.gpu import GpuProgram
 from torchstore._copy.parts import ADDRESS, BLOCK, KIND
 from torchstore._errors import TransportUnavailable
 from torchstore._process import when_collected
 from torchstore._transports.base import Exporter
+from torchstore._transports.cuda_ipc.chunks import Handout
 from torchstore._transports.exposed import Export, Exposed
 from torchstore.v1.handles_pb2 import CudaIpcHandle, OfferHandle
 
@@ -21,13 +23,18 @@ _ALIGNMENT_BYTES = 256
 
 class CudaIpcExporter(Exporter):
     def export(self, exposed: Exposed, reader_host: str) -> Export:
-        return _IpcExport(exposed)
+        return _IpcExport(exposed, by_descriptors=False)
+
+    def export_with_descriptors(self, exposed: Exposed, reader_host: str) -> Export:
+        return _IpcExport(exposed, by_descriptors=True)
 
 
 class _IpcExport:
-    """A handle for each allocation that the tensors lie in, and a copy of those that have none."""
+    """A handle or descriptors for the memory that the tensors lie in, or else a copy of them."""
 
-    def __init__(self, exposed: Exposed) -> None:
+    def __init__(self, exposed: Exposed, by_descriptors: bool) -> None:
+        self._by_descriptors = by_descriptors
+        self._chunks: list[tuple[int, int]] = []
         self._blocks: list[CudaIpcHandle] = []
         self._allocations: dict[int, dict[int, int]] = {}
         """By device and address, the id of each."""
@@ -45,7 +52,10 @@ class _IpcExport:
                     f"the writer cannot share its tensors ({error})"
                 ) from error
             tables.append(rows)
+        self._handout = handout = Handout(self._chunks) if self._chunks else None
         self.handle = OfferHandle(
+            socket=handout.socket if handout else None,
+            secret=handout.secret if handout else None,
             blocks=[block.SerializeToString() for block in self._blocks],
             dtypes=exposed.dtype_names,
             parts=np.concatenate(tables).tobytes(),
@@ -60,8 +70,15 @@ class _IpcExport:
             zip(rows[:, ADDRESS].tolist(), sizes.tolist(), strict=True)
         ):
             if address + size > block.address + block.size_bytes:
-                with suppress(cuda.CudaError):
+                try:
                     block = self._add_block(address, device)
+                except cuda.CudaError:
+                    with suppress(cuda.CudaError):
+                        block = (
+                            self._add_chunks(block, address, size, device)
+                            if self._by_descriptors
+                            else block
+                        )
             if address + size > block.address + block.size_bytes:
                 refused[index] = True
             else:
@@ -76,6 +93,24 @@ class _IpcExport:
         self._allocations.setdefault(device, {})[base] = cuda.allocation_ids([base], device)[0]
         self._blocks.append(CudaIpcHandle(memory=memory, size_bytes=nbytes, gpu=gpu, address=base))
         return self._blocks[-1]
+
+    def _add_chunks(
+        self, block: CudaIpcHandle, address: int, size: int, device: int
+    ) -> CudaIpcHandle:
+        """Extends the last block, if it has chunks and reaches that address."""
+        if not (block.chunk_bytes and address <= block.address + block.size_bytes):
+            os.close(virtual.export(address, device))
+            block = CudaIpcHandle(
+                gpu=cuda.uuids()[device], address=virtual.chunk_at(address, device)[0]
+            )
+            self._blocks.append(block)
+        while (end := block.address + block.size_bytes) < address + size:
+            nbytes = virtual.chunk_at(end, device)[1]
+            self._allocations.setdefault(device, {})[end] = cuda.allocation_ids([end], device)[0]
+            self._chunks.append((device, end))
+            block.chunk_bytes.append(nbytes)
+            block.size_bytes += nbytes
+        return block
 
     def _stage(self, addresses: Addresses, sizes: Addresses, device: int) -> Addresses:
         padded = sizes + -sizes % _ALIGNMENT_BYTES

@@ -15,6 +15,7 @@ from torchstore._copy import cuda, parts
 from torchstore._copy.families import HOST, CopyFamily, PieceCopies
 from torchstore._copy.parts import ADDRESS, BLOCK, NOWHERE, Parts
 from torchstore._transports.base import Access
+from torchstore._transports.cuda_ipc import chunks
 from torchstore.v1.handles_pb2 import CudaIpcHandle, OfferHandle
 
 _serials = itertools.count()
@@ -38,9 +39,13 @@ class OpenOffer:
         self._dtypes: list[torch.dtype] = [vars(torch)[name] for name in offer.dtypes]
         self._opened: list[cuda.Opened] = []
         bases = np.zeros(len(offer.blocks), np.int64)
-        for index, block in enumerate(map(CudaIpcHandle.FromString, offer.blocks)):
+        blocks = list(map(CudaIpcHandle.FromString, offer.blocks))
+        self._mapped = chunks.mapped(offer, blocks, device) if offer.socket and not is_own else {}
+        for index, block in enumerate(blocks):
             if is_own:  # CUDA opens no handle in the process that made it.
                 bases[index] = block.address if block.gpu == cuda.uuids()[device] else 0
+            elif index in self._mapped:
+                bases[index] = self._mapped[index].address
             elif block.gpu in cuda.uuids():
                 self._opened.append(cuda.Opened(block.memory, device))
                 bases[index] = self._opened[-1].address
@@ -83,4 +88,10 @@ def opened(access: Access, device: int, call: Call) -> OpenOffer:
         OpenOffer, device, session.info.ref.incarnation == _process.identity.value
     )
     arena = access.grant.extents[0].arena
-    return session.attached("cuda-ipc", arena, device, make, call, access.patience)
+    attach = functools.partial(
+        session.attached, "cuda-ipc", arena, device, make, call, access.patience
+    )
+    try:
+        return attach(takes_descriptors=True)
+    except chunks.OutOfReach:
+        return attach()

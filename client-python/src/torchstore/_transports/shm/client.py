@@ -1,7 +1,7 @@
 """The shm transport: maps a volume's host arenas, from descriptors passed over its Unix socket."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 
@@ -77,6 +77,13 @@ class Shm(Transport):
         devices = {device for copies, _ in pieces for device in copies.devices}
         steps = [programs.mapped(pieces, device, reading, False) for device in devices]
         return mapped.InOrder(steps, arenas)
+
+    def warm(
+        self, session: HolderSession, arena: int, devices: Collection[int], call: Call
+    ) -> None:
+        mapping = self._arena(session, arena, call).mapping
+        if max(devices) != HOST:
+            _pin(mapping, max(devices))
 
     def window(self, access: Access, call: Call) -> Window:
         """Maps the extents again, end to end and copy-on-write: a stray write harms nobody."""

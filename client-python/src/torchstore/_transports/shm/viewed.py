@@ -4,10 +4,6 @@ A process that runs copies the view's pages in the few seconds that the volume l
 on with the right values. One that was stopped meanwhile finds them taken, and spoils the view.
 """
 
-import threading
-import time
-import weakref
-
 from torchstore import _background
 from torchstore._copy.mapping import Mapping
 from torchstore._net.lease import Lease
@@ -40,35 +36,4 @@ class Viewed:
         return True
 
 
-class _Watcher:
-    """Owns a thread, which runs while there is a view."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._views: list[weakref.ref[Viewed]] = []
-
-    def add(self, viewed: Viewed) -> None:
-        with self._lock:
-            if not self._views:
-                _background.start("views", self._watch)
-            self._views.append(weakref.ref(viewed))
-
-    def _watch(self) -> None:
-        while True:
-            time.sleep(_LOOK_SECONDS)
-            with self._lock:
-                views = list(self._views)
-            left = [each for each in views if not _is_done(each())]
-            with self._lock:
-                self._views[: len(views)] = left
-                if not self._views:
-                    return
-
-
-def _is_done(viewed: Viewed | None) -> bool:
-    with _background.reporting():
-        return viewed is None or viewed.settle()
-    return True
-
-
-_watcher = PerProcess(_Watcher)
+_watcher = PerProcess(lambda: _background.Rounds("views", _LOOK_SECONDS, Viewed.settle))
