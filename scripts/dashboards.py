@@ -161,6 +161,29 @@ def overview() -> list[list[Json]]:
         ],
         [
             graph(
+                "Queues' depth",
+                "Items that are not acknowledged. A queue's info() gives its label.",
+                "short",
+                {"{{queue}} {{state}}": f"max by (queue, state) ({series('queue_depth')})"},
+            ),
+            graph(
+                "Queues' age",
+                "Since the oldest ready item was put.",
+                "s",
+                {"{{queue}}": f"max by (queue) ({series('queue_age_seconds')})"},
+            ),
+            graph(
+                "Items that were not acknowledged",
+                "Returned ones come again. Lost ones went with their volumes.",
+                "cpm",
+                {
+                    each: f"60 * {of_catalog(rate(f'queue_items_{each}_total'))}"
+                    for each in ("returned", "lost")
+                },
+            ),
+        ],
+        [
+            graph(
                 "Commits",
                 "Versions that became the newest of their key.",
                 "cpm",

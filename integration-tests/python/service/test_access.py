@@ -33,11 +33,12 @@ WRONG = "wrong" + secrets.token_hex(8)
 METHODS = {
     "read": "Describe GetStatus GetBlobs Locate Inspect Wait ListVersions ListKeys Meet Ping "
     "ListGroups ListLeaseholders ReportReader ListReaders ReadDelta KeepBase "
+    "LocateAll DescribeQueue Get Prepare "
     "Lease Fetch Confirm Release Renew Attach Read Transfer Report",
     "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write Join Attend "
-    "Heartbeat",
+    "Heartbeat Put Settle Take UpdateTake",
     "admin": "Drain Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted AwaitBytes "
-    "EndLeases ReportWritten ReportLost Deliver Poll Mark",
+    "EndLeases ReportWritten ReportLost ReportStored Deliver Poll Mark",
 }
 CHANGING_ROUTES = {
     "/v1/leases": "read",
@@ -335,6 +336,23 @@ def test_doctor_reads_with_a_read_token_and_bench_is_refused(guarded, weights):
     assert "--trust-readers" in found["ucx"]["remedy"]
     assert "token" in commands.refusal(5, "bench", "--size=1Mi", **reader)
     assert "token" in commands.refusal(5, "doctor", TORCHSTORE_ADDRESS=guarded.address)
+
+
+def test_a_read_token_cannot_have_a_volume_take_memory(guarded, weights):
+    (volume,) = ask(guarded, "POST", "/v1/leases", TOKENS["read"], key="k").body["volumes"]
+    caller = wire.LeaseRef.FromString(base64.b64decode(volume["leaseRef"])).caller
+    request = wire.PrepareRequest(caller=caller, size_bytes=MIB, pieces=1).SerializeToString()
+    assert over_grpc(guarded, "torchstore.v1.Volume/Prepare", TOKENS["read"], request) == TOO_WEAK
+
+
+@pytest.mark.gpu
+def test_a_read_token_has_host_memory_pinned_for_its_gpu_and_cannot_write_there(guarded, weights):
+    sync.connect(guarded.address, TOKENS["read"])
+    before = ts.stats()["shm"]["bytes_read"]
+    assert_same(sync.get("k", torch.zeros_like(weights, device="cuda")), weights)
+    assert ts.stats()["shm"]["bytes_read"] - before == weights.nbytes
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    assert "r--s" in {line.split()[1] for line in maps if "torchstore-arena" in line}
 
 
 @pytest.mark.gpu

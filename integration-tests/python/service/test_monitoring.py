@@ -69,6 +69,14 @@ def drive(patch):
     moved["near", "grpc", "in"] += 4096
     moved["near", "grpc", "out"] += 4096
 
+    # An item that is taken and comes again.
+    queue = ts.sync.queue("rollouts")
+    queue.put("a rollout")
+    with contextlib.suppress(KeyError), queue.take():
+        raise KeyError
+    moved["near", "grpc", "in"] += queue.info().nbytes
+    moved["near", "grpc", "out"] += queue.info().nbytes
+
     # A direct sync.
     ts.sync.put_state_dict({"w": mebibytes(1)}, "offered", direct_rdma=True)
     ts.sync.get_state_dict("offered", {"w": mebibytes(1)})
@@ -114,7 +122,7 @@ def drive(patch):
         ts.sync.put("large", mebibytes(14))
     moved["near", "shm", "in"] += 42 * MIB
     with pytest.raises(ts.StoreFull):
-        ts.sync.put("too-large", mebibytes(33))
+        ts.sync.put("too-large", mebibytes(65))
     ts.sync.put("brief", torch.ones(1024), ttl=0.001)
     moved["near", "grpc", "in"] += 4096
     eventually(lambda: not ts.sync.exists("brief"))
@@ -256,15 +264,20 @@ def test_copies_errors_and_fallbacks_are_counted_once_where_they_belong(watched)
 def test_catalog_and_volumes_show_what_they_hold_and_have_let_go(watched):
     controller, near, far = map(watched.now, watched.services)
 
-    assert controller.sum("keys") == 4
-    assert controller.sum("versions", state="committed") == 5  # Two are of "large".
+    assert controller.sum("keys") == 5
+    assert controller.sum("versions", state="committed") == 6  # Two are of "large".
     assert controller.sum("versions", state="open") == 0
     assert controller.sum("volumes", state="present") == controller.sum("volumes") == 2
-    assert controller.sum("commits_total") == 5 + controller.sum("version_evictions_total")
+    assert controller.sum("commits_total") == 6 + controller.sum("version_evictions_total")
     for cause, count in {"ttl": 1, "deleted": 2, "retracted": 1}.items():
         assert controller.sum("version_evictions_total", cause=cause) == count
     assert controller.sum("refusals_total", code="store_full") == 1
     assert controller.sum("refusals_total", code="token_too_weak") == 1
+    assert controller.sum("queues") == controller.sum("queue_depth", state="ready") == 1
+    assert controller.sum("queue_depth", state="taken") == 0
+    assert controller.sum("queue_items_returned_total") == 1
+    assert controller.sum("queue_items_lost_total") == 0
+    assert controller.sum("queue_age_seconds") > 0
     assert controller.sum("raft_leader") == 1
     assert controller.sum("raft_applied_index") == controller.sum("raft_commit_index") > 0
     # Python and Java each load a version for each transport, "offered" and "far"; two "small".
