@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ucx_limit import perftest_bytes_per_second
 from weights import finish_gpu_work
 from workloads import Workload
 
@@ -105,9 +106,6 @@ class Limit:
     def measure(self) -> float:
         workload, blocks = self._workload, self._blocks
         if workload.transport == "ucx":
-            # It imports our client, which a peer's environment lacks.
-            from ucx_limit import perftest_bytes_per_second
-
             return 2 * workload.nbytes / perftest_bytes_per_second()
         sizes = [int(copies * workload.nbytes) for copies in _copies(workload)]
         ways = zip(self._moves, sizes, (blocks, blocks[::-1]), strict=True)

@@ -28,7 +28,8 @@ class Timings:
     seconds: list[float] = field(default_factory=list)
     publish_seconds: list[float] = field(default_factory=list)
     limit_seconds: list[float] = field(default_factory=list)
-    cold_seconds: float = 0
+    first_seconds: list[float] = field(default_factory=list)
+    """Of the first three syncs."""
     client_mebibytes: float = 0
     """The most that a writer's or reader's own memory grew, once it had its tensors."""
     puts: Calls | None = None
@@ -38,6 +39,10 @@ class Timings:
     @property
     def sync(self) -> float:
         return median(self.seconds)
+
+    @property
+    def cold_seconds(self) -> float:
+        return self.first_seconds[0] if self.first_seconds else 0
 
     @property
     def publish(self) -> float:

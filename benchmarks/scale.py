@@ -5,6 +5,7 @@ import http.client
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -41,14 +42,21 @@ def _java(
     return [[float(word) for word in line.split()] for line in printed.splitlines()]
 
 
+def _page(member: Service, path: str) -> str:
+    token = subprocess.check_output([COMMAND, "token", "--address", member.address], text=True)
+    with contextlib.closing(http.client.HTTPConnection(member.http)) as connection:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {token.strip()}"})
+        return connection.getresponse().read().decode()
+
+
 def _leader(members: list[Service]) -> Service:
-    with contextlib.closing(http.client.HTTPConnection(members[0].http)) as connection:
-        token = subprocess.check_output(
-            [COMMAND, "token", "--address", members[0].address], text=True
-        )
-        connection.request("GET", "/v1/store", headers={"Authorization": f"Bearer {token.strip()}"})
-        states = [each["state"] for each in json.load(connection.getresponse())["controllers"]]
+    states = [each["state"] for each in json.loads(_page(members[0], "/v1/store"))["controllers"]]
     return members[states.index("LEADER")]
+
+
+def _term(members: list[Service]) -> float:
+    metrics = _page(_leader(members), "/actuator/prometheus")
+    return float(re.findall(r"^torchstore_raft_term (.*)", metrics, re.MULTILINE)[0])
 
 
 def _put_seconds(tensor: torch.Tensor) -> float:
@@ -93,22 +101,30 @@ def of_a_lone_controller(rounds: int, writers: int = 1024) -> Iterator[Figure]:
 
 def of_a_group(rounds: int, writers: int = 1024) -> Iterator[Figure]:
     with group() as members:
+        term = _term(members)
         yield from _of_many_writers(_leader_first(members), "on three controllers", writers, rounds)
+        yield Figure("Elections under that load", _term(members) - term, "", 0)
         for how, end in _ENDS.items():
             longest = max(_longest_put_around(members, end) for _ in range(rounds))
-            yield Figure(f"The longest put when the leader {how}", longest, "s", 5)
+            yield Figure(
+                f"The longest put when the leader {how}",
+                longest,
+                "s",
+                1.2 if end == signal.SIGKILL else 5,
+            )
         sync.shutdown()
 
 
 def of_many_keys(few: int = 100_000, many: int = 1_000_000) -> Iterator[Figure]:
     options = ["-Xmx1g", "-XX:+UseSerialGC", "-Xmn48m"]
-    small, (keys, heap, lookup, page, snapshot) = _java("ManyKeys", options, few, many)
+    small, (keys, heap, lookup, page, snapshot, wait) = _java("ManyKeys", options, few, many)
     yield Figure(f"Heap of {keys:,.0f} keys", heap / _MIB, "MiB", 1024)
     yield Figure("A lookup among them", lookup * 1e6, "µs")
     yield Figure(f"The same, against {few:,} keys", lookup / small[2], "x", 2)
     yield Figure("A page of 1,000 of them", page * 1e3, "ms")
     yield Figure(f"The same, against {few:,} keys", page / small[3], "x", 2)
-    yield Figure("Making their snapshot", snapshot, "s")
+    yield Figure("Making their snapshot, while puts go on", snapshot, "s")
+    yield Figure("The longest that one of those takes", wait * 1e3, "ms", 100)
 
 
 def _footprint(store: int) -> dict[tuple[str, str], float]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from contenders.base import Contender, Side, Step
+from contenders.base import Contender, Sample, Side, Step
 from footprint import status_mebibytes
 from limits import THREADS
 from weights import Weights, finish_gpu_work
@@ -38,8 +38,11 @@ def run(contender: Contender, writes: bool, rank: int) -> None:
         side = Side(writes, rank, weights.tensors, weights.boxes, others)
         before = status_mebibytes("RssAnon")
         calls: list[float] = []
+        samples: list[Sample] = []
         if workload.one_by_one:
             step = _one_by_one(contender, side, calls)
+        elif workload.batch:
+            step = _queued(contender, side, samples)
         else:
             step = (contender.writer if writes else contender.reader)(side)
         while (round_ := trial.recv()) is not None:
@@ -58,7 +61,11 @@ def run(contender: Contender, writes: bool, rank: int) -> None:
             if not writes:
                 # Once every reader is done, so as not to take their cores.
                 trial.recv()
-                contender.before_check(side)
+                while samples:
+                    sample = samples.pop()
+                    side.tensors[sample["name"]].copy_(sample["tokens"])
+                if not (workload.one_by_one or workload.batch):
+                    contender.before_check(side)
                 trial.send(weights.hold(round_))
 
 
@@ -76,6 +83,21 @@ def _meet(contender: Contender, writes: bool, rank: int, trial: Connection) -> l
         trial.send((writes, rank))
         trial.recv()
         return sorted((listener.accept() for _ in range(workload.writers)), key=Connection.recv)
+
+
+def _queued(contender: Contender, side: Side, taken: list[Sample]) -> Step:
+    samples = [{"name": name, "tokens": each, "reward": 0.5} for name, each in side.tensors.items()]
+    size = contender.workload.batch
+
+    def write() -> None:
+        for start in range(0, len(samples), size):
+            contender.put_many(samples[start : start + size], side)
+
+    def read() -> None:
+        while len(taken) < len(samples):
+            taken.extend(contender.take_many(side))
+
+    return write if side.writes else read
 
 
 def _one_by_one(contender: Contender, side: Side, calls: list[float]) -> Step:

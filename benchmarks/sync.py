@@ -17,6 +17,7 @@ import groups
 import isolation
 import links
 import scale
+import scarcity
 import stalls
 import tables
 from targets import verdicts
@@ -32,6 +33,7 @@ class Report(NamedTuple):
 
 REPORTS = {
     "stalls": Report("a GPU's trainer and engine", stalls.report, torch.cuda.device_count()),
+    "scarcity": Report("a read token and a full GPU", scarcity.report, torch.cuda.device_count()),
     "deltas": Report("a slow link", links.report, shutil.which("tc") and isolation.prefix()),
     "engine": Report("vLLM", engine.report, is_default=False),
     "grpo": Report("a real run's deltas", links.report_grpo, is_default=False),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import limits
-from lineup import OURS, PEERS, PREPARED
+from lineup import NIXL, OURS, PEERS, PREPARED, QUEUES
 from results import Calls, Result, Timings
 from targets import fastest_rival, verdicts
 from workloads import WORKLOADS, Workload
@@ -78,7 +78,9 @@ def _standing(name: str, result: Result) -> list[object] | None:
 def page(title: str, chart: str, results: dict[str, Result]) -> str:
     hardware = "; ".join(sorted({each.hardware for each in results.values()}))
     ran = {name for each in results.values() for name in each.ran}
-    packages = ", ".join(f"`{each.package}`" for each in PEERS if each.name in ran)
+    packages = ", ".join(
+        dict.fromkeys(f"`{each.package}`" for each in (*PEERS, *QUEUES, NIXL) if each.name in ran)
+    )
     head = ["Workload", "TorchStore is", "Fastest other", "Ours, ms", "Theirs, ms", "x its speed"]
     parts = [
         f"# {title}",

@@ -140,10 +140,10 @@ def _measure(contender: Contender, rounds: int) -> Timings:
         ]
         with contender.launched(programs):
             trial = _Trial(workload, listener)
-            cold = trial.laps(_WARM_UP_ROUNDS, _WARM_UP_SECONDS, with_limit=False).seconds[0]
+            first = trial.laps(_WARM_UP_ROUNDS, _WARM_UP_SECONDS, with_limit=False).seconds[:3]
             timings = trial.laps(rounds, _TIMED_SECONDS, with_limit=True)
             trial.end()
-    timings.cold_seconds, timings.notes = cold, contender.notes
+    timings.first_seconds, timings.notes = first, contender.notes
     return timings
 
 

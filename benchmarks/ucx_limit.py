@@ -4,10 +4,9 @@ import os
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import psutil
-
-from torchstore._transports.ucx import devices
 
 _MESSAGE_BYTES = 4 << 20
 _SECONDS = 300
@@ -15,7 +14,8 @@ _SECONDS = 300
 
 def _environment() -> dict[str, str]:
     """The transports and devices that the client takes for a store on loopback."""
-    ports = ",".join(devices.rdma_ports())
+    found = Path("/sys/class/infiniband").glob("*/ports/*")
+    ports = ",".join(f"{port.parents[1].name}:{port.name}" for port in found)
     chosen = {"UCX_TLS": "^sm,self,cuda" if ports else "tcp", "UCX_NET_DEVICES": ports or "lo"}
     return chosen | dict(os.environ)
 

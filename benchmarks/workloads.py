@@ -67,6 +67,10 @@ class Workload:
     views: bool = False
     one_by_one: bool = False
     """Each tensor has a key of its own, and each call is timed."""
+    batch: int = 0
+    """Each tensor is part of a sample, and a queue carries so many of those at a time."""
+    first_seconds: float | None = None
+    """The most that the first prepared sync should take."""
 
     @property
     def nbytes(self) -> int:
@@ -105,16 +109,22 @@ WORKLOADS = {
         Workload("dense-1b-ucx", "Both are across UCX", _1B, transport="ucx", target=1 / 0.85),
         Workload("dense-100m", "A tenth of dense-1b", _shrunk(_1B, 10)),
         Workload("dense-10m", "A hundredth of dense-1b", _shrunk(_1B, 100)),
-        Workload("dense-1m", "A thousandth of dense-1b", _shrunk(_1B, 1000)),
+        Workload("dense-1m", "A thousandth of dense-1b", _shrunk(_1B, 1000), lead=1),
         Workload("experts-tiny", "Experts of [2, 256]", _experts(2, 256)),
         Workload(
             "small", "Values of 1 KiB", {str(n): (512,) for n in range(1000)}, one_by_one=True
         ),
-        _on_gpu("dense-8b", "Llama 3.1 8B's shapes", _8B, target=1.3),
-        _on_gpu("experts", "Experts of [96, 2048]", _experts(96), lead=3),
+        Workload(
+            "rollouts",
+            "Samples of 4 KiB, 64 at a time",
+            {str(n): (2048,) for n in range(1000)},
+            batch=64,
+        ),
+        _on_gpu("dense-8b", "Llama 3.1 8B's shapes", _8B, target=1.12, first_seconds=0.1),
+        _on_gpu("experts", "Experts of [96, 2048]", _experts(96), target=1.3, lead=3),
         _on_gpu("dense-8b-reshard", _RESHARD, _8B, target=1.5, writers=4, readers=2),
         _on_gpu("dense-8b-cast", _CAST, _8B, target=1.5, casts=True),
         _on_gpu("dense-8b-host", "Through a host arena", _8B, target=1.1, transport="shm"),
-        _on_gpu("dense-8b-direct", "From the writer's own tensors", _8B, target=1.5, direct=True),
+        _on_gpu("dense-8b-direct", "From the writer's own tensors", _8B, target=1.2, direct=True),
     )
 }

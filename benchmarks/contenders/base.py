@@ -17,12 +17,14 @@ from weights import StateDict
 from workloads import Box, Workload
 
 Step = Callable[[], object]
+Sample = dict[str, Any]
 
 
 def _fail_with(process: BaseProcess) -> None:
     """The trial may be waiting for a process that will now never connect."""
     process.join()
     if process.exitcode:
+        print(f"A writer or reader ended with status {process.exitcode}.", flush=True)
         os._exit(1)
 
 
@@ -87,6 +89,13 @@ class Contender:
         raise NotImplementedError
 
     def get_one(self, handle: Any) -> torch.Tensor:
+        raise NotImplementedError
+
+    def put_many(self, samples: list[Sample], side: Side) -> None:
+        raise NotImplementedError
+
+    def take_many(self, side: Side) -> list[Sample]:
+        """Waits for some, and leaves none of them in the queue."""
         raise NotImplementedError
 
     def before_round(self, side: Side) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import os
 import time
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 import torchstore as ts
-from contenders.base import Contender, Side, Step
+from contenders.base import Contender, Sample, Side, Step
 from footprint import idle_store
 
 _KEY = "weights"
@@ -34,7 +33,9 @@ class Prepared(Contender):
             ts.sync.shutdown()
 
     def _copies(self, on_gpu: bool) -> int:
-        """A key needs two. With room for a third, a GPU's copy need not wait for an eviction."""
+        """A key needs two. With room for a third, as by default, a put waits for no eviction."""
+        if self.workload.device == "cuda" and not on_gpu:
+            return 3
         needed = (6 + self.workload.casts) * self.workload.nbytes
         return 3 if on_gpu and torch.cuda.get_device_properties(0).total_memory > needed else 2
 
@@ -60,18 +61,20 @@ class Prepared(Contender):
         }
 
     def writer(self, side: Side) -> Step:
-        prepared = functools.cache(
-            lambda: ts.sync.publisher(_KEY, self._state_dict(side), **self._options(side))
-        )
-        return lambda: prepared().publish()
+        return ts.sync.publisher(_KEY, self._state_dict(side), **self._options(side)).publish
 
     def reader(self, side: Side) -> Step:
-        prepared = functools.cache(lambda: ts.sync.subscriber(_KEY, self._state_dict(side)))
-        return lambda: prepared().update()
+        return ts.sync.subscriber(_KEY, self._state_dict(side)).update
 
     def before_round(self, side: Side) -> None:
         if side.writes:
             ts.sync.retract(_KEY)
+            self._await_memory(side)
+
+    def _await_memory(self, side: Side) -> None:
+        """As a first training step would, it leaves the store some seconds to take its memory."""
+        if side.round == side.rank == 0:
+            time.sleep(min(self.workload.nbytes / 1e9 + 1, 15))
 
 
 class Columns(Prepared):
@@ -96,13 +99,13 @@ class Columns(Prepared):
 class Awaited(Prepared):
     def writer(self, side: Side) -> Step:
         run = asyncio.Runner().run
-        prepared = functools.cache(lambda: run(ts.publisher(_KEY, side.tensors)))
-        return lambda: run(prepared().publish())
+        publisher = run(ts.publisher(_KEY, side.tensors))
+        return lambda: run(publisher.publish())
 
     def reader(self, side: Side) -> Step:
         run = asyncio.Runner().run
-        prepared = functools.cache(lambda: run(ts.subscriber(_KEY, side.tensors)))
-        return lambda: run(prepared().update())
+        subscriber = run(ts.subscriber(_KEY, side.tensors))
+        return lambda: run(subscriber.update())
 
 
 class Plain(Prepared):
@@ -131,6 +134,21 @@ class Plain(Prepared):
         return ts.sync.get(handle)
 
 
+class Queue(Prepared):
+    def connect(self, writes: bool, rank: int) -> None:
+        self._queue = ts.sync.queue(_KEY)
+
+    def before_round(self, side: Side) -> None:
+        pass
+
+    def put_many(self, samples: list[Sample], side: Side) -> None:
+        self._queue.put_many(samples)
+
+    def take_many(self, side: Side) -> list[Sample]:
+        with self._queue.take(self.workload.batch) as samples:
+            return samples
+
+
 class PlainFromAfar(Plain):
     """Without the volume's Unix socket, every call goes by gRPC, as from another host."""
 
@@ -144,6 +162,7 @@ class PlainFromAfar(Plain):
 
 class Viewing(Plain):
     writer = Prepared.writer
+    before_round = Prepared.before_round
 
     def reader(self, side: Side) -> Step:
         self._open = contextlib.ExitStack()

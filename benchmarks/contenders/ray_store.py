@@ -13,7 +13,7 @@ import torch
 from ray.cluster_utils import Cluster
 from ray.util.queue import Queue
 
-from contenders.base import Contender, Side, Step
+from contenders.base import Contender, Sample, Side, Step
 from contenders.packing import Loader, narrowed
 
 
@@ -80,3 +80,22 @@ class Ray(Contender):
 
     def get_one(self, handle: bytes) -> torch.Tensor:
         return _tensor(ray.get(pickle.loads(handle)))
+
+
+class RayQueue(Ray):
+    """A batch is one item, which is the least that it can cost."""
+
+    def connect(self, writes: bool, rank: int) -> None:
+        super().connect(writes, rank)
+        self._queue: Any = None
+
+    def _shared(self) -> Any:
+        self._queue = self._queue if self._queue is not None else pickle.loads(self._queues)[0]
+        return self._queue
+
+    def put_many(self, samples: list[Sample], side: Side) -> None:
+        self._shared().put(samples)
+
+    def take_many(self, side: Side) -> list[Sample]:
+        samples: list[Sample] = self._shared().get()
+        return samples

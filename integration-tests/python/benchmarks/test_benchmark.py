@@ -71,6 +71,14 @@ def test_a_sync_between_several_writers_and_readers_is_timed_each_round():
     assert 0 < timings.publish < timings.cold_seconds
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("contender", "kind"), [("Queue", {"batch": 1}), ("Plain", {"one_by_one": True})]
+)
+def test_small_values_are_carried_and_checked(contender, kind):
+    assert len(trial.run(f"contenders.ours:{contender}", replace(TINY, **kind), 3).seconds) == 3
+
+
 def test_wrong_bytes_fail_the_run(tmp_path, monkeypatch):
     (tmp_path / "lossy.py").write_text(
         "from contenders.plain import Safetensors\n"
@@ -104,7 +112,7 @@ def took(seconds):
         ("dense-1b", 1.2, 1.9, [True]),
         ("dense-1b", 1.2, 1.7, [False]),
         ("dense-1b-tcp", 1.2, 1.1, [True, False]),
-        ("experts", 2, 6.1, [True]),
+        ("experts", 2, 6.1, [False, True]),
     ],
 )
 def test_targets_are_judged_against_the_fastest_peer(workload, ours, peer, met):
@@ -150,7 +158,7 @@ def test_import_and_export_are_timed_beside_their_limits():
 @pytest.mark.slow
 def test_the_controller_is_measured_at_a_small_scale():
     figures = [*of_a_lone_controller(1, writers=4), *of_many_keys(2000, 4000), *of_many_syncs(20)]
-    assert len(figures) == 13
+    assert len(figures) == 14
     assert all(each.value > 0 for each in figures if not each.what.startswith("Growth"))
 
 

@@ -22,17 +22,20 @@ import java.util.Optional;
 import java.util.OptionalLong;
 import java.util.Random;
 import java.util.UUID;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.zip.CRC32C;
 
 /**
  * Fills a catalog by log records, with no log. At each size it prints the keys, the heap in bytes,
- * the seconds of a lookup and of a page of keys, and those of making a snapshot.
+ * the seconds of a lookup and of a page of keys, and those of making a snapshot and of the longest
+ * put meanwhile.
  */
 public final class ManyKeys {
   private static final int BYTES = 4096;
   private static final int PAGE = 1000;
   private static final int ROUNDS = 7;
+  private static final long PAUSE_NANOS = 1_000_000;
 
   private final Catalog catalog = new Catalog(new Watchers(new CopyDirectory(), _ -> {}));
   private final Random random = new Random(1);
@@ -62,7 +65,7 @@ public final class ManyKeys {
     var benchmark = new ManyKeys();
     for (String size : sizes) {
       while (benchmark.keys < Integer.parseInt(size)) {
-        benchmark.put();
+        benchmark.put(benchmark.keys++);
       }
       benchmark.report();
     }
@@ -79,7 +82,7 @@ public final class ManyKeys {
     return "rollouts.%08x.tokens".formatted(key * 0x9E3779B1);
   }
 
-  private void put() {
+  private void put(int key) {
     String id = UUID.randomUUID().toString();
     var open = OpenRequest.newBuilder().setClientId("client").setLayout(BlobId.of(layout).hash());
     open.addBlobs(schema)
@@ -87,7 +90,7 @@ public final class ManyKeys {
         .getPutBuilder()
         .setId(id)
         .getKeyBuilder()
-        .setName(nameOf(keys++));
+        .setName(nameOf(key));
     long piece = ((Outcome.Opened) apply(LogRecord.newBuilder().setOpen(open))).piece().id();
     apply(
         LogRecord.newBuilder()
@@ -107,11 +110,51 @@ public final class ManyKeys {
                         .pieces()
                         .getFirst()));
     double page = median(200, name -> catalog.keys("", Optional.empty(), Optional.of(name), PAGE));
-    var sink = new CRC32C();
-    double snapshot =
-        median(1, _ -> SnapshotWriter.write(catalog, part -> sink.update(part.toByteArray())));
+    int measured = catalog.stats().keys();
+    long startNanos = System.nanoTime();
+    Thread saving = Thread.ofPlatform().start(this::save);
+    long longestNanos = 0;
+    while (saving.isAlive()) {
+      long putNanos = System.nanoTime();
+      synchronized (catalog) {
+        put(random.nextInt(keys));
+      }
+      longestNanos = Math.max(longestNanos, System.nanoTime() - putNanos);
+      LockSupport.parkNanos(PAUSE_NANOS);
+    }
+    double snapshot = (System.nanoTime() - startNanos) / 1e9;
     System.out.println(
-        catalog.stats().keys() + " " + heapBytes + " " + lookup + " " + page + " " + snapshot);
+        measured
+            + " "
+            + heapBytes
+            + " "
+            + lookup
+            + " "
+            + page
+            + " "
+            + snapshot
+            + " "
+            + longestNanos / 1e9);
+  }
+
+  /** As a controller does, but for the file. */
+  private void save() {
+    var sink = new CRC32C();
+    SnapshotWriter writer;
+    synchronized (catalog) {
+      writer = new SnapshotWriter(catalog);
+    }
+    while (true) {
+      Optional<SnapshotWriter.Step> step;
+      synchronized (catalog) {
+        step = writer.next();
+        if (step.isEmpty()) {
+          writer.close();
+          return;
+        }
+      }
+      step.get().write(part -> sink.update(part.toByteArray()));
+    }
   }
 
   private double median(int calls, Consumer<String> call) {
