@@ -158,13 +158,14 @@ class Queue:
 
     @asynccontextmanager
     async def take(
-        self, max_items: int = 1, timeout: Seconds | None = None
+        self, max_items: int = 1, timeout: Seconds | None = None, *, return_exceptions: bool = False
     ) -> AsyncIterator[list[Any]]:
         """Waits for an item, and gives a list of the oldest, with their tensors on the CPU.
 
         They are acknowledged when the block ends. If it raises or is killed, they come again.
+        With `return_exceptions`, the error of an item that cannot be loaded stands in its place.
         """
-        take = Take()
+        take = Take(bool(return_exceptions))
         try:
             yield await self._queueing.take(take, max_items, timeout).run_async()
         except BaseException:

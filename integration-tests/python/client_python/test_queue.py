@@ -253,6 +253,32 @@ def test_an_item_that_would_run_code_is_refused_and_stays(store, monkeypatch):
     assert drain(queue) == [signal.SIGTERM]
 
 
+def test_an_item_that_cannot_be_loaded_can_be_dropped_alone(store):
+    queue = sync.queue("k")
+    queue.put_many([1, signal.SIGTERM, 2])
+    with pytest.raises(ts.PickleRefused, match="return_exceptions"), queue.take(3):
+        pass
+    with queue.take(3, return_exceptions=True) as (first, refused, last):
+        assert (first, type(refused), last) == (1, ts.PickleRefused, 2)
+    assert not sync.exists("k")
+
+
+def test_listings_show_a_queue_as_a_whole(store):
+    queue = sync.queue("k")
+    for _ in range(3):
+        queue.put_many(range(4))
+    with queue.take(2):
+        (key,) = commands.result("ls", "k")["keys"]
+        assert (key["items"], key["sizeBytes"], key["pinned"]) == (12, queue.info().nbytes, False)
+        assert "queue of 12" in commands.output("ls", "k")
+
+
+def test_a_store_that_a_queue_has_filled_names_it_once(small_store):
+    queue = sync.queue("k", max_bytes=1 << 40)
+    with pytest.raises(ts.StoreFull, match=r'\(the queue "k" has items[^;]*\)'):
+        [queue.put(torch.ones(MIB // 4), timeout=1) for _ in range(1000)]
+
+
 def test_depth_and_age_are_metrics_that_tell_no_name(store):
     queue = sync.queue("secret")
     queue.put_many(range(5))

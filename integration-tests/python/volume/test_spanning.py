@@ -96,7 +96,7 @@ def test_what_the_whole_store_cannot_hold_is_refused_and_leaves_nothing(store):
     sync.put("other", kept := torch.rand(4 * MIB))
     for elements in (9 * MIB, 5 * MIB):
         began = time.monotonic()
-        with pytest.raises(ts.StoreFull):
+        with pytest.raises(ts.StoreFull, match=f"its {4 * elements // MIB}.0 MiB.*32.0 MiB of 4"):
             sync.put("k", torch.zeros(elements))
         assert time.monotonic() - began < 30
     assert_same(sync.get("other"), kept)

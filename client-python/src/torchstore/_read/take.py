@@ -31,7 +31,8 @@ _RETRY_PAUSE_SECONDS = 0.1
 class Take:
     """Keeps its lease renewed for as long as it exists, or until it is ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, returns_exceptions: bool) -> None:
+        self._returns_exceptions = returns_exceptions
         self._held: tuple[Connection, str] | None = None
         self._began = 0.0
         self._lock = threading.Lock()
@@ -42,7 +43,8 @@ class Take:
             while True:
                 taken = self._lease(connection, key, max_items, call)
                 try:
-                    return _read(connection, key, taken, call)
+                    pickles = _read(connection, key, taken, call)
+                    return [self._load(each, connection.trusts_pickles) for each in pickles]
                 except HOLDER_FAILED:
                     # The next take finds the pieces where they are now, or passes over them.
                     self._release()
@@ -51,6 +53,15 @@ class Take:
                         or not call.remaining()
                     ):
                         raise
+
+    def _load(self, pickled: memoryview, trusted: bool) -> Any:
+        try:
+            return objects.unpickled("an item", pickled, trusted)
+        except TorchStoreError as error:
+            if self._returns_exceptions:
+                return error
+            error.add_note("It stays first in the queue. To drop it, take(return_exceptions=True).")
+            raise
 
     def _lease(self, connection: Connection, key: str, max_items: int, call: Call) -> Taken:
         request = TakeRequest(
@@ -100,7 +111,7 @@ class Take:
         return self._held is None
 
 
-def _read(connection: Connection, key: str, taken: Taken, call: Call) -> list[Any]:
+def _read(connection: Connection, key: str, taken: Taken, call: Call) -> list[memoryview]:
     """From each piece, the one run of bytes that has its items."""
     by_piece, pickles = {}, []
     for piece, group in itertools.groupby(taken.items, lambda item: item.piece):
@@ -113,8 +124,7 @@ def _read(connection: Connection, key: str, taken: Taken, call: Call) -> list[An
         snapshot.prepare_copies(by_piece, Programs(), call)(call)
     finally:
         snapshot.release()
-    trusted = connection.trusts_pickles
-    return [objects.unpickled("an item", each, trusted) for each in pickles]
+    return pickles
 
 
 _renewer = PerProcess(lambda: _background.Rounds("takes", _RENEW_SECONDS, Take.renew))

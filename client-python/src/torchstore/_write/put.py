@@ -161,6 +161,14 @@ class Put:
         """Returns the version's number."""
         self._turn.wait(call)
         abandoning.report(connection, self._key, call)
+        try:
+            return self._send(connection, call)
+        except StoreFull as error:
+            with suppress(TorchStoreError):
+                spanning.explain(error, self._source.prepared, self._key, connection, Call(1))
+            raise
+
+    def _send(self, connection: Connection, call: Call) -> int:
         whole = self._source.prepared
         may_be_cut = self._has_peers and not (self._direct or whole.parts)
         if may_be_cut and spanning.must_cut(whole, connection, call):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from torchstore._call import Call
+from torchstore._errors import StoreFull
 from torchstore._layout import Box
 from torchstore._net.connection import Connection
 from torchstore._values.holdings import Held, Holdings, Part
@@ -54,6 +55,27 @@ def parts_of(
     shares = _shares(whole, most_bytes, _largest(store) if has_peers else most_bytes)
     parts = [PreparedPut(tree, holdings.named(each), whole.casting) for each in shares]
     return parts if len(parts) > 1 else []
+
+
+def explain(
+    error: StoreFull, whole: PreparedPut, key: str, connection: Connection, call: Call
+) -> None:
+    """The store's refusal tells of one piece and one volume."""
+    store = connection.surroundings(call).info
+    sizes = [pool.capacity_bytes for it in store.volumes for pool in it.pools if not pool.gpu]
+    if len(sizes) > 1 and whole.plan.held:
+        newest = sum(each.size_bytes for each in connection.versions(key, call).versions[-1:])
+        error.args = (
+            f"its {_mebibytes(whole.nbytes)}, beside the {_mebibytes(newest)} of the newest"
+            f" version, find no room in the {_mebibytes(sum(sizes))} of {len(sizes)} volumes."
+            f" At the last try, {error}",
+        )
+    elif len(sizes) > 1:
+        error.args = (f"{error} Objects, and a queue's batch, must fit one volume.",)
+
+
+def _mebibytes(nbytes: int) -> str:
+    return f"{nbytes / (1 << 20):,.1f} MiB"
 
 
 def _largest(store: StoreInfo) -> int:

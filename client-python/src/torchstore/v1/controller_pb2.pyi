@@ -316,7 +316,7 @@ class Holder(_message.Message):
     def __init__(self, volume: _Optional[str] = ..., gpu: _Optional[str] = ..., is_copy: _Optional[bool] = ...) -> None: ...
 
 class VersionInfo(_message.Message):
-    __slots__ = ("number", "step", "run", "metadata", "size_bytes", "pinned", "lost", "durable")
+    __slots__ = ("number", "step", "run", "metadata", "size_bytes", "pinned", "lost", "durable", "queue")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
@@ -325,6 +325,7 @@ class VersionInfo(_message.Message):
     PINNED_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
     number: int
     step: int
     run: str
@@ -333,7 +334,8 @@ class VersionInfo(_message.Message):
     pinned: bool
     lost: bool
     durable: bool
-    def __init__(self, number: _Optional[int] = ..., step: _Optional[int] = ..., run: _Optional[str] = ..., metadata: _Optional[str] = ..., size_bytes: _Optional[int] = ..., pinned: _Optional[bool] = ..., lost: _Optional[bool] = ..., durable: _Optional[bool] = ...) -> None: ...
+    queue: QueueInfo
+    def __init__(self, number: _Optional[int] = ..., step: _Optional[int] = ..., run: _Optional[str] = ..., metadata: _Optional[str] = ..., size_bytes: _Optional[int] = ..., pinned: _Optional[bool] = ..., lost: _Optional[bool] = ..., durable: _Optional[bool] = ..., queue: _Optional[_Union[QueueInfo, _Mapping]] = ...) -> None: ...
 
 class LocateRequest(_message.Message):
     __slots__ = ("key", "version")

@@ -45,7 +45,7 @@ public final class ListKeys extends ClientCommand {
     for (Key key : keys) {
       table.row(
           key.key(),
-          key.version(),
+          key.items() == null ? key.version() : "queue of " + key.items(),
           Objects.toString(key.step(), "-"),
           key.lost() ? "lost" : Sizes.format(key.sizeBytes()),
           key.pinned() ? "yes" : "no");

@@ -1,7 +1,9 @@
 package io.torchstore.controller.catalog;
 
 import static io.torchstore.protocol.Sizes.format;
+import static java.util.stream.Collectors.groupingBy;
 import static java.util.stream.Collectors.joining;
+import static java.util.stream.Collectors.summingLong;
 
 import com.google.common.collect.Comparators;
 import io.torchstore.controller.placement.Hints;
@@ -14,6 +16,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Comparator;
+import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Optional;
@@ -242,6 +245,11 @@ final class Admission {
         Stream.concat(
                 versions.protectedVersions().map(version -> holder(pool, version)),
                 open.all().stream().map(version -> holder(pool, version)))
+            .collect(
+                groupingBy(Holder::description, LinkedHashMap::new, summingLong(Holder::bytes)))
+            .entrySet()
+            .stream()
+            .map(each -> new Holder(each.getKey(), each.getValue()))
             .filter(holder -> holder.bytes > 0 && need <= memory)
             .sorted(Comparator.comparingLong(holder -> -holder.bytes))
             .toList();
@@ -266,10 +274,11 @@ final class Admission {
 
   private Holder holder(Pool pool, Version version) {
     String newest = versions.isSuperseded(version) ? "the newest on disk" : "the newest";
-    String pinned = versions.isQueue(version.key()) ? "a batch of that queue" : "pinned";
     return new Holder(
-        "version %d of %s is %s"
-            .formatted(version.number(), version.key(), version.pinned() ? pinned : newest),
+        versions.isQueue(version.key())
+            ? "the queue %s has items that wait to be taken".formatted(version.key())
+            : "version %d of %s is %s"
+                .formatted(version.number(), version.key(), version.pinned() ? "pinned" : newest),
         pieces.footprintIn(pool, version.pieces()));
   }
 

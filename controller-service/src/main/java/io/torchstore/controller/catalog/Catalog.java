@@ -252,6 +252,10 @@ public final class Catalog {
     queues.checkIsNoValue(key);
   }
 
+  public boolean isQueue(KeyName key) {
+    return versions.isQueue(key);
+  }
+
   public QueueStats queue(KeyName key) {
     return Optional.ofNullable(queues.byKey.get(key)).map(Queue::stats).orElse(QueueStats.EMPTY);
   }

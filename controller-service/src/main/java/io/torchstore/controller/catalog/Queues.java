@@ -74,7 +74,7 @@ final class Queues {
         && (count + items.count() > items.maxItems() || sizeBytes + put.objectBytes() > maxBytes)) {
       throw new StoreException(
           ErrorCode.STORE_FULL,
-          "the queue is full: it has %d items of %s, and its limits are %d and %s"
+          "the queue is full: it has %d items of %s, and max_items is %d and max_bytes %s"
               .formatted(count, format(sizeBytes), items.maxItems(), format(maxBytes)),
           StoreException.UNTIL_DEADLINE);
     }

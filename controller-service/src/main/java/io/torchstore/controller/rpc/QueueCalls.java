@@ -70,11 +70,8 @@ record QueueCalls(CatalogLog log, Watchers watchers, CopyDirectory copies, Queue
           catalog.checkIsNoValue(key);
           return catalog.queue(key);
         });
-    return QueueInfo.newBuilder()
+    return Replies.queue(stats)
         .setLabel(QueueMeters.label(key))
-        .setReady(stats.ready())
-        .setTaken(stats.taken())
-        .setSizeBytes(stats.sizeBytes())
         .setAgeMillis(stats.ageMillis(log.nowMillis()))
         .build();
   }

@@ -6,6 +6,7 @@ import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
 import io.torchstore.controller.catalog.Outcome;
 import io.torchstore.controller.catalog.Piece;
+import io.torchstore.controller.catalog.QueueStats;
 import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.catalog.Writer;
@@ -20,6 +21,7 @@ import io.torchstore.wire.OpenReply;
 import io.torchstore.wire.PieceInfo;
 import io.torchstore.wire.PoolInfo;
 import io.torchstore.wire.Put;
+import io.torchstore.wire.QueueInfo;
 import io.torchstore.wire.Stored;
 import io.torchstore.wire.VersionInfo;
 import io.torchstore.wire.VolumeInfo;
@@ -170,7 +172,17 @@ final class Replies {
             .setLost(Iterables.any(version.pieces(), catalog::isLost))
             .setDurable(version.isDurable());
     version.step().ifPresent(info::setStep);
+    if (version.pinned() && catalog.isQueue(version.key())) {
+      info.setPinned(false).setQueue(queue(catalog.queue(version.key())));
+    }
     return info.build();
+  }
+
+  static QueueInfo.Builder queue(QueueStats stats) {
+    return QueueInfo.newBuilder()
+        .setReady(stats.ready())
+        .setTaken(stats.taken())
+        .setSizeBytes(stats.sizeBytes());
   }
 
   static VolumeInfo volume(Catalog catalog, String id) {

@@ -13,7 +13,9 @@ public record Key(
     @Schema(nullable = true) @Nullable Long step,
     long sizeBytes,
     boolean pinned,
-    boolean lost) {
+    boolean lost,
+    @Schema(nullable = true, description = "For a queue: those that are not acknowledged")
+        @Nullable Long items) {
   public static List<Key> allOf(ListKeysReply page) {
     return Streams.zip(
             page.getNamesList().stream(),
@@ -23,9 +25,12 @@ public record Key(
                     name,
                     newest.getNumber(),
                     newest.hasStep() ? newest.getStep() : null,
-                    newest.getSizeBytes(),
+                    newest.hasQueue() ? newest.getQueue().getSizeBytes() : newest.getSizeBytes(),
                     newest.getPinned(),
-                    newest.getLost()))
+                    newest.getLost(),
+                    newest.hasQueue()
+                        ? newest.getQueue().getReady() + newest.getQueue().getTaken()
+                        : null))
         .toList();
   }
 }

@@ -56,7 +56,7 @@ class QueueTest {
   void emptyQueueTakesAnyBatchAndNoPutEvictsOne() {
     assertThat(client.enqueue("q", 5, 2)).isTrue();
     assertThat(client.enqueue("q", 1, 2)).isFalse();
-    assertRefused(ErrorCode.STORE_FULL, () -> store.lone(64).put(), "a batch of that queue");
+    assertRefused(ErrorCode.STORE_FULL, () -> store.lone(64).put(), "wait to be taken");
   }
 
   @Test
