@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,7 +143,7 @@ def test_by_default_a_queue_leaves_most_of_the_store_to_others(small_store):
     queue = sync.queue("q")
     for _ in range(3):
         queue.put(bytes(MIB))
-    with pytest.raises(ts.StoreFull, match=r"and 4\.0 MiB"):
+    with pytest.raises(ts.StoreFull, match=r"max_bytes 4\.0 MiB"):
         queue.put(bytes(MIB), timeout=0)
     sync.put("k", torch.zeros(3 * MIB))
     assert len(drain(queue)) == 3
@@ -277,6 +278,12 @@ def test_a_store_that_a_queue_has_filled_names_it_once(small_store):
     queue = sync.queue("k", max_bytes=1 << 40)
     with pytest.raises(ts.StoreFull, match=r'\(the queue "k" has items[^;]*\)'):
         [queue.put(torch.ones(MIB // 4), timeout=1) for _ in range(1000)]
+
+
+def test_the_manuals_example_runs(store, capsys):
+    page = (Path(__file__).parents[3] / "docs/queues.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out == "8 0.0 8\n"
 
 
 def test_depth_and_age_are_metrics_that_tell_no_name(store):
