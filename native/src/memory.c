@@ -57,12 +57,13 @@ long ts_populate(void *address, size_t bytes) {
 }
 
 // MADV_COLLAPSE works even where shared memory has transparent huge pages turned off, but only
-// where a page is present.
+// where a page is present. Where it fails, a page would be charged to the first client to touch it.
 long ts_use_huge_pages(char *address, size_t bytes) {
   for (size_t at = 0; at + HUGE_PAGE_BYTES <= bytes; at += HUGE_PAGE_BYTES) {
     ts_populate(address + at, 1);
     CHECKED(madvise(address + at, HUGE_PAGE_BYTES, MADV_COLLAPSE));
   }
+  ts_populate(address, bytes);
   return 0;
 }
 
