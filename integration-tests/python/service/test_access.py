@@ -37,14 +37,15 @@ METHODS = {
     "Lease Fetch Confirm Release Renew Attach Read Transfer Report",
     "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write Join Attend "
     "Heartbeat Put Settle Take UpdateTake",
-    "admin": "Drain Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted AwaitBytes "
-    "EndLeases ReportWritten ReportLost ReportStored Deliver Poll Mark",
+    "admin": "Drain Resize Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted "
+    "AwaitBytes EndLeases ReportWritten ReportLost ReportStored Deliver Poll Mark",
 }
 CHANGING_ROUTES = {
     "/v1/leases": "read",
     "/v1/keys": "write",
     "/v1/pins": "write",
     "/v1/drains": "admin",
+    "/v1/controllers": "admin",
     "/v1/leaseholders": "admin",
 }
 

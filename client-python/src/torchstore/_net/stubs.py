@@ -34,6 +34,9 @@ class Controller:
     Drain = Method(
         "torchstore.v1.Controller/Drain", controller_pb2.DrainRequest, controller_pb2.VolumeStatus
     )
+    Resize = Method(
+        "torchstore.v1.Controller/Resize", controller_pb2.ResizeRequest, common_pb2.Done
+    )
     PutBlob = Method(
         "torchstore.v1.Controller/PutBlob", controller_pb2.BlobChunk, controller_pb2.BlobProgress
     )

@@ -101,6 +101,12 @@ class VolumeStatus(_message.Message):
     obstacle: str
     def __init__(self, info: _Optional[_Union[_common_pb2.VolumeInfo, _Mapping]] = ..., state: _Optional[_Union[VolumeStatus.State, str]] = ..., used_bytes: _Optional[_Iterable[int]] = ..., pieces: _Optional[int] = ..., obstacle: _Optional[str] = ...) -> None: ...
 
+class ResizeRequest(_message.Message):
+    __slots__ = ("controllers",)
+    CONTROLLERS_FIELD_NUMBER: _ClassVar[int]
+    controllers: int
+    def __init__(self, controllers: _Optional[int] = ...) -> None: ...
+
 class DrainRequest(_message.Message):
     __slots__ = ("request_id", "volume", "draining")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]

@@ -7,6 +7,7 @@ import io.torchstore.cli.admin.ListKeys;
 import io.torchstore.cli.admin.ListReaders;
 import io.torchstore.cli.admin.Pin;
 import io.torchstore.cli.admin.Remove;
+import io.torchstore.cli.admin.Resize;
 import io.torchstore.cli.admin.Show;
 import io.torchstore.cli.admin.ShowToken;
 import io.torchstore.cli.admin.Status;
@@ -56,6 +57,7 @@ public final class Main {
           Pin.class,
           Unpin.class,
           Drain.class,
+          Resize.class,
           EndLeases.class,
           ShowToken.class,
           Import.class,

@@ -3,7 +3,6 @@ package io.torchstore.controller.raft;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import com.google.common.base.Throwables;
-import com.google.common.collect.Maps;
 import io.grpc.BindableService;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.torchstore.controller.catalog.Catalog;
@@ -30,7 +29,6 @@ import java.util.Comparator;
 import java.util.Deque;
 import java.util.List;
 import java.util.Map;
-import java.util.TreeMap;
 import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
@@ -64,6 +62,7 @@ public final class CatalogLog implements AutoCloseable {
   private final Leadership leadership;
   private final Succession succession;
   private final Quorum quorum;
+  private final Resizer resizer;
   private final RaftMeters meters;
   private final CompletableFuture<Boolean> joined = new CompletableFuture<>();
   private final Semaphore snapshotsDue = new Semaphore(0);
@@ -97,7 +96,8 @@ public final class CatalogLog implements AutoCloseable {
       throw unusable(failure);
     }
     meters = new RaftMeters(member.division, machine::appliedWithoutLog, registry);
-    quorum = new Quorum(member.info(), peers);
+    quorum = new Quorum(settings.self(), member, peers);
+    resizer = new Resizer(settings, file, member, peers);
     start = Records.start(UUID.randomUUID().toString(), rules);
     leadership = new Leadership(settings, member, peers, () -> commitStart(commonFormat()));
     succession = new Succession(settings, file, member, peers);
@@ -135,11 +135,12 @@ public final class CatalogLog implements AutoCloseable {
     toClose.push(thread::interrupt);
   }
 
-  private boolean watchLeader() throws InterruptedException {
+  private boolean watchLeader() throws IOException, InterruptedException {
     while (!settings.isLone() || leadership.current().isEmpty()) {
       if (machine.news.tryAcquire(LOOK_MILLIS, MILLISECONDS)) {
         machine.news.drainPermits();
       }
+      resizer.record();
       leadership.look();
       succession.look();
     }
@@ -160,7 +161,7 @@ public final class CatalogLog implements AutoCloseable {
   }
 
   private boolean join() throws IOException, InterruptedException, ExecutionException {
-    new Joining(file, peers, member, leadership).run();
+    new Joining(settings, file, peers, member, leadership).run();
     leadership.next().get();
     return joined.complete(true);
   }
@@ -305,7 +306,7 @@ public final class CatalogLog implements AutoCloseable {
   public List<ControllerStatus> members() {
     Map<Integer, Standing> standings = pollOthers();
     var members = new ArrayList<ControllerStatus>();
-    for (int each = 0; !settings.isLone() && each < settings.size(); each++) {
+    for (int each = 0; !settings.isLone() && each < file.members(); each++) {
       Standing standing = standings.get(each);
       State other =
           standing == null ? State.AWAY : standing.getVotes() ? State.FOLLOWER : State.JOINING;
@@ -318,12 +319,19 @@ public final class CatalogLog implements AutoCloseable {
     return members;
   }
 
+  /** Makes the first so many of the addresses the group. It is repeated until it succeeds. */
+  public void resize(int size) {
+    ownEpoch();
+    resizer.resize(size, machine.format);
+    try {
+      resizer.record();
+    } catch (IOException failure) {
+      throw unusable(failure);
+    }
+  }
+
   private Map<Integer, Standing> pollOthers() {
-    var standings = new TreeMap<Integer, Standing>();
-    Maps.toMap(peers.others(), peers::poll)
-        .forEach(
-            (other, poll) -> poll.join().ifPresent(standing -> standings.put(other, standing)));
-    return standings;
+    return peers.pollAll(peers.others());
   }
 
   /** Spares the others an election, if this member leads. Its gRPC port must still be open. */

@@ -348,6 +348,8 @@ final class CatalogMachine extends BaseStateMachine {
 
   @Override
   public void notifyServerShutdown(RoleInfoProto role, boolean wholeServer) {
-    broken.complete(new IOException("Ratis has shut the member down"));
+    broken.complete(
+        new IOException(
+            "Ratis has shut the member down, as it does with one that has left its group. Empty the folder before it joins again."));
   }
 }

@@ -3,6 +3,7 @@ package io.torchstore.controller.raft;
 import io.torchstore.wire.log.Standing;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.Map;
 import java.util.Optional;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -15,7 +16,8 @@ import org.slf4j.LoggerFactory;
  * and follows no leader of an earlier term. Every entry that it acknowledged, and that counted,
  * precedes one that commits now, so it votes only once it has applied such an entry.
  */
-record Joining(MemberFile file, Peers peers, RatisMember member, Leadership leadership) {
+record Joining(
+    LogSettings settings, MemberFile file, Peers peers, RatisMember member, Leadership leadership) {
   private static final Logger LOG = LoggerFactory.getLogger(Joining.class);
   private static final Duration PAUSE = Duration.ofMillis(200);
 
@@ -26,7 +28,10 @@ record Joining(MemberFile file, Peers peers, RatisMember member, Leadership lead
       file.admit(latest, latest == 0);
     }
     if (!file.votes()) {
-      LOG.info("This controller began with an empty folder, and votes once it has caught up.");
+      LOG.info(
+          settings.self() < file.members()
+              ? "This controller began with an empty folder, and votes once it has caught up."
+              : "This controller waits for `torchstore resize` to add it to the group.");
       long marked = markedIndex();
       while (member.info().getLastAppliedIndex() < marked) {
         Thread.sleep(PAUSE);
@@ -35,17 +40,21 @@ record Joining(MemberFile file, Peers peers, RatisMember member, Leadership lead
     }
   }
 
-  private long latestTermOfTheOthers() throws InterruptedException {
-    long latest = 0;
-    for (int other : peers.others()) {
-      Optional<Standing> standing = peers.poll(other).join();
-      while (standing.isEmpty()) {
-        Thread.sleep(PAUSE);
-        standing = peers.poll(other).join();
+  /** The group has the largest size that any gives, and all addresses if it is new. */
+  private long latestTermOfTheOthers() throws IOException, InterruptedException {
+    while (true) {
+      Map<Integer, Standing> heard = peers.pollAll(peers.othersAmong(settings.size()));
+      int given = heard.values().stream().mapToInt(Standing::getMembers).max().orElse(0);
+      if (given > settings.size()) {
+        throw settings.tooFewFor(given);
       }
-      latest = Math.max(latest, standing.get().getTerm());
+      int size = given > 0 ? given : settings.size();
+      if (heard.keySet().containsAll(peers.othersAmong(size))) {
+        file.resize(size);
+        return heard.values().stream().mapToLong(Standing::getTerm).max().orElse(0);
+      }
+      Thread.sleep(PAUSE);
     }
-    return latest;
   }
 
   private long markedIndex() throws InterruptedException {

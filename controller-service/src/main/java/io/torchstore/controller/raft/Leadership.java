@@ -3,6 +3,7 @@ package io.torchstore.controller.raft;
 import static java.util.concurrent.TimeUnit.MILLISECONDS;
 
 import io.torchstore.protocol.StoreException;
+import java.io.IOException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
@@ -59,9 +60,12 @@ final class Leadership {
   }
 
   /** Brings the epoch up to date with Ratis. Only one thread calls it. */
-  void look() {
+  void look() throws IOException {
     long term = member.info().getCurrentTerm();
     int leader = leader();
+    if (leader >= settings.size()) {
+      throw settings.tooFewFor(leader + 1);
+    }
     LeaderEpoch last = epoch.getNow(null);
     if (last != null && last.term == term && last.leader == leader) {
       return;

@@ -25,7 +25,7 @@ final class MemberFile implements AutoCloseable {
   private static final int FORMAT = 1;
 
   private final Path file;
-  private final int members;
+  private volatile int members;
   private final FileChannel lock;
   private volatile String storeId = "";
   private volatile long floor = UNKNOWN;
@@ -47,7 +47,7 @@ final class MemberFile implements AutoCloseable {
         Files.deleteIfExists(file);
       }
       if (Files.exists(file)) {
-        load();
+        load(settings);
       } else if (settings.isLone()) {
         admit(0, true);
       }
@@ -57,17 +57,19 @@ final class MemberFile implements AutoCloseable {
     }
   }
 
-  private void load() throws IOException {
+  private void load(LogSettings settings) throws IOException {
     var saved = new Properties();
     try (Reader text = Files.newBufferedReader(file)) {
       saved.load(text);
     }
     Formats.check(number(saved, "format"), file.getFileName());
-    if (number(saved, "members") != members) {
+    long size = number(saved, "members");
+    if (settings.isLone() && size > 1) {
       throw new IOException(
-          "it is of a store with %d controller(s), and cannot be used in one with %d"
-              .formatted(number(saved, "members"), members));
+          "it is of a group of %d. Start it with --peers, and `torchstore resize 1` first."
+              .formatted(size));
     }
+    members = Math.clamp(size, 1, settings.size());
     storeId = saved.getProperty("store", "");
     floor = number(saved, "floor");
     votes = Boolean.parseBoolean(saved.getProperty("votes"));
@@ -93,6 +95,18 @@ final class MemberFile implements AutoCloseable {
 
   boolean votes() {
     return votes;
+  }
+
+  /** The size of its group, as far as it has addresses. */
+  int members() {
+    return members;
+  }
+
+  synchronized void resize(int size) throws IOException {
+    if (size != members) {
+      members = size;
+      save(storeId, floor, votes);
+    }
   }
 
   synchronized void admit(long newFloor, boolean mayVote) throws IOException {

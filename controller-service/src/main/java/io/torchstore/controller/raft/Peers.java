@@ -2,6 +2,7 @@ package io.torchstore.controller.raft;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.common.collect.Maps;
 import com.google.protobuf.UnsafeByteOperations;
 import io.grpc.Context;
 import io.grpc.ManagedChannel;
@@ -22,6 +23,7 @@ import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;
 import java.util.Map;
+import java.util.NavigableMap;
 import java.util.Optional;
 import java.util.Set;
 import java.util.TreeMap;
@@ -40,7 +42,7 @@ final class Peers implements AutoCloseable {
 
   private final LogSettings settings;
   private final MemberFile file;
-  private final Map<Integer, ManagedChannel> channels = new TreeMap<>();
+  private final NavigableMap<Integer, ManagedChannel> channels = new TreeMap<>();
   private final Set<Integer> silent = ConcurrentHashMap.newKeySet();
 
   Peers(LogSettings settings, MemberFile file, Credentials credentials) {
@@ -54,8 +56,23 @@ final class Peers implements AutoCloseable {
     }
   }
 
+  /** The other members of the group. */
   Set<Integer> others() {
-    return channels.keySet();
+    return othersAmong(file.members());
+  }
+
+  /** Those of the first so many that this member has an address for. */
+  Set<Integer> othersAmong(int size) {
+    return channels.headMap(size).keySet();
+  }
+
+  /** The answers of those that answer in time. */
+  Map<Integer, Standing> pollAll(Set<Integer> members) {
+    var standings = new TreeMap<Integer, Standing>();
+    Maps.toMap(members, this::poll)
+        .forEach(
+            (other, poll) -> poll.join().ifPresent(standing -> standings.put(other, standing)));
+    return standings;
   }
 
   ManagedChannel channelTo(int member) {
@@ -65,6 +82,9 @@ final class Peers implements AutoCloseable {
   byte[] deliver(int to, RaftPart.Kind kind, byte[] request) throws IOException {
     if (kind == RaftPart.Kind.REQUEST_VOTE && !file.votes()) {
       throw new IOException("a member that has no vote does not stand");
+    }
+    if (!channels.containsKey(to)) {
+      throw new IOException("--peers does not name member " + to);
     }
     CompletableFuture<RaftAnswer> answer =
         call(
@@ -107,7 +127,7 @@ final class Peers implements AutoCloseable {
   private Envelope envelope(int to) {
     return Envelope.newBuilder()
         .setTo(to)
-        .setMembers(settings.size())
+        .setMembers(file.members())
         .setStoreId(file.storeId())
         .build();
   }

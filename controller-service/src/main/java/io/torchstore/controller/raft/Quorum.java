@@ -5,7 +5,6 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.ReentrantLock;
-import org.apache.ratis.server.DivisionInfo;
 
 /**
  * Confirms that no later leader had been elected when a read began: a majority has heard of no
@@ -13,14 +12,16 @@ import org.apache.ratis.server.DivisionInfo;
  * answers to heartbeats that were sent before the read.
  */
 final class Quorum {
-  private final DivisionInfo self;
+  private final int self;
+  private final RatisMember member;
   private final Peers peers;
   private final ReentrantLock turn = new ReentrantLock(true);
   private final AtomicLong roundsBegun = new AtomicLong();
   private long confirmedTerm = -1;
 
-  Quorum(DivisionInfo self, Peers peers) {
+  Quorum(int self, RatisMember member, Peers peers) {
     this.self = self;
+    this.member = member;
     this.peers = peers;
   }
 
@@ -29,8 +30,8 @@ final class Quorum {
     turn.lock();
     try {
       if (roundsBegun.compareAndSet(before, before + 1)) {
-        long own = self.getCurrentTerm();
-        confirmedTerm = isLatest(own) ? own : -1;
+        long own = member.info().getCurrentTerm();
+        confirmedTerm = member.sizes().stream().allMatch(size -> isLatest(own, size)) ? own : -1;
       }
       return confirmedTerm == term;
     } finally {
@@ -38,12 +39,14 @@ final class Quorum {
     }
   }
 
-  private boolean isLatest(long term) {
-    int others = peers.others().size();
-    var lacking = new AtomicInteger((others + 1) / 2);
+  private boolean isLatest(long term, int size) {
+    var lacking = new AtomicInteger(size / 2 + (self < size ? 0 : 1));
+    if (lacking.get() == 0) {
+      return true;
+    }
     var confirmed = new CompletableFuture<Boolean>();
     var polls = new ArrayList<CompletableFuture<?>>();
-    for (int other : peers.others()) {
+    for (int other : peers.othersAmong(size)) {
       polls.add(
           peers
               .poll(other)

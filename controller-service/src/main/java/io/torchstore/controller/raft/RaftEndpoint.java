@@ -137,6 +137,8 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
             Standing.newBuilder()
                 .setVotes(votes)
                 .setFormat(Records.FORMAT)
+                .setMembers(member.loggedSize())
+                .setAddresses(settings.size())
                 .setTerm(
                     Math.max(
                         member.info().getCurrentTerm(), floor == MemberFile.UNKNOWN ? 0 : floor))
@@ -146,15 +148,16 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
   }
 
   private void check(Envelope envelope) {
+    String own = file.storeId();
+    boolean isForming = own.isEmpty() && envelope.getStoreId().isEmpty();
     if (settings.isLone()
-        || envelope.getMembers() != settings.size()
+        || (isForming && envelope.getMembers() != file.members())
         || envelope.getTo() != settings.self()) {
       throw StoreException.invalid(
           "it is member %d of %d, not %d of %d. Give all the same --peers, and each its own --member."
               .formatted(
                   settings.self(), settings.size(), envelope.getTo(), envelope.getMembers()));
     }
-    String own = file.storeId();
     if (!own.isEmpty() && !envelope.getStoreId().isEmpty() && !own.equals(envelope.getStoreId())) {
       throw StoreException.invalid("its folder is of another store, " + own);
     }

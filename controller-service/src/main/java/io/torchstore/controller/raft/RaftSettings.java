@@ -33,6 +33,8 @@ final class RaftSettings {
       elect(properties, 250, 1000, millis(2000));
     }
     RaftServerConfigKeys.Rpc.setSleepTime(properties, millis(RETRY_MILLIS));
+    // Resizer lets no member vote before it has caught up.
+    RaftServerConfigKeys.LeaderElection.setMemberMajorityAdd(properties, true);
     // The catalog knows repeated requests by their own ids.
     RaftServerConfigKeys.RetryCache.setExpiryTime(properties, millis(10_000));
     RaftServerConfigKeys.Write.setElementLimit(properties, Limits.WAITING_CHANGES);

@@ -7,12 +7,16 @@ import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.log.LogRecord;
 import java.io.IOException;
 import java.nio.file.Path;
+import java.util.Collection;
+import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
 import java.util.UUID;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.apache.ratis.proto.RaftProtos.RaftPeerRole;
 import org.apache.ratis.proto.RaftProtos.StartLeaderElectionRequestProto;
 import org.apache.ratis.protocol.ClientId;
 import org.apache.ratis.protocol.Message;
@@ -23,10 +27,12 @@ import org.apache.ratis.protocol.RaftGroup;
 import org.apache.ratis.protocol.RaftGroupId;
 import org.apache.ratis.protocol.RaftPeer;
 import org.apache.ratis.protocol.RaftPeerId;
+import org.apache.ratis.protocol.SetConfigurationRequest;
 import org.apache.ratis.protocol.SnapshotManagementRequest;
 import org.apache.ratis.protocol.TransferLeadershipRequest;
 import org.apache.ratis.protocol.exceptions.ResourceUnavailableException;
 import org.apache.ratis.server.DivisionInfo;
+import org.apache.ratis.server.RaftConfiguration;
 import org.apache.ratis.server.RaftServer;
 import org.apache.ratis.server.protocol.TermIndex;
 import org.apache.ratis.server.storage.RaftStorage;
@@ -52,14 +58,10 @@ final class RatisMember implements AutoCloseable {
 
   RatisMember(LogSettings settings, CatalogMachine machine, Peers peers) throws IOException {
     TornTail.trim(folderOf(settings).resolve("current"));
-    List<RaftPeer> all =
-        IntStream.range(0, settings.size())
-            .mapToObj(member -> RaftPeer.newBuilder().setId(idOf(member)).build())
-            .toList();
     server =
         RaftServer.newBuilder()
             .setServerId(idOf(settings.self()))
-            .setGroup(RaftGroup.valueOf(GROUP, all))
+            .setGroup(RaftGroup.valueOf(GROUP, peers(0, settings.size())))
             .setProperties(RaftSettings.of(settings))
             .setParameters(RatisNetwork.over(peers))
             .setStateMachine(machine)
@@ -80,6 +82,53 @@ final class RatisMember implements AutoCloseable {
 
   private static RaftPeerId idOf(int member) {
     return RaftPeerId.valueOf(Integer.toString(member));
+  }
+
+  private static List<RaftPeer> peers(int from, int to) {
+    return IntStream.range(from, to)
+        .mapToObj(member -> RaftPeer.newBuilder().setId(idOf(member)).build())
+        .toList();
+  }
+
+  /** That of the group. During a change there are two, and a quorum of each decides. */
+  List<Integer> sizes() {
+    RaftConfiguration group = division.getRaftConf();
+    return Stream.of(group.getCurrentPeers(), group.getPreviousPeers())
+        .map(Collection::size)
+        .filter(size -> size > 0)
+        .toList();
+  }
+
+  /** The larger of those, or 0 while Ratis has only the addresses to go by. */
+  int loggedSize() {
+    return division.getRaftConf().getLogEntryIndex() < 0 ? 0 : Collections.max(sizes());
+  }
+
+  /** The first {@code voters} vote, and the rest up to {@code size} only get the log. */
+  void reconfigure(int voters, int size) {
+    var request =
+        new SetConfigurationRequest(
+            client,
+            server.getId(),
+            GROUP,
+            calls.incrementAndGet(),
+            peers(0, voters),
+            peers(voters, size).stream()
+                .map(
+                    each -> RaftPeer.newBuilder(each).setStartupRole(RaftPeerRole.LISTENER).build())
+                .toList());
+    Throwable failure;
+    try {
+      failure = server.setConfiguration(request).getException();
+    } catch (IOException refusal) {
+      failure = refusal;
+    }
+    if (failure != null) {
+      throw new StoreException(
+          ErrorCode.UNAVAILABLE,
+          "the group has not changed yet: " + failure.getMessage(),
+          StoreException.UNTIL_DEADLINE);
+    }
   }
 
   DivisionInfo info() {

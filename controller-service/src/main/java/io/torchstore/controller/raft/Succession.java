@@ -73,7 +73,7 @@ final class Succession {
         }
       }
     }
-    return witnesses > settings.size() / 2;
+    return witnesses > file.members() / 2;
   }
 
   /** Adds what the other members need to know of this one. */

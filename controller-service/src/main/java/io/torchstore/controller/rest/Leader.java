@@ -29,6 +29,7 @@ import io.torchstore.wire.ListVersionsRequest;
 import io.torchstore.wire.LocateRequest;
 import io.torchstore.wire.Located;
 import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.ResizeRequest;
 import io.torchstore.wire.StoreStatus;
 import io.torchstore.wire.VolumeStatus;
 import java.time.Duration;
@@ -66,6 +67,10 @@ record Leader(CatalogLog log, Operations operations) {
 
   VolumeStatus drain(DrainRequest request) {
     return ask(ControllerGrpc.getDrainMethod(), request, operations::drain);
+  }
+
+  void resize(ResizeRequest request) {
+    ask(ControllerGrpc.getResizeMethod(), request, operations::resize);
   }
 
   Located locate(LocateRequest request) {

@@ -7,6 +7,7 @@ import io.torchstore.controller.view.Store;
 import io.torchstore.controller.view.Volume;
 import io.torchstore.protocol.access.Bearer;
 import io.torchstore.wire.DrainRequest;
+import io.torchstore.wire.ResizeRequest;
 import java.util.List;
 import java.util.UUID;
 import org.springframework.http.HttpStatus;
@@ -77,6 +78,13 @@ final class StoreRoutes {
   @DeleteMapping("/v1/drains")
   Volume undrain(@RequestParam String volume) {
     return setDraining(volume, false);
+  }
+
+  @Operation(summary = "Changes the number of controllers in the group. Needs an admin token.")
+  @PutMapping("/v1/controllers")
+  Store resize(@RequestParam int count) {
+    leader.resize(ResizeRequest.newBuilder().setControllers(count).build());
+    return store();
   }
 
   private Volume setDraining(String volume, boolean draining) {

@@ -56,6 +56,7 @@ import io.torchstore.wire.Put;
 import io.torchstore.wire.PutRequest;
 import io.torchstore.wire.QueueInfo;
 import io.torchstore.wire.ReaderStatus;
+import io.torchstore.wire.ResizeRequest;
 import io.torchstore.wire.RetractRequest;
 import io.torchstore.wire.Sequence;
 import io.torchstore.wire.StoreInfo;
@@ -130,6 +131,11 @@ public final class ControllerEndpoint extends ControllerGrpc.ControllerImplBase 
   @Override
   public void drain(DrainRequest request, StreamObserver<VolumeStatus> reply) {
     answer(reply, () -> operations.drain(request));
+  }
+
+  @Override
+  public void resize(ResizeRequest request, StreamObserver<Done> reply) {
+    answer(reply, () -> operations.resize(request));
   }
 
   @Override

@@ -24,6 +24,7 @@ import io.torchstore.wire.ListVersionsReply;
 import io.torchstore.wire.LocateRequest;
 import io.torchstore.wire.Located;
 import io.torchstore.wire.PinRequest;
+import io.torchstore.wire.ResizeRequest;
 import io.torchstore.wire.StoreStatus;
 import io.torchstore.wire.Values;
 import io.torchstore.wire.VolumeStatus;
@@ -84,6 +85,11 @@ public final class Operations {
         catalog.hasVolume(request.getVolume())
             ? Replies.status(catalog, request.getVolume())
             : forgotten.build());
+  }
+
+  public Done resize(ResizeRequest request) {
+    log.resize(request.getControllers());
+    return Done.getDefaultInstance();
   }
 
   public Located locate(LocateRequest request) {

@@ -8,7 +8,6 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
-import java.util.List;
 import java.util.function.Consumer;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.BeforeEach;
@@ -123,12 +122,7 @@ class FolderTest {
   }
 
   @Test
-  void folderOfALaterReleaseOrOfAnotherGroupIsRefused() throws Exception {
-    var group =
-        new LogSettings(folder, true, List.of("127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3"), 0);
-    assertThatThrownBy(() -> new Member(group))
-        .hasMessageContaining("cannot be used in one with 3");
-
+  void folderOfALaterReleaseIsRefused() throws Exception {
     Files.writeString(
         file("member"), Files.readString(file("member")).replace("format=1", "format=99"));
     assertThatThrownBy(() -> open(folder)).hasMessageContaining("format 99");

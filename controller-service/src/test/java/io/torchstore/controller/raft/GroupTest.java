@@ -39,13 +39,16 @@ class GroupTest {
   private final List<String> addresses = new ArrayList<>();
   private final Map<Integer, Member> members = new TreeMap<>();
 
+  /** How many addresses a member is started with. */
+  private int size;
+
   @Timeout(60)
   @BeforeEach
   void startAll(TestInfo test) throws Exception {
-    int size = test.getTags().contains("five") ? 5 : 3;
-    for (int each = 0; each < size; each++) {
+    size = test.getTags().contains("five") ? 5 : 3;
+    for (int each = 0; each < 7; each++) {
       // Below the ports that the kernel hands out, so that no connection takes a stopped member's.
-      for (int port = 12_000 + addresses.size() * 1000; addresses.size() == each; port++) {
+      for (int port = 12_000 + addresses.size() * 500; addresses.size() == each; port++) {
         try (var _ = new ServerSocket(port, 1, InetAddress.getLoopbackAddress())) {
           addresses.add("127.0.0.1:" + port);
         } catch (IOException _) {
@@ -69,7 +72,9 @@ class GroupTest {
 
   private Member start(int place) throws IOException {
     members.put(
-        place, new Member(new LogSettings(folder.resolve("m" + place), true, addresses, place)));
+        place,
+        new Member(
+            new LogSettings(folder.resolve("m" + place), true, addresses.subList(0, size), place)));
     return members.get(place);
   }
 
@@ -271,5 +276,120 @@ class GroupTest {
     stop(members.keySet().stream().filter(each -> each != leader).findFirst().orElseThrow());
     assertThatThrownBy(() -> members.get(leader).parts.log.readLatest(Catalog::storeId))
         .isInstanceOf(StoreException.class);
+  }
+
+  private void resize(int count) {
+    atTheLeader(leader -> {
+      leader.parts.log.resize(count);
+      return count;
+    });
+  }
+
+  private int listed() {
+    return atTheLeader(leader -> leader.parts.log.members().size());
+  }
+
+  private void restartWith(int count, boolean wiped) throws Exception {
+    size = count;
+    for (int place : List.copyOf(members.keySet())) {
+      stop(place);
+      if (wiped) {
+        wipe(place);
+      }
+      start(place).parts.log.joined().get();
+    }
+  }
+
+  @Test
+  void groupGrowsByASnapshotAndItsNewMembersThenCount() throws Exception {
+    BlobId blob = add("on three", 8);
+    awaitPurge(leader());
+    assertThatThrownBy(() -> resize(5)).hasMessageContaining("all 5 in --peers");
+    restartWith(5, true);
+    start(3);
+    assertThatThrownBy(() -> members.get(leader()).parts.log.resize(5))
+        .isInstanceOf(StoreException.class);
+    assertThat(listed()).isEqualTo(3);
+    start(4);
+
+    resize(5);
+    stop(0);
+    stop(1);
+
+    assertThat(listed()).isEqualTo(5);
+    BlobId later = add("on five", 1);
+    eventually(() ->
+        members.values().stream()
+            .allMatch(each -> each.mebibytesOf(blob) + each.mebibytesOf(later) == 9));
+    int leader = leader();
+    stop(leader == 2 ? 3 : 2);
+    assertThatThrownBy(() -> members.get(leader).parts.log.readLatest(Catalog::storeId))
+        .isInstanceOf(StoreException.class);
+  }
+
+  @Test
+  @Tag("five")
+  void groupShrinksPastItsLeaderAndADeadMember() throws Exception {
+    BlobId blob = add("on five", 1);
+    while (leader() < 3) {
+      int leader = leader();
+      stop(leader);
+      add("to put it behind", 1);
+      members.get(leader()).parts.log.handOver();
+      start(leader).parts.log.joined().get();
+    }
+    int leaving = leader();
+    stop(7 - leaving);
+
+    resize(3);
+
+    assertThat(members.get(leaving).parts.log.failure().get()).hasMessageContaining("has left");
+    stop(leaving);
+    // With the longer list, whose last two will never answer.
+    stop(1);
+    wipe(1);
+    start(1).parts.log.joined().get();
+    restartWith(3, false);
+    stop(leader());
+    assertThat(listed()).isEqualTo(3);
+    assertThat(members.get(leader()).mebibytesOf(blob)).isEqualTo(1);
+  }
+
+  @Test
+  void groupBecomesALoneControllerAndAGroupAgain() throws Exception {
+    BlobId blob = add("on three", 1);
+    resize(1);
+    stopAll();
+    size = 1;
+    BlobId alone = start(0).add("alone", 1);
+    wipe(1);
+    wipe(2);
+    size = 3;
+    start(1);
+    start(2);
+    assertThatThrownBy(members.get(1).parts.log::epoch).hasMessageContaining("no leader");
+    stop(0);
+    start(0);
+    String store = atTheLeader(leader -> leader.parts.log.readLatest(Catalog::storeId));
+    assertThat(store).isNotEmpty();
+
+    resize(3);
+    stop(0);
+
+    Member next = members.get(leader());
+    assertThat(next.mebibytesOf(blob) + next.mebibytesOf(alone)).isEqualTo(2);
+  }
+
+  @Test
+  @Tag("five")
+  void memberThatIsGivenTooFewAddressesSaysSo() throws Exception {
+    stop(0);
+    wipe(0);
+    size = 3;
+    assertThat(start(0).parts.log.failure().get()).hasMessageContaining("--peers names 3");
+    stop(1);
+    size = 1;
+    assertThatThrownBy(() -> new Member(LogSettings.lone(folder.resolve("m1"), true)))
+        .hasMessageContaining("group of 5");
   }
 }
