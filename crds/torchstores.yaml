@@ -436,15 +436,12 @@ spec:
                     type: string
                   replicas:
                     default: 3
-                    description: 1, 3, 5 or 7. It cannot be changed later.
+                    description: 1, 3, 5 or 7. To change it to or from 1, the controllers need claims.
                     type: integer
                     x-kubernetes-validations:
                     - message: 'controllers decide by majority, so their number must be odd: choose 1,
                         3, 5 or 7'
                       rule: self in [1, 3, 5, 7]
-                    - message: 'a store keeps the number of controllers that it began with: make a new
-                        store'
-                      rule: self == oldSelf
                   resources:
                     description: Each request or limit given here takes the place of the operator's.
                     properties:
@@ -1049,14 +1046,20 @@ spec:
                     description: As in a pod.
                     type: string
                   rdma:
-                    description: Gives each volume an RDMA device.
+                    description: Gives each volume RDMA devices.
                     properties:
+                      count:
+                        description: How many each volume asks for. By default one, which under SR-IOV
+                          or EFA is one NIC.
+                        maximum: 64.0
+                        minimum: 1.0
+                        type: integer
                       network:
-                        description: A NetworkAttachmentDefinition, as `NAME` or `NAMESPACE/NAME`.
+                        description: NetworkAttachmentDefinitions, each as `NAME` or `NAMESPACE/NAME`,
+                          with commas between.
                         type: string
                       resource:
-                        description: The device plugin's resource, such as `rdma/hca`. Each volume asks
-                          for one.
+                        description: The device plugin's resource, such as `rdma/hca`.
                         maxLength: 317
                         type: string
                         x-kubernetes-validations:
@@ -1118,12 +1121,19 @@ spec:
                   rule: '!self.?perNode.orValue(false) || self.replicas == 1'
                 - message: 'perNode picks nodes by nodeSelector and tolerations: remove affinity'
                   rule: '!self.?perNode.orValue(false) || !has(self.affinity)'
+                - message: 'one claim''s GPUs are on one node: with perNode, use the mode Shared'
+                  rule: '!self.?perNode.orValue(false) || !self.?gpu.?claimName.hasValue()'
             type: object
             x-kubernetes-validations:
             - fieldPath: .replication
               messageExpression: '''each replica needs a volume of its own: raise spec.volumes.replicas
                 to %d, or lower spec.replication''.format([self.replication])'
               rule: '!has(self.volumes) || self.volumes.perNode || self.replication <= self.volumes.replicas'
+            - fieldPath: .controller.replicas
+              message: 'a lone controller''s pod is replaced in this change, and would lose the catalog:
+                add spec.controller.persistence'
+              rule: '!has(self.controller) || (self.controller.replicas == 1) == (oldSelf.controller.replicas
+                == 1) || has(self.controller.persistence) || has(self.volumes.persistence)'
             - fieldPath: .tls
               message: 'TLS cannot be turned on or off in a running store: make a new store'
               rule: has(self.tls) == has(oldSelf.tls)
@@ -1157,6 +1167,9 @@ spec:
                       type: string
                   type: object
                 type: array
+              controllers:
+                description: How many controllers the group had when it last answered.
+                type: integer
               controllersUp:
                 description: Such as `2/3`.
                 type: string

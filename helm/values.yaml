@@ -24,7 +24,8 @@ crds:
   install: true
 
 rbac:
-  # Stores with `perNode` need it. It is the only right beyond `namespaces`.
+  # Stores with `perNode` need it, and it shows a GPU that no writer can share.
+  # It is the only right beyond `namespaces`.
   listNodes: true
 
 # The first two need the Prometheus Operator. `labels` are those by which they are selected.

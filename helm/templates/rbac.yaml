@@ -10,8 +10,8 @@ metadata:
 {{- define "torchstore.storeRules" }}
 - {apiGroups: [torchstore.io], resources: [torchstores], verbs: [get, list, watch]}
 - {apiGroups: [torchstore.io], resources: [torchstores/status], verbs: [patch]}
-- {apiGroups: [""], resources: [pods, persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
-- {apiGroups: [""], resources: [services, secrets], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [""], resources: [pods, services, persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [""], resources: [events], verbs: [list, create]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}

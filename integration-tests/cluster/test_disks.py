@@ -17,7 +17,7 @@ TENSOR = {"w": {"dtype": "U8", "shape": [100_000], "data_offsets": [0, 100_000]}
 def disks(tmp_path):
     """Nothing in the test bed provisions them."""
     on_the_node = {"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}
-    for number in range(6):
+    for number in range(10):
         (folder := tmp_path / f"disk-{number}").mkdir()
         spec = {
             "capacity": {"storage": "4Gi"},
@@ -74,6 +74,13 @@ def test_disks_outlive_their_store_and_are_used_again_only_when_asked(namespace,
 
     namespace.store("safe", {**SPEC, "restoreFrom": disks_id}).await_ready()
     assert store.status()["storeId"] == first["storeId"]
+    for count in (3, 1):
+        store.change({"controller": {"replicas": count}})
+        assert store.await_ready().status()["controllersUp"] == f"{count}/{count}"
+        assert len(store.command("status")["store"]["controllers"]) == (count > 1) * count
+    assert store.status()["storeId"] == first["storeId"]
+    until(lambda: store.children("persistentvolumeclaims").keys() == claims.keys())
+    assert "safe-controller-1" not in store.children("services")
     run_client(store, files, "export", "k", "/files/out.safetensors")
     assert (files / "out.safetensors").read_bytes().endswith(data)
 

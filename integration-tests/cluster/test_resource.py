@@ -48,12 +48,14 @@ CHANGES = {
     "tls.secretName": ("second", '"secretName": "second"'),
     "networkPolicy.enabled": (False, "no policy"),
     "networkPolicy.clients": ([{"ipBlock": {"cidr": "10.9.0.0/16"}}], "10.9.0.0/16"),
+    "controller.replicas": (5, "--member=4"),
     "volumes.replicas": (3, "--id=s-volume-2"),
     "volumes.perNode": (True, '"values": ["node"]'),
     "volumes.memory": ("3Gi", '"memory": "4108Mi"'),
     "volumes.nodeLocal": (True, "hostPath"),
     "volumes.terminationGracePeriodSeconds": (100, "--drain-on-stop=75s"),
     "volumes.rdma.resource": ("rdma/changed", '"rdma/changed": "1"'),
+    "volumes.rdma.count": (8, '"rdma/hca": "8"'),
     "volumes.rdma.network": ("changed", '"k8s.v1.cni.cncf.io/networks": "changed"'),
     "volumes.gpu.mode": ("Shared", '"runtimeClassName": "nvidia"'),
     "volumes.gpu.memory": ("1Gi", f"--gpu-memory={1 << 30}"),
@@ -69,12 +71,13 @@ BESIDES = {
     "diskPolicy": {"volumes.persistence.size": "1Gi"},
     "volumes.perNode": {"volumes.nodeSelector": None, "volumes.memory": "100Ti"},
     "volumes.rdma.network": {"volumes.rdma.resource": "rdma/hca"},
+    "volumes.rdma.count": {"volumes.rdma.resource": "rdma/hca"},
     "volumes.gpu.devices": {"volumes.gpu.mode": "Shared"},
     "volumes.gpu.claimName": {"volumes.gpu.mode": "Claim"},
     "volumes.gpu.claimTemplateName": {"volumes.gpu.mode": "Claim"},
     **{f"{r}.persistence.storageClassName": {f"{r}.persistence.size": "1Gi"} for r in UNPLACED},
 }
-FIXED = {"controller.replicas", "restoreFrom"}
+FIXED = {"restoreFrom"}
 
 
 def fields(schema, path=()):
@@ -159,7 +162,12 @@ def test_a_field_is_changed_and_changed_back(idle, field):
         ("new", {"volumes": {"gpu": {"mode": "shared"}}}, '"Shared"'),
         ("new", {"volumes": {"rdma": {"resource": "hca"}}}, "such as rdma/hca"),
         ("new", {"volumes": {"memroy": "1Gi"}}, "unknown field"),
-        ("s", {**UNPLACED, "controller": {"replicas": 5}}, "it began with"),
+        ("s", {**UNPLACED, "controller": {"replicas": 1}}, "add spec.controller.persistence"),
+        (
+            "new",
+            {"volumes": {"perNode": True, "gpu": {"mode": "Claim", "claimName": "c"}}},
+            "are on one node",
+        ),
         ("s", UNPLACED, "TLS cannot be turned on or off"),
         ("s", {**UNPLACED, "restoreFrom": "s0123456"}, "only when the store is made"),
     ],
@@ -226,6 +234,12 @@ def test_exclusive_gpus_are_scheduled_by_count(namespace):
         return sorted(pod["spec"].get("nodeName", "") for pod in pods) == ["", "node", "node"]
 
     until(placed)
+    store.change({"volumes": {"nodeLocal": True}})
+    kubectl("label", "node/node", "nvidia.com/gpu.sharing-strategy=none")
+    try:
+        until(lambda: "node node gives each GPU to one pod" in store.has("Degraded")["message"])
+    finally:
+        kubectl("label", "node/node", "nvidia.com/gpu.sharing-strategy-")
 
 
 def test_a_volume_on_each_node_follows_labels_and_taints(namespace):

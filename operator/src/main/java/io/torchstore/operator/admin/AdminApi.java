@@ -63,6 +63,10 @@ public final class AdminApi {
         .toBodilessEntity();
   }
 
+  public void resize(int controllers) {
+    call(HttpMethod.PUT, "/v1/controllers?count={count}", controllers).toBodilessEntity();
+  }
+
   private RestClient.ResponseSpec call(HttpMethod method, String path, Object... values) {
     // The HTTP client would quote a token that it cannot send.
     if (!token.matches("\\p{Print}+")) {

@@ -52,6 +52,10 @@ public record Report(Store store, List<Volume> volumes) {
             .orElse("AWAY");
   }
 
+  public int members() {
+    return Math.max(1, store.controllers().size());
+  }
+
   public boolean isEmpty() {
     return store.keys() == 0 && store.openVersions() == 0;
   }

@@ -11,7 +11,7 @@ public final class Budgets {
 
   public static List<PodDisruptionBudget> of(Names names, int volumes) {
     StoreSpec spec = names.store().getSpec();
-    int controllers = spec.controller().replicas();
+    int controllers = names.controllers().size();
     boolean holdsTheOnlyCatalog = controllers == 1 && spec.controllerDisks().isEmpty();
     return List.of(
         budget(names, Role.CONTROLLER, holdsTheOnlyCatalog ? 1 : controllers - 1),

@@ -22,7 +22,7 @@ public final class ControllerPod {
         "--host=0.0.0.0",
         "--replication=" + spec.replication(),
         "--keep-versions=" + spec.keepVersions());
-    if (spec.controller().replicas() > 1) {
+    if (names.controllers().size() > 1) {
       pods.container.addToArgs(
           "--peers=" + names.address(), "--member=" + names.controllers().indexOf(name));
     }

@@ -6,9 +6,8 @@ import io.fabric8.kubernetes.api.model.Quantity;
 import io.torchstore.operator.resource.GpuSpec;
 import io.torchstore.operator.resource.Sizes;
 import io.torchstore.operator.resource.VolumesSpec;
-import java.util.stream.Collectors;
 
-/** Gives a volume's pod its GPUs and its RDMA device. */
+/** Gives a volume's pod its GPUs and its RDMA devices. */
 final class Devices {
   private static final String CLAIM = "gpus";
 
@@ -26,11 +25,7 @@ final class Devices {
         pods.pod.withRuntimeClassName(requireNonNullElse(gpu.runtimeClassName(), "nvidia"));
         pods.variable(
             "NVIDIA_VISIBLE_DEVICES",
-            gpu.devices() == null
-                ? "all"
-                : gpu.devices().stream()
-                    .map(each -> each.getValue().toString().strip())
-                    .collect(Collectors.joining(",")));
+            gpu.devices() == null ? "all" : String.join(",", gpu.deviceNames()));
       }
       case CLAIM -> {
         pods.pod
@@ -45,7 +40,7 @@ final class Devices {
   }
 
   static void addRdma(Pods pods, VolumesSpec.Rdma rdma) {
-    pods.limits.put(rdma.resource(), new Quantity("1"));
+    pods.limits.put(rdma.resource(), new Quantity(requireNonNullElse(rdma.count(), 1).toString()));
     if (rdma.network() != null) {
       pods.metadata.addToAnnotations("k8s.v1.cni.cncf.io/networks", rdma.network());
     }

@@ -3,6 +3,8 @@ package io.torchstore.operator.children;
 import io.fabric8.kubernetes.api.model.HasMetadata;
 import io.fabric8.kubernetes.api.model.ObjectMetaBuilder;
 import io.fabric8.kubernetes.api.model.PersistentVolumeClaim;
+import io.fabric8.kubernetes.api.model.Pod;
+import io.torchstore.operator.resource.StoreStatus;
 import io.torchstore.operator.resource.TorchStore;
 import java.net.URI;
 import java.util.List;
@@ -54,8 +56,17 @@ public record Names(TorchStore store) {
     return pod(Role.VOLUME, "spare");
   }
 
+  /** How many controllers the group had when it last answered, or will begin with. */
+  public int members() {
+    StoreStatus status = store.getStatus();
+    return status == null || status.controllers() == null
+        ? store.getSpec().controller().replicas()
+        : status.controllers();
+  }
+
+  /** Those that are leaving the group are among them until they have left. */
   public List<String> controllers() {
-    return IntStream.range(0, store.getSpec().controller().replicas())
+    return IntStream.range(0, Math.max(members(), store.getSpec().controller().replicas()))
         .mapToObj(member -> pod(Role.CONTROLLER, member))
         .toList();
   }
@@ -117,6 +128,12 @@ public record Names(TorchStore store) {
         .withUid(store.getMetadata().getUid())
         .withController(true)
         .endOwnerReference();
+  }
+
+  public static Role roleOf(Pod pod) {
+    return Role.CONTROLLER.word.equals(pod.getMetadata().getLabels().get(COMPONENT))
+        ? Role.CONTROLLER
+        : Role.VOLUME;
   }
 
   public boolean owns(HasMetadata object) {

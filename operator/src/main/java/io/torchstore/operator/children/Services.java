@@ -31,6 +31,11 @@ public final class Services {
     return all;
   }
 
+  public static boolean isOfAController(Service service) {
+    return !service.getMetadata().getOwnerReferences().isEmpty()
+        && service.getSpec().getSelector().containsKey(Pods.POD_NAME);
+  }
+
   private static Service service(
       Names names, String name, Map<String, String> selector, ServiceSpecBuilder spec) {
     spec.withType("ClusterIP")

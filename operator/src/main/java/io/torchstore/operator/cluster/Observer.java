@@ -14,6 +14,7 @@ import io.torchstore.operator.children.Names;
 import io.torchstore.operator.plan.Note;
 import io.torchstore.operator.plan.PodInventory;
 import io.torchstore.operator.plan.PodSlot;
+import io.torchstore.operator.resource.GpuSpec;
 import io.torchstore.operator.resource.VolumesSpec;
 import io.torchstore.operator.status.PodFaults;
 import java.time.Duration;
@@ -22,6 +23,8 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.Set;
+import java.util.stream.Collectors;
 import org.springframework.core.NestedExceptionUtils;
 import org.springframework.web.client.RestClientException;
 
@@ -52,7 +55,10 @@ record Observer(Children children, Images images, Events events, Instant now) {
 
   /** A pod that is outdated and does not run is being replaced, so its trouble is over. */
   Optional<Note> whyNotRunning(PodSlot slot) {
-    if (slot.actual().isEmpty() || slot.isReady() || slot.isTerminating() || slot.isOutdated()) {
+    if (slot.isTerminating()) {
+      return PodFaults.ofOneThatStays(slot.actual().orElseThrow(), now);
+    }
+    if (slot.actual().isEmpty() || slot.isReady() || slot.isOutdated()) {
       return Optional.empty();
     }
     Pod pod = slot.actual().get();
@@ -61,20 +67,32 @@ record Observer(Children children, Images images, Events events, Instant now) {
     return PodFaults.of(pod).or(() -> isStuck ? events.whyStuck(pod) : Optional.empty());
   }
 
+  /** By the label of NVIDIA's feature discovery. None if that does not matter, or is not shown. */
+  Set<String> nodesThatShareNoGpu() {
+    GpuSpec gpu = children.names().store().getSpec().volumes().gpu();
+    try {
+      return gpu == null || gpu.mode() != GpuSpec.Mode.EXCLUSIVE
+          ? Set.of()
+          : nodesWith(Map.of("nvidia.com/gpu.sharing-strategy", "none")).stream()
+              .map(node -> node.getMetadata().getName())
+              .collect(Collectors.toSet());
+    } catch (KubernetesClientException _) {
+      return Set.of();
+    }
+  }
+
+  private List<Node> nodesWith(Map<String, String> labels) {
+    var fromItsCache = new ListOptionsBuilder().withResourceVersion("0").build();
+    return children.client().nodes().withLabels(labels).list(fromItsCache).getItems();
+  }
+
   private List<Node> nodes() {
     VolumesSpec spec = children.names().store().getSpec().volumes();
     if (!spec.perNode()) {
       return List.of();
     }
     try {
-      var fromItsCache = new ListOptionsBuilder().withResourceVersion("0").build();
-      return children
-          .client()
-          .nodes()
-          .withLabels(requireNonNullElse(spec.nodeSelector(), Map.of()))
-          .list(fromItsCache)
-          .getItems()
-          .stream()
+      return nodesWith(requireNonNullElse(spec.nodeSelector(), Map.of())).stream()
           .sorted(Comparator.comparing(node -> node.getMetadata().getName()))
           .toList();
     } catch (KubernetesClientException refusal) {
@@ -87,16 +105,19 @@ record Observer(Children children, Images images, Events events, Instant now) {
 
   private Seen observe(List<Pod> pods, AdminApi admin) {
     Names names = children.names();
+    // The group may have changed since the status was written.
+    List<String> members = names.controllers();
+    int fewest = Math.min(names.members(), names.store().getSpec().controller().replicas());
     long ready =
         pods.stream()
             .filter(pod ->
-                names.controllers().contains(pod.getMetadata().getName())
+                members.contains(pod.getMetadata().getName())
                     && Readiness.isPodReady(pod)
                     && !pod.isMarkedForDeletion())
             .count();
     Optional<Report> report = Optional.empty();
     Optional<Note> silence = Optional.empty();
-    if (2 * ready > names.controllers().size()) {
+    if (2 * ready > fewest) {
       try {
         report = Optional.of(admin.report());
       } catch (RestClientException failure) {

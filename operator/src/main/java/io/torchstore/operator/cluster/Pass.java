@@ -26,6 +26,7 @@ import io.torchstore.operator.resource.StoreStatus;
 import io.torchstore.operator.status.Statuses;
 import java.time.Instant;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Optional;
 
@@ -49,7 +50,7 @@ final class Pass {
     try {
       checkRestore();
       AdminApi admin = access.grant(children);
-      Services.of(names).forEach(service -> children.apply(Service.class, service));
+      keepServices();
       return tend(admin);
     } catch (Fault fault) {
       return Statuses.of(names, fault.note(), now);
@@ -73,7 +74,7 @@ final class Pass {
     plan.steps().forEach(step -> attempt(() -> steps.take(step)));
     inventory.slots().forEach(slot -> observer.whyNotRunning(slot).ifPresent(faults::add));
     plan.obstacle().ifPresent(faults::add);
-    return Statuses.of(inventory, plan, faults, now);
+    return Statuses.of(inventory, plan, faults, observer.nodesThatShareNoGpu(), now);
   }
 
   /** A mistyped id would otherwise give an empty store that looks restored. */
@@ -94,6 +95,18 @@ final class Pass {
           "No claim of a store of this name has the id %s. The ids that there are: %s."
               .formatted(from, left));
     }
+  }
+
+  private void keepServices() {
+    var surplus = new HashMap<String, Service>();
+    children.own(Service.class).forEach(each -> surplus.put(each.getMetadata().getName(), each));
+    for (Service service : Services.of(names)) {
+      children.apply(Service.class, service);
+      surplus.remove(service.getMetadata().getName());
+    }
+    surplus.values().stream()
+        .filter(Services::isOfAController)
+        .forEach(each -> attempt(() -> children.delete(each)));
   }
 
   private void guard(PodInventory inventory) {

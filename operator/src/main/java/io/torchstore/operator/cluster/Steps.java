@@ -31,6 +31,7 @@ record Steps(Children children, AdminApi admin, Events events) {
         case DRAIN -> drain(slot);
         case UNDRAIN -> undrain(slot);
         case REMOVE -> remove(slot);
+        case RESIZE -> resize(children.names().controllers().indexOf(slot.name()) + 1);
       }
     } catch (KubernetesClientException refusal) {
       throw Fault.refused(slot.wanted().or(slot::actual).orElseThrow(), refusal);
@@ -38,6 +39,15 @@ record Steps(Children children, AdminApi admin, Events events) {
       throw new Fault(
           "NoAnswer",
           "The drain of %s got no answer: %s".formatted(slot.name(), failure.getMessage()));
+    }
+  }
+
+  private void resize(int size) {
+    try {
+      admin.resize(size);
+      events.tell("Normal", new Note("Resized", "The group has %d controller(s).".formatted(size)));
+    } catch (RestClientException failure) {
+      throw new Fault("ResizeBlocked", "The group cannot change yet: " + failure.getMessage());
     }
   }
 

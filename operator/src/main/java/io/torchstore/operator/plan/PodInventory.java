@@ -17,6 +17,7 @@ import java.util.List;
 import java.util.Optional;
 import java.util.TreeMap;
 import java.util.function.BiConsumer;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /** A store's slots, and what the store says of them if it answers. */
@@ -59,7 +60,7 @@ public record PodInventory(Names names, List<PodSlot> slots, Optional<Report> re
       want.accept(Role.VOLUME, VolumePod.spare(names, images));
     }
     left.forEach((name, pod) ->
-        slots.add(new PodSlot(Role.VOLUME, name, Optional.empty(), Optional.of(pod))));
+        slots.add(new PodSlot(Names.roleOf(pod), name, Optional.empty(), Optional.of(pod))));
     return new PodInventory(names, slots, report);
   }
 
@@ -87,6 +88,22 @@ public record PodInventory(Names names, List<PodSlot> slots, Optional<Report> re
     return all(role).stream().filter(slot -> !slot.isSurplus()).toList();
   }
 
+  /** The controllers that are in the group. */
+  public List<PodSlot> members() {
+    return all(Role.CONTROLLER).stream().filter(slot -> !isOutside(slot)).toList();
+  }
+
+  public int groupSize() {
+    return report.map(Report::members).orElse(names.members());
+  }
+
+  /** A controller that has yet to be added to the group, or has left it. */
+  boolean isOutside(PodSlot slot) {
+    return slot.role() == Role.CONTROLLER
+        && IntStream.range(0, groupSize())
+            .noneMatch(member -> names.pod(Role.CONTROLLER, member).equals(slot.name()));
+  }
+
   public boolean isSpare(PodSlot slot) {
     return slot.name().equals(names.spare());
   }
@@ -110,9 +127,10 @@ public record PodInventory(Names names, List<PodSlot> slots, Optional<Report> re
   }
 
   private boolean hasPart(PodSlot controller, String part) {
-    return report
-        .filter(store -> store.partOf(names.addressOf(controller.name())).equals(part))
-        .isPresent();
+    return !isOutside(controller)
+        && report
+            .filter(store -> store.partOf(names.addressOf(controller.name())).equals(part))
+            .isPresent();
   }
 
   /** Whether the store has ever answered. */

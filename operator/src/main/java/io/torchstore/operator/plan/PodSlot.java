@@ -48,6 +48,10 @@ public record PodSlot(Role role, String name, Optional<Pod> wanted, Optional<Pod
     return isIn("Pending");
   }
 
+  boolean isRunning() {
+    return isIn("Running") && !isTerminating() && !keepsCrashing();
+  }
+
   /** As after the kubelet has evicted it, or its node has shut down. */
   boolean hasEnded() {
     return isIn("Failed") || isIn("Succeeded");

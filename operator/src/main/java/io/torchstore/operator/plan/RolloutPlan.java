@@ -8,12 +8,14 @@ import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.stream.Collectors;
 
 /**
  * What to do next to bring a store's pods to its spec. Pods that hold nothing are dealt with at
  * once. One that serves is taken away only while all the others are up: surplus volumes first, then
- * outdated ones, then the followers, and last the leader.
+ * outdated ones, then the followers, and last the leader. A change of the group's size goes before
+ * those.
  *
  * @param activity empty once the pods are as the spec says
  * @param obstacle why the activity cannot go on
@@ -30,8 +32,14 @@ public record RolloutPlan(List<Step> steps, Optional<Note> activity, Optional<No
             .flatMap(
                 slot -> upkeepOf(inventory, slot).map(action -> new Step(action, slot)).stream())
             .toList();
+    int size = inventory.names().store().getSpec().controller().replicas();
+    // Those that leave need not be up.
+    if (inventory.report().isPresent() && inventory.groupSize() > size && upkeep.isEmpty()) {
+      return resize(inventory, size);
+    }
     List<PodSlot> awaited =
         inventory.slots().stream()
+            .filter(slot -> !inventory.isOutside(slot) || !slot.isRunning() || slot.isSurplus())
             .filter(slot ->
                 slot.isSurplus() ? !slot.isReady() || slot.isTerminating() : !inventory.isUp(slot))
             .toList();
@@ -46,6 +54,13 @@ public record RolloutPlan(List<Step> steps, Optional<Note> activity, Optional<No
     if (wouldGiveUpDisks(inventory)) {
       return new RolloutPlan(
           List.of(), Optional.of(WOULD_LOSE_DISKS), Optional.of(WOULD_LOSE_DISKS));
+    }
+    // Each member must know the new ones' addresses.
+    if (inventory.groupSize() < size) {
+      return nextController(inventory).orElseGet(() -> resize(inventory, size));
+    }
+    if (inventory.names().controllers().size() > size) {
+      return new RolloutPlan(List.of(), resizing(size), Optional.empty());
     }
     List<PodSlot> volumes = inventory.all(Role.VOLUME);
     List<PodSlot> surplus = volumes.stream().filter(PodSlot::isSurplus).toList();
@@ -66,6 +81,16 @@ public record RolloutPlan(List<Step> steps, Optional<Note> activity, Optional<No
         .map(slot -> drain(inventory, List.of(slot), "Upgrading"))
         .or(() -> controller)
         .orElse(new RolloutPlan(List.of(), Optional.empty(), Optional.empty()));
+  }
+
+  private static RolloutPlan resize(PodInventory inventory, int size) {
+    var step = new Step(Action.RESIZE, inventory.all(Role.CONTROLLER).get(size - 1));
+    return new RolloutPlan(List.of(step), resizing(size), Optional.empty());
+  }
+
+  private static Optional<Note> resizing(int size) {
+    return Optional.of(
+        new Note("Resizing", "Changing the group to %d controller(s).".formatted(size)));
   }
 
   private static boolean wouldGiveUpDisks(PodInventory inventory) {
@@ -95,6 +120,11 @@ public record RolloutPlan(List<Step> steps, Optional<Note> activity, Optional<No
     if (slot.isTerminating()) {
       return Optional.empty();
     }
+    if (slot.role() == Role.CONTROLLER && slot.isSurplus()) {
+      boolean isNeeded =
+          inventory.report().isEmpty() ? inventory.hasFormed() : !inventory.isOutside(slot);
+      return isNeeded ? Optional.empty() : Optional.of(Action.REMOVE);
+    }
     if (!slot.isReady() && wouldGiveUpData(inventory, slot)) {
       return Optional.empty();
     }
@@ -118,10 +148,9 @@ public record RolloutPlan(List<Step> steps, Optional<Note> activity, Optional<No
           || inventory.volumeAt(slot).filter(volume -> volume.pieces() > 0).isEmpty();
     }
     List<PodSlot> others =
-        inventory.all(Role.CONTROLLER).stream()
-            .filter(other -> !other.name().equals(slot.name()))
-            .toList();
+        inventory.members().stream().filter(other -> !other.name().equals(slot.name())).toList();
     return slot.isPending()
+        || inventory.isOutside(slot)
         || slot.keepsCrashing()
         || slot.keepsItsClaim()
         || !inventory.hasFormed()
@@ -181,7 +210,7 @@ public record RolloutPlan(List<Step> steps, Optional<Note> activity, Optional<No
 
   private static RolloutPlan replace(PodInventory inventory, PodSlot controller) {
     var activity = Optional.of(new Note("Upgrading", "Replacing %s.".formatted(controller.name())));
-    if (inventory.all(Role.CONTROLLER).size() > 1
+    if (inventory.groupSize() > 1
         || controller.keepsItsClaim()
         || inventory.report().orElseThrow().isEmpty()) {
       return new RolloutPlan(
@@ -201,6 +230,7 @@ public record RolloutPlan(List<Step> steps, Optional<Note> activity, Optional<No
   /** Such steps must not rest on a cache, which may not have seen the step before them. */
   public boolean takesAway() {
     return steps.stream()
-        .anyMatch(step -> step.action() == Action.DRAIN || step.action() == Action.REMOVE);
+        .anyMatch(
+            step -> Set.of(Action.DRAIN, Action.REMOVE, Action.RESIZE).contains(step.action()));
   }
 }

@@ -8,6 +8,8 @@ public record Step(Action action, PodSlot slot) {
     RESTORE,
     DRAIN,
     UNDRAIN,
-    REMOVE
+    REMOVE,
+    /** Makes the slot's controller the last of the group. */
+    RESIZE
   }
 }

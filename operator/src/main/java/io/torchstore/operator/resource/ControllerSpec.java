@@ -15,16 +15,13 @@ import org.jspecify.annotations.Nullable;
 /** A store's controllers. */
 @JsonInclude(JsonInclude.Include.NON_DEFAULT)
 public record ControllerSpec(
-    @JsonPropertyDescription("1, 3, 5 or 7. It cannot be changed later.")
+    @JsonPropertyDescription(
+            "1, 3, 5 or 7. To change it to or from 1, the controllers need claims.")
         @Default("3")
         @ValidationRule(
             value = "self in [1, 3, 5, 7]",
             message =
                 "controllers decide by majority, so their number must be odd: choose 1, 3, 5 or 7")
-        @ValidationRule(
-            value = "self == oldSelf",
-            message =
-                "a store keeps the number of controllers that it began with: make a new store")
         int replicas,
     @JsonPropertyDescription(
             "Keeps the catalog on claims. If volumes have claims, it is 4Gi of their class by default.")

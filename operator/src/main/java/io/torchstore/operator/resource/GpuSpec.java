@@ -48,6 +48,12 @@ public record GpuSpec(
             "For `Claim`: a ResourceClaimTemplate, for a claim of each volume's own.")
         @Nullable String claimTemplateName) {
 
+  public List<String> deviceNames() {
+    return devices == null
+        ? List.of()
+        : devices.stream().map(each -> each.getValue().toString().strip()).toList();
+  }
+
   public enum Mode {
     @JsonProperty("Exclusive")
     EXCLUSIVE,

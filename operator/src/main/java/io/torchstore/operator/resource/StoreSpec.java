@@ -28,6 +28,14 @@ import org.jspecify.annotations.Nullable;
             + " spec.replication'.format([self.replication])",
     fieldPath = ".replication")
 @ValidationRule(
+    value =
+        "!has(self.controller) || (self.controller.replicas == 1) == (oldSelf.controller.replicas == 1)"
+            + " || has(self.controller.persistence) || has(self.volumes.persistence)",
+    message =
+        "a lone controller's pod is replaced in this change, and would lose the catalog: add"
+            + " spec.controller.persistence",
+    fieldPath = ".controller.replicas")
+@ValidationRule(
     value = "has(self.tls) == has(oldSelf.tls)",
     message = "TLS cannot be turned on or off in a running store: make a new store",
     fieldPath = ".tls")

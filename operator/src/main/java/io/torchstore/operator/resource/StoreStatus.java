@@ -24,6 +24,8 @@ public record StoreStatus(
     @JsonPropertyDescription("It changes if the catalog is lost and the store starts anew.")
         @Nullable String storeId,
     @JsonPropertyDescription("The pod of the controller that leads.") @Nullable String leader,
+    @JsonPropertyDescription("How many controllers the group had when it last answered.")
+        @Nullable Integer controllers,
     @JsonPropertyDescription("Such as `2/3`.") String controllersUp,
     @JsonPropertyDescription("Such as `3/4`.") String volumesUp,
     @JsonPropertyDescription("How many volume pods there are.") @StatusReplicas int replicas,

@@ -26,6 +26,9 @@ import org.jspecify.annotations.Nullable;
 @ValidationRule(
     value = "!self.?perNode.orValue(false) || !has(self.affinity)",
     message = "perNode picks nodes by nodeSelector and tolerations: remove affinity")
+@ValidationRule(
+    value = "!self.?perNode.orValue(false) || !self.?gpu.?claimName.hasValue()",
+    message = "one claim's GPUs are on one node: with perNode, use the mode Shared")
 @JsonInclude(JsonInclude.Include.NON_DEFAULT)
 public record VolumesSpec(
     @JsonPropertyDescription("How many volumes there are. `kubectl scale` sets it.")
@@ -46,7 +49,7 @@ public record VolumesSpec(
         @Default("false")
         boolean nodeLocal,
     @JsonPropertyDescription("Gives each volume memory on GPUs.") @Nullable GpuSpec gpu,
-    @JsonPropertyDescription("Gives each volume an RDMA device.") @Nullable Rdma rdma,
+    @JsonPropertyDescription("Gives each volume RDMA devices.") @Nullable Rdma rdma,
     @JsonPropertyDescription("Gives each volume a disk.") @Nullable Persistence persistence,
     @JsonPropertyDescription("How long an evicted volume has to hand over what it holds.")
         @Default("300")
@@ -64,14 +67,19 @@ public record VolumesSpec(
     implements PodOptions {
 
   public record Rdma(
-      @JsonPropertyDescription(
-              "The device plugin's resource, such as `rdma/hca`. Each volume asks for one.")
+      @JsonPropertyDescription("The device plugin's resource, such as `rdma/hca`.")
           @Required
           @Size(max = 317)
           @ValidationRule(
               value = "self.matches('^[-a-z0-9.]+/[-A-Za-z0-9_.]+$')",
               message = "write the resource as the nodes list it, such as rdma/hca")
           String resource,
-      @JsonPropertyDescription("A NetworkAttachmentDefinition, as `NAME` or `NAMESPACE/NAME`.")
+      @JsonPropertyDescription(
+              "How many each volume asks for. By default one, which under SR-IOV or EFA is one NIC.")
+          @Min(1)
+          @Max(64)
+          @Nullable Integer count,
+      @JsonPropertyDescription(
+              "NetworkAttachmentDefinitions, each as `NAME` or `NAMESPACE/NAME`, with commas between.")
           @Nullable String network) {}
 }

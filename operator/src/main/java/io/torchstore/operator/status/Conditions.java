@@ -26,8 +26,8 @@ public record Conditions(TorchStore store, Instant now) {
   private static final int MESSAGE_CHARS = 1000;
 
   /** {@code faults} keep the store from being as its spec says. */
-  List<Condition> of(PodInventory inventory, RolloutPlan plan, List<Note> faults) {
-    List<Note> warnings = Warnings.of(inventory);
+  List<Condition> of(
+      PodInventory inventory, RolloutPlan plan, List<Note> faults, List<Note> warnings) {
     List<Note> troubles = Stream.concat(faults.stream(), warnings.stream()).toList();
     Optional<Note> unavailable = whyUnavailable(inventory);
     Optional<Note> unready = summary(faults).or(plan::activity).or(() -> unavailable);

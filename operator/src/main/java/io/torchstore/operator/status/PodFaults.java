@@ -8,6 +8,8 @@ import io.fabric8.kubernetes.api.model.ContainerStatus;
 import io.fabric8.kubernetes.api.model.Pod;
 import io.fabric8.kubernetes.api.model.PodStatus;
 import io.torchstore.operator.plan.Note;
+import java.time.Duration;
+import java.time.Instant;
 import java.util.Optional;
 import java.util.Set;
 import java.util.stream.Stream;
@@ -17,6 +19,8 @@ public final class PodFaults {
   private static final Set<String> ON_ITS_WAY = Set.of("ContainerCreating", "PodInitializing");
   private static final Set<String> OF_THE_IMAGE =
       Set.of("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName");
+
+  private static final Duration OVERDUE = Duration.ofMinutes(1);
 
   private PodFaults() {}
 
@@ -35,6 +39,20 @@ public final class PodFaults {
                     status.getContainerStatuses().stream())
                 .flatMap(container -> of(name, container).stream())
                 .findFirst());
+  }
+
+  /** Its deletion's time includes the grace period, at whose end a kubelet that runs kills it. */
+  public static Optional<Note> ofOneThatStays(Pod pod, Instant now) {
+    String node = pod.getSpec().getNodeName();
+    Instant due = Instant.parse(pod.getMetadata().getDeletionTimestamp());
+    if (node == null || !pod.getFinalizers().isEmpty() || due.plus(OVERDUE).isAfter(now)) {
+      return Optional.empty();
+    }
+    return Optional.of(
+        new Note(
+            "NodeLost",
+            "%s cannot be replaced, since node %s does not end it. Once that node is surely off: kubectl taint node %s node.kubernetes.io/out-of-service=nodeshutdown:NoExecute"
+                .formatted(pod.getMetadata().getName(), node, node)));
   }
 
   private static Optional<Note> of(String pod, ContainerStatus container) {

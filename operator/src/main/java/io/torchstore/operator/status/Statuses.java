@@ -18,6 +18,7 @@ import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
+import java.util.Set;
 import java.util.stream.Collectors;
 
 /** Builds a store's status from what was seen. */
@@ -25,9 +26,16 @@ public final class Statuses {
   private Statuses() {}
 
   public static StoreStatus of(
-      PodInventory inventory, RolloutPlan plan, List<Note> faults, Instant now) {
+      PodInventory inventory,
+      RolloutPlan plan,
+      List<Note> faults,
+      Set<String> nodesThatShareNoGpu,
+      Instant now) {
+    var warnings = new ArrayList<>(Warnings.of(inventory));
+    warnings.addAll(GpuWarnings.of(inventory, nodesThatShareNoGpu));
     return of(
-        inventory, new Conditions(inventory.names().store(), now).of(inventory, plan, faults));
+        inventory,
+        new Conditions(inventory.names().store(), now).of(inventory, plan, faults, warnings));
   }
 
   /** For a store that was not looked at. */
@@ -57,6 +65,11 @@ public final class Statuses {
             .filter(inventory::leads)
             .map(PodSlot::name)
             .findFirst()
+            .orElse(null),
+        inventory
+            .report()
+            .map(Report::members)
+            .or(() -> Optional.ofNullable(store.getStatus()).map(StoreStatus::controllers))
             .orElse(null),
         howManyUp(inventory, Role.CONTROLLER),
         howManyUp(inventory, Role.VOLUME),

@@ -79,7 +79,7 @@ final class Warnings {
 
   /** A member that began with an empty folder is not ready until a leader has filled it. */
   private static Optional<Note> lostFolders(PodInventory inventory) {
-    List<PodSlot> controllers = inventory.all(Role.CONTROLLER);
+    List<PodSlot> controllers = inventory.members();
     List<PodSlot> ready =
         controllers.stream().filter(slot -> slot.isReady() && !slot.isTerminating()).toList();
     if (!inventory.hasFormed() || 2 * ready.size() > controllers.size()) {

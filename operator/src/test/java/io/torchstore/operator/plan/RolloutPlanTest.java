@@ -6,12 +6,14 @@ import io.fabric8.kubernetes.api.model.PersistentVolumeClaim;
 import io.fabric8.kubernetes.api.model.PersistentVolumeClaimBuilder;
 import io.fabric8.kubernetes.api.model.Pod;
 import io.fabric8.kubernetes.api.model.PodStatusBuilder;
+import io.fabric8.kubernetes.client.utils.Serialization;
 import io.torchstore.operator.Stores;
 import io.torchstore.operator.admin.Report;
 import io.torchstore.operator.children.ControllerPod;
 import io.torchstore.operator.children.Names;
 import io.torchstore.operator.children.Role;
 import io.torchstore.operator.children.VolumePod;
+import io.torchstore.operator.resource.StoreStatus;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -21,14 +23,20 @@ import org.junit.jupiter.api.Test;
 
 /** Each test has a store that runs as one spec says, and asks what another would do to it. */
 class RolloutPlanTest {
+  private static final String THREE = "volumes: {replicas: 2}";
+  private static final String FIVE = THREE + ", controller: {replicas: 5}";
+
   private final Map<String, Pod> pods = new TreeMap<>();
   private final Map<String, String> states = new TreeMap<>();
   private final List<Report.Controller> controllers = new ArrayList<>();
   private int replication;
+  private int recorded;
 
   /** Controller 0 leads. */
   private void running(String spec) {
     Names names = Stores.of(spec);
+    controllers.clear();
+    recorded = names.controllers().size();
     replication = names.store().getSpec().replication();
     for (PodSlot slot :
         PodInventory.of(names, Stores.IMAGES, List.of(), List.of(), Optional.empty()).slots()) {
@@ -56,6 +64,13 @@ class RolloutPlanTest {
                 .build());
   }
 
+  /** With the group's size in its status, as the last pass has left it. */
+  private Names names(String spec) {
+    Names names = Stores.of(spec);
+    names.store().setStatus(Serialization.unmarshal("controllers: " + recorded, StoreStatus.class));
+    return names;
+  }
+
   private PodInventory inventory(String spec) {
     var store = new Report.Store("id", 1, 0, states.size(), 0, 0, replication, 0, controllers);
     List<Report.Volume> volumes =
@@ -64,7 +79,7 @@ class RolloutPlanTest {
                 new Report.Volume(each.getKey(), each.getValue(), null, false, 1, List.of()))
             .toList();
     return PodInventory.of(
-        Stores.of(spec),
+        names(spec),
         Stores.IMAGES,
         List.copyOf(pods.values()),
         List.of(),
@@ -101,6 +116,41 @@ class RolloutPlanTest {
       setReady(next, "True");
     }
     assertThat(steps("keepVersions: 3")).isEmpty();
+  }
+
+  private void replace(String controller, String spec, String isReady) {
+    pods.put(controller, ControllerPod.of(names(spec), Stores.IMAGES, controller));
+    setReady(controller, isReady);
+  }
+
+  @Test
+  void groupGrowsOnceEveryMemberKnowsTheNewOnes() {
+    running(THREE);
+    assertThat(steps(FIVE)).containsExactly("CREATE s-controller-3", "CREATE s-controller-4");
+    replace("s-controller-3", FIVE, "False");
+    replace("s-controller-4", FIVE, "False");
+    assertThat(steps(THREE)).containsExactly("REMOVE s-controller-3", "REMOVE s-controller-4");
+    for (String next : List.of("s-controller-1", "s-controller-2", "s-controller-0")) {
+      assertThat(steps(FIVE)).containsExactly("REMOVE " + next);
+      replace(next, FIVE, "True");
+    }
+    assertThat(steps(FIVE)).containsExactly("RESIZE s-controller-4");
+  }
+
+  @Test
+  void controllersLeaveTheGroupBeforeTheirPodsGoOrAnyOtherForgetsThem() {
+    running(FIVE);
+    setReady("s-controller-4", "False");
+    assertThat(steps(THREE)).containsExactly("RESIZE s-controller-2");
+    assertThat(inventory(THREE).slots()).noneMatch(PodSlot::isOutdated);
+
+    recorded = 3;
+    assertThat(steps(THREE)).containsExactly("RESIZE s-controller-2");
+    recorded = 5;
+    controllers.subList(3, 5).clear();
+    assertThat(steps(THREE)).isEmpty();
+    recorded = 3;
+    assertThat(steps(THREE)).containsExactly("REMOVE s-controller-3", "REMOVE s-controller-4");
   }
 
   @Test
