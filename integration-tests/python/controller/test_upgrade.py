@@ -15,7 +15,7 @@ from harness.server import COMMAND, Service
 from harness.upgrade import TOKEN, Load, MixedGroup
 from torchstore import sync
 
-FORMAT = 2
+FORMAT = 3
 
 # The time-out leaves out the fixtures, and so a release's first build.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600, func_only=True)]
