@@ -41,7 +41,6 @@ done
 target=$PWD/images/target
 layers=$target/layers
 jdk=$(cli/src/dist/bin/find-java jlink)
-ucx=${XDG_CACHE_HOME:-$HOME/.cache}/torchstore/ucx-1.22.0
 
 # Prints the libraries that these files load.
 needs() {
@@ -84,17 +83,11 @@ server_layer() {
 
 # An image holds no links, so each library is there once, under the name by which it is loaded.
 ucx_layer() {
-  local copy=$layers/ucx/opt/ucx
+  local copy=$layers/ucx/opt/ucx ucx
   mkdir -p "$copy"
   # JUCX has no build for ARM.
   [[ $HOSTTYPE == x86_64 ]] || return 0
-  if [[ ! -f $ucx/complete ]]; then
-    command -v micromamba >/dev/null || fail "install micromamba, which fetches UCX from conda-forge"
-    rm -rf "$ucx"
-    quietly micromamba create --yes --prefix "$ucx" --relocate-prefix /opt/ucx --override-channels \
-      --channel conda-forge ucx=1.22.0 cuda-version=12 cuda-cudart
-    touch "$ucx/complete"
-  fi
+  ucx=$(fetch_ucx)
   (
     cd "$ucx"
     own=(bin/{ucx_info,ibv_devinfo} lib/ucx/libuc[mt]_*.so.0 lib/libibverbs/*.so)

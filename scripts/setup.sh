@@ -75,6 +75,21 @@ link_runtime() {
     ),jdk.jfr,jdk.management,jdk.net,jdk.unsupported"
 }
 
+# Prints the folder of the volume image's UCX, which takes itself to lie in /opt/ucx.
+fetch_ucx() (
+  ucx=${XDG_CACHE_HOME:-$HOME/.cache}/torchstore/ucx-1.22.0
+  mkdir -p "${ucx%/*}"
+  exec 9>"$ucx.lock" && flock 9
+  if [[ ! -f $ucx/complete ]]; then
+    command -v micromamba >/dev/null || { echo "torchstore: install micromamba, which fetches UCX" >&2 && exit 1; }
+    rm -rf "$ucx"
+    quietly micromamba create --yes --prefix "$ucx" --relocate-prefix /opt/ucx --override-channels \
+      --channel conda-forge ucx=1.22.0 cuda-version=12 cuda-cudart || exit
+    touch "$ucx/complete"
+  fi
+  echo "$ucx"
+)
+
 operator_sources_hash() {
   java_sources_hash {operator,images}/{pom.xml,src/main}
 }
@@ -166,4 +181,25 @@ setup_python() {
   quietly "${installer[@]}" --constraint client-python/constraints.txt \
     --editable "client-python${extra:+[$extra]}"
   echo "$wanted" >"$stamp"
+}
+
+# Prints the folder of kube-network-policies, which comes only as a Go module. It builds sooner unoptimised.
+fetch_policy_enforcer() (
+  bin=${XDG_CACHE_HOME:-$HOME/.cache}/torchstore/kube-network-policies-0.8.0
+  mkdir -p "$bin"
+  exec 9>"$bin/lock" && flock 9
+  if [[ ! -x $bin/kube-network-policies ]]; then
+    CGO_ENABLED=0 GOBIN=$bin quietly go install -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w' \
+      sigs.k8s.io/kube-network-policies/cmd@v0.8.0 || exit
+    mv "$bin/cmd" "$bin/kube-network-policies"
+  fi
+  echo "$bin"
+)
+
+# Runs pytest with the other arguments, on the cluster that a folder of integration-tests/cluster needs.
+# These tests share stores, so after one has failed the next would only wait for theirs to mend.
+on_cluster() {
+  local shape=(--nodes 3)
+  [[ $1 == three_nodes ]] || shape=(--ipv6)
+  testbed/cluster.sh "${shape[@]}" "$PYTHON" -m pytest --timeout 900 -p no:cacheprovider --exitfirst "${@:2}"
 }

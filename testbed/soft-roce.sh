@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs a command in a QEMU guest that has a Soft-RoCE device, rxe0, and no other network.
+# Runs a command in a QEMU guest with two Soft-RoCE devices on rails that do not meet, and no other network.
 # The guest sees this machine's files read-only, and gets its folder, PATH and a few variables.
 #
 #   soft-roce.sh COMMAND [ARGUMENT...]
@@ -74,10 +74,12 @@ export TMPDIR=/run/tmp
 export UCX_UD_VERBS_ETH_DGID_CHECK=n UCX_RC_VERBS_FLUSH_MODE=fc
 ulimit -l unlimited
 ip link set lo up
-ip link add roce0 type dummy
-ip address add 10.77.0.1/24 dev roce0
-ip link set roce0 up
-rdma link add rxe0 type rxe netdev roce0
+for n in 0 1; do
+  ip link add "roce$n" type dummy
+  ip address add "10.77.$n.1/24" dev "roce$n"
+  ip link set "roce$n" up
+  rdma link add "rxe$n" type rxe netdev "roce$n"
+done
 EOF
   printf 'cd %q\n' "$PWD"
   printf '%q ' "$@"

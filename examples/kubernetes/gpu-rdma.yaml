@@ -18,3 +18,5 @@ spec:
       memory: 20Gi
     rdma:
       resource: rdma/hca
+      # RoCE needs a NetworkAttachmentDefinition, for the ports' addresses. InfiniBand does not.
+      network: roce

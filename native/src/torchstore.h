@@ -139,8 +139,9 @@ typedef void (*on_message)(const void *header, size_t header_bytes, void *data, 
                            void *reply_endpoint);
 typedef void (*on_error)(void *endpoint, long status);
 
-// Loads the host's libucp, and returns its version, such as 113 for 1.13. Else it writes why not.
-long ts_ucx_load(char *cause, size_t capacity);
+// Loads the host's libucp, or else the file `spare`, if any. Returns its version, such as 113 for
+// 1.13, or else writes why not.
+long ts_ucx_load(char *cause, size_t capacity, const char *spare);
 long ts_ucx_describe(long status);
 // A context. The user's UCX_NET_DEVICES and UCX_TLS outrank the arguments.
 long ts_ucx_start(const char *devices, const char *transports, long has_rdma);

@@ -40,8 +40,9 @@ static long copied(void *target, size_t capacity, const void *source, size_t byt
   return bytes;
 }
 
-long ts_ucx_load(char *cause, size_t capacity) {
+long ts_ucx_load(char *cause, size_t capacity, const char *spare) {
   void *library = dlopen("libucp.so.0", RTLD_NOW);
+  if (!library && spare) library = dlopen(spare, RTLD_NOW);
   if (!(library FUNCTIONS(FIND))) {
     snprintf(cause, capacity, "%s", dlerror());
     return UCS_ERR_UNSUPPORTED;
@@ -68,6 +69,10 @@ long ts_ucx_start(const char *devices, const char *transports, long has_rdma) {
   // A connection would begin on the keepalive's lane, and giving up on it there fails an assertion
   // (openucx/ucx#8175).
   if (has_rdma && version() < 114) status = unless_set(config, "UCX_KEEPALIVE_INTERVAL", "inf");
+  // By default a get takes one port.
+  char rails[] = "1";
+  for (const char *each = devices; *each; each++) *rails += *each == ',' && *rails < '8';
+  if (has_rdma && *rails > '1') status = status ?: unless_set(config, "UCX_MAX_RMA_RAILS", rails);
   status = status
                ?: unless_set(config, "UCX_NET_DEVICES", devices)
                ?: unless_set(config, "UCX_TLS", transports)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from torchstore._transports.ucx import devices
 from torchstore._transports.ucx.gets import coalesced
+from torchstore._transports.ucx.verbs import names_a_nic
 
 
 class Sysfs:
@@ -63,6 +64,21 @@ def test_only_active_ports_that_the_process_may_open_and_the_user_allows_count(
     (sysfs.root / "dev/infiniband/uverbs2").unlink()
     monkeypatch.setenv(setting, value)
     assert devices.rdma_ports(sysfs.root) == [f"mlx5_{n}:1" for n in numbers]
+
+
+def test_slower_ports_and_those_of_another_link_layer_are_left_out(sysfs):
+    kinds = ["400 Ethernet", "400 InfiniBand", "2.5 InfiniBand", "400 InfiniBand", "50 InfiniBand"]
+    for n, (rate, layer) in enumerate(map(str.split, kinds)):
+        sysfs.nic(n, f"pci0000:00/0000:0{n}:00.0")
+        sysfs.write(f"sys/class/infiniband/mlx5_{n}/ports/1/rate", f"{rate} Gb/sec (4X)")
+        sysfs.write(f"sys/class/infiniband/mlx5_{n}/ports/1/link_layer", layer)
+    assert devices.rdma_ports(sysfs.root) == ["mlx5_1:1", "mlx5_3:1"]
+
+
+def test_a_key_names_a_nic_only_if_some_domains_part_of_it_is_not_empty():
+    for key in ("0000000000000000 00", "0400000000000000 01 00 07", "0600000000000000 01 00 00 07"):
+        assert not names_a_nic(bytes.fromhex(key))
+    assert names_a_nic(bytes.fromhex("0600000000000000 01 00 02 abcd"))
 
 
 def test_a_gpu_gets_the_nic_on_its_switch_else_on_its_node_and_shares_equal_ones_out(sysfs):

@@ -13,7 +13,7 @@ def run(*arguments, prefix=(), **environment):
         capture_output=True,
         text=True,
         env={**os.environ, **environment},
-        timeout=120,
+        timeout=280,
     )
 
 

@@ -1,22 +1,33 @@
-"""Runs where there is an RDMA device, with no transport forced. It prints a line for each check."""
+"""soft_roce_job.py UCX: runs where there are two RDMA devices, and prints a line for each check.
+
+No transport is forced. The volumes take UCX from that folder.
+"""
 
 import asyncio
+import multiprocessing
 import os
 import secrets
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 import torchstore as ts
+from harness import commands
 from harness.checks import MIB, assert_same, eventually, listeners
+from harness.monitoring import Scrape
 from harness.processes import around_volume_call
-from harness.server import Server
+from harness.server import Server, java_options
 from torchstore import sync
+from torchstore._transports.ucx import gets
 from torchstore.transport.types import TensorSlice
 
 BEGAN = time.monotonic()
+TOKEN = secrets.token_hex()
 
 
 def passed(check):
@@ -26,6 +37,19 @@ def passed(check):
 def moved():
     counts = {name: (c["bytes_written"], c["bytes_read"]) for name, c in ts.stats().items()}
     return {name: pair for name, pair in counts.items() if any(pair)}
+
+
+def packets():
+    counters = Path("/sys/class/infiniband").glob("rxe?/ports/1/hw_counters/sent_pkts")
+    return torch.tensor([int(each.read_text()) for each in sorted(counters)])
+
+
+def read_on_the_second_rail(pipe):
+    os.environ["UCX_NET_DEVICES"] = "rxe1:1"
+    os.environ["TORCHSTORE_ADDRESS"], expected = pipe.recv()
+    before = packets()
+    is_right = sync.get("k/large").sum().item() == expected
+    pipe.send((is_right, moved(), (packets() - before).tolist()))
 
 
 def not_by_transfer():
@@ -44,7 +68,7 @@ async def in_a_group(source):
     assert_same(got, source)
 
 
-def check(server):
+def check(server, other_reader):
     ports = listeners(server.process.pid)
     source = {"large": torch.randn(1024, 1024), "small": torch.randn(64, 100)}
     nbytes = sum(tensor.nbytes for tensor in source.values())
@@ -52,20 +76,44 @@ def check(server):
     assert moved() == {"ucx": (nbytes, 0)}
     passed("a put chooses ucx")
 
+    pulled = {"transport": "ucx", "direction": "in"}
+    assert Scrape(server, TOKEN).sum("transfer_bytes_total", **pulled) == 2 * nbytes
+    passed("a replica is pulled by it")
+
+    before = packets()
     with not_by_transfer():
         loaded = sync.get_state_dict("k")
+    by_device = packets() - before
+    assert by_device.min() > by_device.sum() / 3, by_device
     torch.testing.assert_close(loaded, source, rtol=0, atol=0)
     assert moved() == {"ucx": (nbytes, nbytes)}
-    passed("a contiguous read")
+    passed("a contiguous read takes both devices")
 
     columns = TensorSlice((0, 256), (0,), (1024, 1024), (1024, 256), (1,))
     assert_same(sync.get("k/large", None, columns), source["large"][:, 256:512])
     assert moved() == {"ucx": (nbytes, nbytes + MIB)}
     passed("a column read")
 
+    with mock.patch.object(gets, "_registered", side_effect=ts.TransportUnavailable("no")) as tried:
+        assert_same(sync.get("k/large"), source["large"])
+    assert tried.called
+    assert moved() == {"ucx": (nbytes, nbytes + 5 * MIB)}
+    passed("a tensor that cannot be registered is staged")
+
+    other_reader.send((server.address, source["large"].sum().item()))
+    is_right, by_transport, (first, second) = other_reader.recv()
+    assert (is_right, by_transport) == (True, {"ucx": (0, 4 * MIB)})
+    assert first < second / 100
+    passed("a reader with one device is served on its rail")
+
     assert listeners(server.process.pid) == ports
     assert not listeners(os.getpid())
     passed("UCX listens on no TCP port")
+
+    own = {"LD_LIBRARY_PATH": "", "TORCHSTORE_JAVA_OPTIONS": java_options(server.folder)}
+    findings = commands.result("doctor", "--timeout=4m", **own)["transports"]
+    assert {"transport": "ucx", "result": "works", "detail": "", "remedy": ""} in findings, findings
+    passed("the Java client puts and gets")
 
     target = {name: torch.zeros_like(tensor) for name, tensor in source.items()}
     staged = sync.subscriber("k", target).prefetch()
@@ -91,12 +139,25 @@ def check(server):
 
 
 # The guest's /tmp is read-only, so the server has no place for a token of its own.
-os.environ["TORCHSTORE_TOKEN"] = secrets.token_hex()
-with Server("32Mi") as server:
+os.environ["TORCHSTORE_TOKEN"] = TOKEN
+# UCX does not survive a fork.
+ours, theirs = multiprocessing.Pipe()
+multiprocessing.get_context("fork").Process(
+    target=read_on_the_second_rail, args=(theirs,), daemon=True
+).start()
+theirs.close()
+its_ucx = {
+    "LD_LIBRARY_PATH": f"{sys.argv[1]}/lib:{sys.argv[1]}/lib/libibverbs",
+    "RDMAV_DRIVERS": "rxe",
+}
+with mock.patch.dict(os.environ, its_ucx):
+    server = Server("32Mi", "--volumes=2", "--replication=2")
+with server:
     os.environ["TORCHSTORE_ADDRESS"] = server.address
-    server.socket().unlink()  # As on another host.
+    for socket in server.socket().parent.glob("volume-?"):
+        socket.unlink()  # As on another host.
     try:
-        check(server)
+        check(server, ours)
     except BaseException:
         print(server.log.read_text())
         raise

@@ -162,6 +162,7 @@ class HolderSession:
         patience: float = math.inf,
         edition: int = 0,
         takes_descriptors: bool = False,
+        port: str = "",
     ) -> T:
         """What a transport made of an arena's handle. It lasts as the memory and the edition do."""
         attached, name = self._attached, (transport, arena, key)
@@ -177,6 +178,7 @@ class HolderSession:
             arena=arena,
             transport=transport,
             takes_descriptors=takes_descriptors,
+            port=port,
         )
         handle = self.ask(Volume.Attach, request, call, patience=patience)
         with call.holding(self._lock):

@@ -298,18 +298,20 @@ class RetractRequest(_message.Message):
     def __init__(self, request_id: _Optional[str] = ..., key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., writer: _Optional[_Union[_common_pb2.VolumeRef, _Mapping]] = ...) -> None: ...
 
 class PieceInfo(_message.Message):
-    __slots__ = ("id", "layout", "skipped", "size_bytes", "holders")
+    __slots__ = ("id", "layout", "skipped", "size_bytes", "holders", "relays")
     ID_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     HOLDERS_FIELD_NUMBER: _ClassVar[int]
+    RELAYS_FIELD_NUMBER: _ClassVar[int]
     id: int
     layout: bytes
     skipped: _containers.RepeatedScalarFieldContainer[int]
     size_bytes: int
     holders: _containers.RepeatedCompositeFieldContainer[Holder]
-    def __init__(self, id: _Optional[int] = ..., layout: _Optional[bytes] = ..., skipped: _Optional[_Iterable[int]] = ..., size_bytes: _Optional[int] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ...) -> None: ...
+    relays: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[int] = ..., layout: _Optional[bytes] = ..., skipped: _Optional[_Iterable[int]] = ..., size_bytes: _Optional[int] = ..., holders: _Optional[_Iterable[_Union[Holder, _Mapping]]] = ..., relays: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Holder(_message.Message):
     __slots__ = ("volume", "gpu", "is_copy")

@@ -262,16 +262,18 @@ class LeaseReply(_message.Message):
 class FetchRequest(_message.Message):
     __slots__ = ("lease", "pieces", "open_ended", "wait_millis", "key")
     class Wanted(_message.Message):
-        __slots__ = ("piece", "layout", "size_bytes", "wanted_bytes")
+        __slots__ = ("piece", "layout", "size_bytes", "wanted_bytes", "relayed")
         PIECE_FIELD_NUMBER: _ClassVar[int]
         LAYOUT_FIELD_NUMBER: _ClassVar[int]
         SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
         WANTED_BYTES_FIELD_NUMBER: _ClassVar[int]
+        RELAYED_FIELD_NUMBER: _ClassVar[int]
         piece: int
         layout: bytes
         size_bytes: int
         wanted_bytes: int
-        def __init__(self, piece: _Optional[int] = ..., layout: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., wanted_bytes: _Optional[int] = ...) -> None: ...
+        relayed: bool
+        def __init__(self, piece: _Optional[int] = ..., layout: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., wanted_bytes: _Optional[int] = ..., relayed: _Optional[bool] = ...) -> None: ...
     LEASE_FIELD_NUMBER: _ClassVar[int]
     PIECES_FIELD_NUMBER: _ClassVar[int]
     OPEN_ENDED_FIELD_NUMBER: _ClassVar[int]
@@ -295,16 +297,18 @@ class ConfirmRequest(_message.Message):
     def __init__(self, lease: _Optional[_Union[LeaseRef, _Mapping]] = ..., transport: _Optional[str] = ..., size_bytes: _Optional[int] = ...) -> None: ...
 
 class AttachRequest(_message.Message):
-    __slots__ = ("caller", "arena", "transport", "takes_descriptors")
+    __slots__ = ("caller", "arena", "transport", "takes_descriptors", "port")
     CALLER_FIELD_NUMBER: _ClassVar[int]
     ARENA_FIELD_NUMBER: _ClassVar[int]
     TRANSPORT_FIELD_NUMBER: _ClassVar[int]
     TAKES_DESCRIPTORS_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
     caller: Caller
     arena: int
     transport: str
     takes_descriptors: bool
-    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., arena: _Optional[int] = ..., transport: _Optional[str] = ..., takes_descriptors: _Optional[bool] = ...) -> None: ...
+    port: str
+    def __init__(self, caller: _Optional[_Union[Caller, _Mapping]] = ..., arena: _Optional[int] = ..., transport: _Optional[str] = ..., takes_descriptors: _Optional[bool] = ..., port: _Optional[str] = ...) -> None: ...
 
 class Handle(_message.Message):
     __slots__ = ("transport", "data")

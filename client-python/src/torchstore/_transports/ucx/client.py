@@ -144,7 +144,7 @@ def _locate(access: Access, worker: Worker, families: list[CopyFamily], call: Ca
     for extent in access.grant.extents:
         make = functools.partial(_Arena, worker)
         arena = access.lease.session.attached(
-            _NAME, extent.arena, worker, make, call, access.patience
+            _NAME, extent.arena, worker, make, call, access.patience, port=worker.port
         )
         if arena.remote is None:
             return _Located([], [], families)

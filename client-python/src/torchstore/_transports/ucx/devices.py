@@ -14,26 +14,31 @@ _interface_with = _native.function("ts_interface_with", 1)
 
 
 def rdma_ports(root: Path = Path("/")) -> list[str]:
-    """The active ports, such as "mlx5_0:1", that this process may open and UCX's settings allow."""
+    """The fastest active ports, such as "mlx5_0:1", that this process may open and UCX may use.
+
+    They have one link layer, the commonest. Other ports are for storage or management.
+    """
     transports = os.environ.get("UCX_TLS", "all")
     if transports.startswith("^"):
         if {"ib", "rc"} & set(transports[1:].split(",")):
             return []
     elif not any(each.startswith(_RDMA_TRANSPORTS) for each in transports.split(",")):
         return []
-    ports = []
+    allowed = os.environ.get("UCX_NET_DEVICES", "all")
+    listed = allowed.removeprefix("^").split(",")
+    alike: dict[tuple[float, str], list[str]] = {}
     # A container sees the host's devices in sysfs, whether or not it was given them.
     for verbs in root.glob("sys/class/infiniband_verbs/uverbs*"):
         if os.access(root / "dev/infiniband" / verbs.name, os.R_OK | os.W_OK):
             device = _text(verbs / "ibdev")
             for port in root.glob(f"sys/class/infiniband/{device}/ports/*"):
-                if _text(port / "state").endswith(" ACTIVE"):
-                    ports.append(f"{device}:{port.name}")
-    allowed = os.environ.get("UCX_NET_DEVICES", "all")
-    listed = allowed.removeprefix("^").split(",")
-    return sorted(
-        port for port in ports if allowed == "all" or (port in listed) != allowed.startswith("^")
-    )
+                name = f"{device}:{port.name}"
+                is_allowed = allowed == "all" or (name in listed) != allowed.startswith("^")
+                if is_allowed and _text(port / "state").endswith(" ACTIVE"):
+                    gigabits = float("0" + _text(port / "rate").partition(" ")[0])
+                    alike.setdefault((gigabits, _text(port / "link_layer")), []).append(name)
+    best = max(sorted(alike), key=lambda kind: (kind[0], len(alike[kind])), default=None)
+    return sorted(alike[best]) if best else []
 
 
 def nearest(ports: Sequence[str], gpu: str, root: Path = Path("/")) -> str:

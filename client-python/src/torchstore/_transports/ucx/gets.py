@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torchstore._call import Call
 from torchstore._copy import staging
 from torchstore._copy.families import HOST, Addresses, CopyFamily, batches
+from torchstore._errors import TransportUnavailable
 from torchstore._transports.ucx import buffers
 from torchstore._transports.ucx.wire import Local
 from torchstore._transports.ucx.worker import Move, Remote, Worker
@@ -20,6 +22,8 @@ REMOTE_SPAN = 1 << 44
 """A stored side is placed at this times the index of its Remote, plus its offset there."""
 
 _IN_PLACE_BYTES = 256 << 10
+# Only for one task: a tensor's pages may change under a registration that is kept.
+_REGISTERED_BYTES = 128 << 20
 _SHORTEST_ROW_BYTES = 32 << 10
 # Boxes are padded to this, so it joins neighbours and takes nobody else's bytes.
 _GAP_BYTES = 64
@@ -53,18 +57,16 @@ def tasks(
     worker: Worker, remotes: Sequence[Remote], families: Iterable[CopyFamily], patience: float
 ) -> Iterator[Task]:
     """The families are placed among the remotes, and none has short rows."""
-    in_place: dict[int, list[Move]] = {}
+    in_place: dict[int, list[CopyFamily]] = {}
     staged = []
     for family in families:
         if goes_in_place(family, worker, _IN_PLACE_BYTES):
-            rows = family.with_rank(1)
-            sizes = np.full(rows.members, rows.member_bytes)
-            moves = _moves(remotes, rows.stored.starts, rows.local.starts, sizes)
-            in_place.setdefault(family.device, []).extend(moves)
+            in_place.setdefault(family.device, []).append(family.with_rank(1))
         else:
             staged.append(family.with_rank(family.stored_run()[0]))
-    for device, moves in in_place.items():
-        yield functools.partial(_get_in_place, worker, moves, device, patience)
+    for rows in in_place.values():
+        for batch in batches(rows, _REGISTERED_BYTES):
+            yield functools.partial(_get_in_place, worker, remotes, batch, patience)
     for batch in batches(staged, _BATCH_BYTES):
         yield functools.partial(_get_staged, worker, remotes, batch, patience)
 
@@ -81,11 +83,34 @@ def _moves(
 
 
 def _get_in_place(
-    worker: Worker, moves: list[Move], device: int, patience: float, call: Call
+    worker: Worker, remotes: Sequence[Remote], batch: list[CopyFamily], patience: float, call: Call
 ) -> None:
-    with call.touching():
+    device = batch[0].device
+    moves = _moves(
+        remotes,
+        np.concatenate([rows.stored.starts for rows in batch]),
+        np.concatenate([rows.local.starts for rows in batch]),
+        np.repeat([rows.member_bytes for rows in batch], [rows.members for rows in batch]),
+    )
+    with ExitStack() as held:
+        held.enter_context(call.touching())
+        try:
+            if worker.has_rdma:
+                moves = [_registered(worker, move, device != HOST, held) for move in moves]
+        except TransportUnavailable:
+            held.close()
+            for smaller in batches(batch, _BATCH_BYTES):
+                _get_staged(worker, remotes, smaller, patience, call)
+            return
         await_stream(device)
-        worker.get(moves, call, patience, Local(on_gpu=device != HOST))
+        worker.get(moves, call, patience)
+
+
+def _registered(worker: Worker, move: Move, on_gpu: bool, held: ExitStack) -> Move:
+    """UCX would register each operation, on the thread that all transfers wait for."""
+    registration = worker.register(move.address, move.nbytes, on_gpu)
+    held.callback(registration.close)
+    return move._replace(local=Local(on_gpu, registration))
 
 
 def coalesced(starts: Addresses, sizes: Addresses) -> tuple[Addresses, ...]:

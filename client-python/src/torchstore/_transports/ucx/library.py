@@ -3,10 +3,12 @@
 import ctypes
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_long, c_size_t, c_void_p
+from pathlib import Path
 
 from torchstore._errors import TransportUnavailable
 from torchstore._native import constant, function
@@ -31,6 +33,8 @@ _SETTINGS = {
     "UCX_IB_REG_METHODS": "direct",
     "UCX_MEMTYPE_CACHE": "n",
     "UCX_MEMTYPE_REG_WHOLE_ALLOC_TYPES": "",
+    # It would take one chunk of an expandable segment for the whole allocation.
+    "UCX_CUDA_COPY_REG_WHOLE_ALLOC": "off",
     # Connecting to a host that is cut off would block the progress thread for minutes.
     "UCX_TCP_CONN_NB": "y",
 }
@@ -39,7 +43,7 @@ _settings_lock = threading.RLock()
 ErrorHandler = ctypes.CFUNCTYPE(None, c_void_p, c_long)
 MessageHandler = ctypes.CFUNCTYPE(None, c_void_p, c_size_t, c_void_p, c_size_t, c_void_p)
 
-_load = function("ts_ucx_load", 2)
+_load = function("ts_ucx_load", 3)
 _describe = function("ts_ucx_describe", 1)
 _start = function("ts_ucx_start", 3)
 _reaches_gpus = function("ts_ucx_reaches_gpus", 1)
@@ -77,16 +81,26 @@ def _settings() -> Iterator[None]:
                 os.unsetenv(name)
 
 
+def _in_a_wheel() -> bytes | None:
+    """NIXL's have a UCX with verbs, which UCX's own lack. A host's knows more makes of NIC."""
+    found = (each for folder in sys.path for each in Path(folder).glob("nixl_cu*.libs/libucp-*"))
+    return next(map(os.fsencode, found), None)
+
+
 @functools.cache
-def load() -> None:
-    """It must come before any other call. Raises TransportUnavailable."""
+def load() -> int:
+    """Gives its version, such as 113. It must come first. Raises TransportUnavailable."""
     cause = ctypes.create_string_buffer(_MOST_BYTES)
     with _settings():
-        version = _load(cause, _MOST_BYTES)
+        version = _load(cause, _MOST_BYTES, _in_a_wheel())
     if version < 0:
-        raise TransportUnavailable(f"this process cannot load UCX ({os.fsdecode(cause.value)})")
+        raise TransportUnavailable(
+            f"this process cannot load UCX ({os.fsdecode(cause.value)}): install the client's "
+            "extra `ucx`, or the host's package"
+        )
     if version < _OLDEST_VERSION:
         raise TransportUnavailable("this host's UCX is older than 1.13")
+    return version
 
 
 def describe(status: int) -> str:

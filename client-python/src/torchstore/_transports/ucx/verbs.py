@@ -1,22 +1,38 @@
 """Gets and puts by an RDMA device, in which the peer's processor has no part."""
 
+from torchstore._errors import TransportUnavailable
 from torchstore._transports.ucx import library
 from torchstore._transports.ucx.library import IN_PROGRESS, OK
 from torchstore._transports.ucx.wire import Operation, Registration, Wire
 from torchstore.v1.handles_pb2 import UcxHandle
 
 
+def names_a_nic(key: bytes) -> bool:
+    """UCX succeeds with none, and then imitates each get.
+
+    A key has a bitmap of memory domains and a byte for the memory's type, and then for each domain
+    a length and a key, which only a NIC's has.
+    """
+    return any(key[9 : 9 + int.from_bytes(key[:8]).bit_count()])
+
+
 class Verbs(Wire):
     operation_bytes = 8 << 20
     window_bytes = 128 << 20
 
-    def __init__(self, context: library.Context, server: int) -> None:
+    def __init__(self, context: library.Context, server: int, port: str) -> None:
+        self._port = port
         self._context = context
         self._address = library.address_of(server)
 
     def register(self, address: int, nbytes: int, on_gpu: bool) -> Registration:
         memory, key = self._context.map(address, nbytes, on_gpu)
-        handle = UcxHandle(worker=self._address, key=key, address=address, size_bytes=nbytes)
+        if not names_a_nic(key):
+            self._context.unmap(memory)
+            raise TransportUnavailable("no NIC could register that memory")
+        handle = UcxHandle(
+            worker=self._address, key=key, address=address, size_bytes=nbytes, port=self._port
+        )
         return Registration(handle, memory, lambda: self._context.unmap(memory))
 
     def start(self, operation: Operation, endpoint: int, key: int) -> None:

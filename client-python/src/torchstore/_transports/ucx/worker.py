@@ -44,6 +44,8 @@ class Move(NamedTuple):
     address: int
     """In this process."""
     nbytes: int
+    local: Local | None = None
+    """In place of the call's."""
 
 
 class Worker:
@@ -51,15 +53,20 @@ class Worker:
 
     def __init__(self, net_devices: str, has_rdma: bool, gpu: int) -> None:
         # Shared memory and CUDA IPC have transports of their own.
-        transports = f"^sm,self,{'cuda' if gpu == HOST else 'cuda_ipc'}" if has_rdma else "tcp"
+        without = "cuda" if gpu == HOST else "cuda_ipc,gdr_copy"
+        transports = f"^sm,self,{without}" if has_rdma else "tcp"
         self.has_rdma = has_rdma
+        self.port = net_devices if has_rdma and "," not in net_devices else ""
+        """Its RDMA port, if it has only one."""
         self._gpu = gpu
         with self._on_gpu():
             context = library.Context(net_devices, transports, has_rdma)
             server, caller = context.new_worker(), context.new_worker()
         self.direct_gpu = gpu if gpu != HOST and context.reaches_gpus() else None
         """The GPU whose memory it uses in place, if any."""
-        self._wire: Wire = Verbs(context, server) if has_rdma else Messages(server, caller)
+        self._wire: Wire = (
+            Verbs(context, server, self.port) if has_rdma else Messages(server, caller)
+        )
         self._progress = Progress(self._wire, server, caller, self._on_gpu())
 
     def _on_gpu(self) -> AbstractContextManager[None]:
@@ -109,10 +116,12 @@ class Worker:
 
     def _operations(self, puts: bool, moves: Sequence[Move], local: Local) -> Iterator[Operation]:
         step = self._wire.operation_bytes
-        for remote, offset, address, nbytes in moves:
+        for remote, offset, address, nbytes, own in moves:
             for done in range(0, nbytes, step):
                 size = min(step, nbytes - done)
-                yield Operation(puts, remote.handle, offset + done, address + done, size, local)
+                yield Operation(
+                    puts, remote.handle, offset + done, address + done, size, own or local
+                )
 
     def _run(
         self, puts: bool, moves: Iterable[Move], call: Call, patience: float, local: Local
@@ -230,7 +239,8 @@ def _ports_for(device: int) -> tuple[str, int]:
     if not ports:
         raise TransportUnavailable("no RDMA port is active any more")
     if device == HOST:
-        return ",".join(ports), HOST
+        # Before 1.16 UCX stripes no get, and with several ports it refuses a later one.
+        return ",".join(ports if library.load() >= 116 else ports[:1]), HOST
     gpu: Any = torch.cuda.get_device_properties(device)  # Its stub lacks the PCI fields.
     address = f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
     return devices.nearest(ports, address), device if devices.has_gpudirect() else HOST

@@ -21,6 +21,14 @@ public interface Exporter extends AutoCloseable {
    */
   ByteString export(Memory memory);
 
+  /** As {@link #export}, for a client that reaches the network by only that port. */
+  default ByteString export(Memory memory, String port) {
+    return export(memory);
+  }
+
+  /** The volume is about to pull into that memory, and will again. */
+  default void expectPulls(Memory memory) {}
+
   /**
    * For a transport that has one handle for all, and so works before there is any arena. Read
    * tokens get it too, so the transport must check each request's role itself.

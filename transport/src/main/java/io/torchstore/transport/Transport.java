@@ -2,6 +2,7 @@ package io.torchstore.transport;
 
 import io.torchstore.transport.copy.Copier;
 import io.torchstore.transport.local.VolumeSocket;
+import io.torchstore.transport.remote.Leased;
 import io.torchstore.wire.VolumeInfo;
 
 /** One way to move bytes. It has no state of its own, and is listed in {@code Transports}. */
@@ -22,6 +23,11 @@ public interface Transport {
   /** Whether it is tried without being forced. {@code isNear} if the holder is on this host. */
   default boolean suits(VolumeInfo holder, boolean onGpu, boolean isNear) {
     return true;
+  }
+
+  /** What keeps it below its speed for a piece that it has just read, or nothing. */
+  default String handicap(Leased piece) {
+    return "";
   }
 
   /** Its end in a client, for one holder. */

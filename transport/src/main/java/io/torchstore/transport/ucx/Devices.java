@@ -8,8 +8,11 @@ import java.net.NetworkInterface;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /**
@@ -20,7 +23,11 @@ import java.util.stream.Stream;
 record Devices(Path root, Map<String, String> environment) {
   static final Devices HERE = new Devices(Path.of("/"), System.getenv());
 
-  /** The active ports, such as "mlx5_0:1", that this process may open and UCX's settings allow. */
+  /**
+   * The fastest of the active ports, such as "mlx5_0:1", that this process may open and UCX's
+   * settings allow, and of those the ones with the commonest link layer. Others are for storage or
+   * management.
+   */
   List<String> rdmaPorts() {
     var ports = new ArrayList<String>();
     // A container sees the host's devices in sysfs, whether or not it was given them.
@@ -35,7 +42,29 @@ record Devices(Path root, Map<String, String> environment) {
         }
       }
     }
-    return ports.stream().filter(this::isAllowed).sorted().toList();
+    return ports.stream()
+        .filter(this::isAllowed)
+        .sorted()
+        .collect(
+            Collectors.groupingBy(
+                port -> about(port, "link_layer") + " " + gigabits(port),
+                TreeMap::new,
+                Collectors.toList()))
+        .values()
+        .stream()
+        .max(
+            Comparator.comparingDouble((List<String> alike) -> gigabits(alike.getFirst()))
+                .thenComparingInt(List::size))
+        .orElse(List.of());
+  }
+
+  private String about(String port, String what) {
+    return text(root.resolve("sys/class/infiniband", port.replace(":", "/ports/"), what));
+  }
+
+  /** The file reads like "400 Gb/sec (4X NDR)". */
+  private double gigabits(String port) {
+    return Double.parseDouble("0" + about(port, "rate").replaceFirst(" .*", ""));
   }
 
   private boolean allowsRdma() {

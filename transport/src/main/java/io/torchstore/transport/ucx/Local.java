@@ -6,7 +6,7 @@ import org.jspecify.annotations.Nullable;
 /**
  * A range of this process's memory.
  *
- * @param lasting covers it, if the memory stays mapped as long as the process runs
+ * @param lasting covers it for as long as it is in use, if any does
  */
 record Local(long address, long sizeBytes, boolean onGpu, @Nullable Registration lasting) {
   static Local of(MemorySegment bytes) {

@@ -16,7 +16,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Function;
+import java.util.function.BiFunction;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -31,42 +31,64 @@ final class UcxExporter implements Exporter {
    */
   private record Served(Worker worker, Local whole) {}
 
-  private final Function<@Nullable Gpu, Worker> workers;
+  /** An empty port stands for all. */
+  private record Rail(Memory memory, String port) {}
+
+  private final BiFunction<@Nullable Gpu, String, Worker> workers;
   private final Duration patience;
-  private final Map<Memory, Served> arenas = new ConcurrentHashMap<>();
+  private final Map<Rail, Served> arenas = new ConcurrentHashMap<>();
   private final Interner<ByteString> remotes = Interners.newWeakInterner();
 
   /** {@code host} is where the volume's clients find it. */
   UcxExporter(InetAddress host, boolean mayUseTcp) {
     this(
-        gpu -> {
+        (gpu, port) -> {
           if (!mayUseTcp && !Workers.hasRdma()) {
             throw Library.unavailable("there is no RDMA device, and UCX's TCP port has no TLS");
           }
-          return Workers.choose(host.getHostAddress(), true, gpu);
+          return Workers.choose(host.getHostAddress(), true, gpu, port);
         },
         PATIENCE);
   }
 
-  UcxExporter(Function<@Nullable Gpu, Worker> workers, Duration patience) {
+  UcxExporter(BiFunction<@Nullable Gpu, String, Worker> workers, Duration patience) {
     this.workers = workers;
     this.patience = patience;
   }
 
   @Override
   public ByteString export(Memory memory) {
-    Registration registration = served(memory).whole.lasting();
+    return export(memory, "");
+  }
+
+  @Override
+  public ByteString export(Memory memory, String port) {
+    Registration registration = served(memory, port).whole.lasting();
     return registration == null ? ByteString.EMPTY : registration.handle().toByteString();
   }
 
-  private Served served(Memory memory) {
+  @Override
+  public void expectPulls(Memory memory) {
+    try {
+      if (Workers.hasRdma()) {
+        var _ = served(memory, "");
+      }
+    } catch (StoreException _) {
+      // Each chunk is then registered for its own get.
+    }
+  }
+
+  private Served served(Memory memory, String wanted) {
+    // A GPU has only its nearest port.
+    String port = memory instanceof HostMemory && Workers.isOneOfSeveral(wanted) ? wanted : "";
     try {
       return arenas.computeIfAbsent(
-          memory,
+          new Rail(memory, port),
           _ ->
               switch (memory) {
                 case GpuMemory onGpu -> serve(onGpu);
-                case HostMemory onHost -> serve(onHost);
+                case HostMemory onHost ->
+                    registered(workers.apply(null, port), Local.of(onHost.bytes()));
                 default -> throw StoreException.invalid("the piece is not in memory");
               });
     } catch (StoreException refusal) {
@@ -74,17 +96,14 @@ final class UcxExporter implements Exporter {
     }
   }
 
-  private Served serve(HostMemory memory) {
-    return registered(workers.apply(null), Local.of(memory.bytes()));
-  }
-
   private Served serve(GpuMemory memory) {
-    Worker worker = workers.apply(memory.gpu());
+    Worker worker = workers.apply(memory.gpu(), "");
     var bare = new Local(memory.address(), memory.sizeBytes(), true, null);
     try {
       return worker.reachesGpu() ? registered(worker, bare) : new Served(worker, bare);
     } catch (StoreException _) {
-      // The GPU's window for other devices may be too small for it.
+      // The NIC may not reach the GPU, or the GPU's window for other devices may be too small for
+      // it.
       return new Served(worker, bare);
     }
   }
@@ -100,13 +119,14 @@ final class UcxExporter implements Exporter {
     if (runs.sizeBytes() == 0) {
       return;
     }
-    Worker worker = served(piece.spans().getFirst().memory()).worker;
+    String port = Worker.parsed(remote).getPort();
+    Worker worker = served(piece.spans().getFirst().memory(), port).worker;
     // A call that is repeated after a lost connection must not overtake its first attempt, which
     // would then go on after the client has moved on.
     synchronized (remotes.intern(remote)) {
       Remote client = worker.reach(remote);
       try {
-        new Transfer(worker, client, write, patience, memory -> served(memory).whole)
+        new Transfer(worker, client, write, patience, memory -> served(memory, port).whole)
             .run(piece, runs);
       } finally {
         worker.forget(client);
@@ -116,8 +136,8 @@ final class UcxExporter implements Exporter {
 
   @Override
   public void close() {
-    for (Memory memory : List.copyOf(arenas.keySet())) {
-      Served served = arenas.remove(memory);
+    for (Rail rail : List.copyOf(arenas.keySet())) {
+      Served served = arenas.remove(rail);
       Registration registration = served == null ? null : served.whole.lasting();
       if (registration != null) {
         registration.close();

@@ -79,9 +79,21 @@ public final class UcxTransport implements RemoteTransport {
     return new UcxExporter(volumes.realHost(), volumes.guard().tls().isEmpty());
   }
 
-  /** Whether this host has an RDMA device and a UCX library. */
+  /** Whether UCX has started on an RDMA device, and that has registered memory. */
   public static boolean hasRdma() {
     return Workers.hasRdma();
+  }
+
+  /** Empty if it has. */
+  public static String whyNoRdma() {
+    return Workers.whyNoRdma();
+  }
+
+  @Override
+  public String handicap(Leased piece) {
+    return attach(piece).stream().allMatch(arena -> arena.remote != null)
+        ? ""
+        : "The holder's NIC could not register its GPU's memory, so the bytes pass through the host's. Load nvidia_peermem, or use the open kernel driver.";
   }
 
   @Override
@@ -95,10 +107,15 @@ public final class UcxTransport implements RemoteTransport {
       transfer(piece, runs, false, arenas.getFirst().worker, whole);
       return;
     }
-    var moves = new ArrayList<Worker.Move>();
-    runs.visit(
-        (offset, packed, size) -> locate(piece, arenas, offset, whole.slice(packed, size), moves));
-    arenas.getFirst().worker.move(false, moves, piece.patience(), () -> false);
+    Worker worker = arenas.getFirst().worker;
+    worker.withRegistered(
+        whole,
+        registered -> {
+          var moves = new ArrayList<Worker.Move>();
+          runs.visit((offset, packed, size) ->
+              locate(piece, arenas, offset, registered.slice(packed, size), moves));
+          worker.move(false, moves, piece.patience(), () -> false);
+        });
     if (piece.lease().getCaller().getLocal()) {
       piece.session().tally().readUnseen(name(), runs.sizeBytes());
     } else {
@@ -165,7 +182,8 @@ public final class UcxTransport implements RemoteTransport {
                   extent.getArena(),
                   Attached.class,
                   Attached.class,
-                  handle -> new Attached(Workers.choose(host, holder.getHasRdma(), null), handle),
+                  handle ->
+                      new Attached(Workers.choose(host, holder.getHasRdma(), null, ""), handle),
                   piece.patience());
       connect(piece, arena);
       arenas.add(arena);

@@ -9,6 +9,7 @@ import io.torchstore.protocol.Sizes;
 import io.torchstore.wire.UcxHandle;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import org.openucx.jucx.UcxException;
 import org.openucx.jucx.ucp.UcpContext;
@@ -20,7 +21,7 @@ import org.openucx.jucx.ucp.UcpRequest;
 import org.openucx.jucx.ucp.UcpRequestParams;
 
 /** Gets and puts by an RDMA device, in which the peer's processor has no part. */
-record Verbs(UcpContext context, ByteString server) implements Wire {
+record Verbs(UcpContext context, ByteString server, String port) implements Wire {
   @Override
   public int operationBytes() {
     return 8 << 20;
@@ -36,10 +37,16 @@ record Verbs(UcpContext context, ByteString server) implements Wire {
     var params = new UcpMemMapParams().setAddress(range.address()).setLength(range.sizeBytes());
     try {
       UcpMemory memory = context.memoryMap(params.setMemoryType(typeOf(range)));
+      ByteString key = ByteString.copyFrom(memory.getRemoteKeyBuffer());
+      if (!namesANic(key)) {
+        memory.deregister();
+        throw Library.unavailable("no NIC could register that memory");
+      }
       var handle =
           UcxHandle.newBuilder()
               .setWorker(server)
-              .setKey(ByteString.copyFrom(memory.getRemoteKeyBuffer()))
+              .setPort(port)
+              .setKey(key)
               .setAddress(range.address())
               .setSizeBytes(range.sizeBytes());
       return new Registration(handle.build(), memory, memory::deregister);
@@ -47,6 +54,16 @@ record Verbs(UcpContext context, ByteString server) implements Wire {
       String size = Sizes.format(range.sizeBytes());
       throw Library.cannot("register " + size + ", for which `ulimit -l` may be too low", refused);
     }
+  }
+
+  /**
+   * UCX succeeds with none, and then imitates each get. A key has a bitmap of memory domains and a
+   * byte for the memory's type, and then for each domain a length and a key, which only a NIC's
+   * has.
+   */
+  static boolean namesANic(ByteString key) {
+    int domains = Long.bitCount(key.asReadOnlyByteBuffer().getLong());
+    return IntStream.range(0, domains).anyMatch(each -> key.byteAt(Long.BYTES + 1 + each) != 0);
   }
 
   private static int typeOf(Local range) {

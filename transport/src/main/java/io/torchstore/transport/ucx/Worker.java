@@ -13,7 +13,11 @@ import io.torchstore.wire.UcxHandle;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
+import java.util.NavigableMap;
+import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.function.BooleanSupplier;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.openucx.jucx.ucp.UcpContext;
 import org.openucx.jucx.ucp.UcpParams;
@@ -25,6 +29,7 @@ import org.openucx.jucx.ucp.UcpParams;
  */
 final class Worker {
   private static final long CHECK_MILLIS = 50;
+  private static final int MOST_RAILS = 8;
 
   /** Gets from or puts to an offset of a peer's memory. */
   record Move(Remote remote, long offset, Local local) {}
@@ -40,6 +45,7 @@ final class Worker {
   private final Loop caller;
   private final Wire wire;
   private final Endpoints peers;
+  private final NavigableMap<Long, Local> lasting = new ConcurrentSkipListMap<>();
 
   Worker(Choice choice, int mostPeers, Duration idle) {
     hasRdma = choice.hasRdma;
@@ -52,7 +58,11 @@ final class Worker {
     server = new Loop(context);
     caller = new Loop(context);
     Messages messages = hasRdma ? null : new Messages(server, caller);
-    wire = messages == null ? new Verbs(context, server.address()) : messages;
+    wire =
+        messages == null
+            ? new Verbs(
+                context, server.address(), choice.devices.contains(",") ? "" : choice.devices)
+            : messages;
     var known = new Endpoints(wire, caller.worker(), mostPeers);
     peers = known;
     if (choice.gpu != null) {
@@ -68,13 +78,18 @@ final class Worker {
   private static UcpContext contextFor(Choice choice) {
     var params = new UcpParams().requestWakeupFeature().setMtWorkersShared(true);
     // Shared memory and CUDA IPC have transports of their own.
-    String withRdma = choice.gpu == null ? "^sm,self,cuda" : "^sm,self,cuda_ipc";
+    String withRdma = choice.gpu == null ? "^sm,self,cuda" : "^sm,self,cuda_ipc,gdr_copy";
     unlessSet(params, "TLS", choice.hasRdma ? withRdma : "tcp");
     unlessSet(params, "NET_DEVICES", choice.devices);
     // A connection would begin on the keepalive's lane, and giving up on it there fails an
     // assertion (openucx/ucx#8175).
     if (choice.hasRdma && Library.version() < 114) {
       unlessSet(params, "KEEPALIVE_INTERVAL", "inf");
+    }
+    // By default a get takes one port.
+    long ports = choice.devices.chars().filter(letter -> letter == ',').count() + 1;
+    if (choice.hasRdma && ports > 1) {
+      unlessSet(params, "MAX_RMA_RAILS", Long.toString(Math.min(ports, MOST_RAILS)));
     }
     return new UcpContext(choice.hasRdma ? params.requestRmaFeature() : params.requestAmFeature());
   }
@@ -110,27 +125,59 @@ final class Worker {
 
   /** {@code lasts} promises that the memory stays mapped even after the registration. */
   Registration register(Local memory, boolean lasts) {
-    return memory.onGpu()
-        ? server.call(() -> wire.register(memory, lasts)) // That thread has the GPU's context.
-        : wire.register(memory, lasts);
+    if (memory.onGpu()) {
+      return server.call(() -> wire.register(memory, lasts)); // That thread has the GPU's context.
+    }
+    Registration made = wire.register(memory, lasts);
+    if (!lasts) {
+      return made;
+    }
+    lasting.put(memory.address(), new Local(memory.address(), memory.sizeBytes(), false, made));
+    return new Registration(
+        made.handle(),
+        made.memory(),
+        () -> {
+          lasting.remove(memory.address());
+          made.close();
+        });
+  }
+
+  /**
+   * Lends host memory with a registration that covers it: a lasting one, or else its own. UCX would
+   * make one for each operation, on the thread that all transfers wait for.
+   */
+  void withRegistered(Local bare, Consumer<Local> use) {
+    Map.Entry<Long, Local> before = lasting.floorEntry(bare.address());
+    if (before != null
+        && bare.address() + bare.sizeBytes() <= before.getKey() + before.getValue().sizeBytes()) {
+      use.accept(before.getValue().slice(bare.address() - before.getKey(), bare.sizeBytes()));
+    } else if (!hasRdma) {
+      use.accept(bare);
+    } else {
+      try (Registration own = register(bare, false)) {
+        use.accept(new Local(bare.address(), bare.sizeBytes(), false, own));
+      }
+    }
+  }
+
+  static UcxHandle parsed(ByteString packed) {
+    try {
+      return UcxHandle.parseFrom(packed);
+    } catch (InvalidProtocolBufferException _) {
+      return UcxHandle.getDefaultInstance();
+    }
   }
 
   /** Sends nothing yet. What it gives must be handed to {@link #forget}. */
   Remote reach(ByteString packed) {
-    UcxHandle handle;
-    try {
-      handle = UcxHandle.parseFrom(packed);
-    } catch (InvalidProtocolBufferException _) {
-      handle = UcxHandle.getDefaultInstance();
-    }
+    UcxHandle handle = parsed(packed);
     if (handle.getWorker().isEmpty()) {
       throw StoreException.invalid("that is no handle of ucx");
     }
     if (hasRdma ? handle.getKey().isEmpty() : handle.getTicket() == 0) {
       throw Library.unavailable("only one end has an RDMA device for UCX");
     }
-    UcxHandle checked = handle;
-    return caller.call(() -> peers.reach(checked));
+    return caller.call(() -> peers.reach(handle));
   }
 
   /** No move may be using it. */

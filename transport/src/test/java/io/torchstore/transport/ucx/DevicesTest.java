@@ -2,11 +2,13 @@ package io.torchstore.transport.ucx;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import com.google.protobuf.ByteString;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
@@ -56,6 +58,29 @@ final class DevicesTest {
     assertThat(ports(Map.of("UCX_TLS", "^ud"))).hasSize(2);
     assertThat(ports(Map.of("UCX_TLS", "tcp,cuda"))).isEmpty();
     assertThat(ports(Map.of("UCX_TLS", "^ib"))).isEmpty();
+  }
+
+  @Test
+  void slowerPortsAndThoseOfAnotherLinkLayerAreLeftOut() throws IOException {
+    List<String> kinds =
+        List.of(
+            "400 Ethernet", "400 InfiniBand", "2.5 InfiniBand", "400 InfiniBand", "50 InfiniBand");
+    for (int number = 0; number < kinds.size(); number++) {
+      nic(number, "pci0000:00/0000:0" + number + ":00.0", 0, "4: ACTIVE");
+      String port = "sys/class/infiniband/mlx5_" + number + "/ports/1/";
+      write(port + "rate", kinds.get(number).replaceFirst(" .*", " Gb/sec (4X)"));
+      write(port + "link_layer", kinds.get(number).replaceFirst(".* ", ""));
+    }
+    assertThat(ports(Map.of())).containsExactly("mlx5_1:1", "mlx5_3:1");
+  }
+
+  @Test
+  void aKeyNamesANicOnlyIfSomeDomainsPartOfItIsNotEmpty() {
+    Stream.of("0000000000000000 00", "0400000000000000 01 00 07", "0600000000000000 01 00 00 07")
+        .forEach(
+            key -> assertThat(Verbs.namesANic(ByteString.fromHex(key.replace(" ", "")))).isFalse());
+    assertThat(Verbs.namesANic(ByteString.fromHex("060000000000000001" + "00" + "02abcd")))
+        .isTrue();
   }
 
   @Test

@@ -193,7 +193,7 @@ final class UcxTransportTest {
           ErrorCode.INVALID_INPUT,
           () -> holder.transport.transfer(holder.spans, WHOLE, true, junk));
     }
-    Worker worker = Workers.choose("127.0.0.1", true, null);
+    Worker worker = Workers.choose("127.0.0.1", true, null, "");
     try (var arena = Arena.ofConfined();
         Registration small = worker.register(Local.of(arena.allocate(10)), false)) {
       ByteString handle = small.handle().toByteString();
@@ -231,8 +231,8 @@ final class UcxTransportTest {
   @Test
   void aFrozenClientFailsItsTransferAndADeadOneLosesItsEndpoint() throws Exception {
     var worker = new Worker(new Worker.Choice("lo", false, null), 8, Duration.ofDays(1));
-    var patient = new UcxExporter(_ -> worker, PATIENCE);
-    var impatient = new UcxExporter(_ -> worker, LITTLE);
+    var patient = new UcxExporter((_, _) -> worker, PATIENCE);
+    var impatient = new UcxExporter((_, _) -> worker, LITTLE);
     try (var other = new OtherProcess(Map.of("UCX_TLS", "tcp"))) {
       patient.transfer(holder.spans, WHOLE, true, other.handle());
       other.freeze();
@@ -254,7 +254,7 @@ final class UcxTransportTest {
   void endpointsToClientsAreBoundedAndDroppedWhenIdle() throws InterruptedException {
     var choice = new Worker.Choice("lo", false, null);
     var worker = new Worker(choice, 2, LITTLE);
-    var transport = new UcxExporter(_ -> worker, PATIENCE);
+    var transport = new UcxExporter((_, _) -> worker, PATIENCE);
     MemorySegment memory = Arena.global().allocate(100);
     List<ByteString> clients =
         Stream.generate(() -> new Worker(choice, 1, PATIENCE).register(Local.of(memory), true))

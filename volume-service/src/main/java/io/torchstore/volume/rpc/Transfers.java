@@ -47,16 +47,19 @@ record Transfers(Ledger ledger, Arenas arenas, Map<String, Exporter> exporters, 
         .setData(
             exporter
                 .exportAll()
-                .orElseGet(() -> export(exporter, arenas.arena(request.getArena()))))
+                .orElseGet(
+                    () -> export(exporter, arenas.arena(request.getArena()), request.getPort())))
         .build();
   }
 
-  private static ByteString export(Exporter exporter, Memory arena) {
+  private static ByteString export(Exporter exporter, Memory arena, String port) {
     if (!exporter.reaches(arena)) {
       throw new StoreException(
           ErrorCode.TRANSPORT_UNAVAILABLE, "that transport does not reach this arena");
     }
-    return Bearer.CURRENT.get().trusted() ? exporter.export(arena) : exporter.exportToRead(arena);
+    return Bearer.CURRENT.get().trusted()
+        ? exporter.export(arena, port)
+        : exporter.exportToRead(arena);
   }
 
   private Exporter exporter(String transport) {
