@@ -1,4 +1,4 @@
-"""How the controller bears the loss of its leader, many writers, many keys and many syncs."""
+"""How the controller bears the loss of its leader, many writers, keys, syncs and nodes."""
 
 import contextlib
 import http.client
@@ -9,7 +9,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from statistics import median
 
@@ -127,6 +127,17 @@ def of_many_keys(few: int = 100_000, many: int = 1_000_000) -> Iterator[Figure]:
     yield Figure("The longest that one of those takes", wait * 1e3, "ms", 100)
 
 
+def of_many_nodes(nodes: Iterable[int] = (2, 4, 8)) -> Iterator[Figure]:
+    """Simulated. `nodes` are those of one engine."""
+    cases = list(itertools.product(nodes, (1, 0)))
+    rows = _java("ManyNodes", [], *itertools.chain(*cases))
+    for (count, whole), (first, later) in zip(cases, rows, strict=True):
+        wants = "whole pieces" if whole else "part of every piece"
+        what = f"Simulated: the busiest NIC against its share, engines of {count} nodes, {wants}"
+        yield Figure(what, later, "x", 1.2)
+        yield Figure("The same in the first sync", first, "x")
+
+
 def _footprint(store: int) -> dict[tuple[str, str], float]:
     live_bytes = int(_jdk("jcmd", str(store), "GC.class_histogram").split()[-1])
     sizes = {("the store's live heap", "MiB"): live_bytes / _MIB}
@@ -160,4 +171,4 @@ def of_many_syncs(syncs: int = 10_000) -> Iterator[Figure]:
 
 def report(rounds: int) -> None:
     parts = of_a_lone_controller(rounds), of_a_group(rounds), of_many_keys(), of_many_syncs()
-    print_figures("scale", itertools.chain(*parts))
+    print_figures("scale", itertools.chain(*parts, of_many_nodes()))

@@ -18,6 +18,11 @@
     </dependency>
     <dependency>
       <groupId>io.torchstore</groupId>
+      <artifactId>torchstore-volume-service</artifactId>
+      <version>${project.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.torchstore</groupId>
       <artifactId>torchstore-client</artifactId>
       <version>${project.version}</version>
     </dependency>

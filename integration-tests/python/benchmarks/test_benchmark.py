@@ -17,7 +17,7 @@ from contenders.packing import Loader
 from files import LIMIT_OF, START, measure_files
 from harness import CLONE
 from results import Calls, Result, Timings
-from scale import of_a_lone_controller, of_many_keys, of_many_syncs
+from scale import of_a_lone_controller, of_many_keys, of_many_nodes, of_many_syncs
 from targets import verdicts
 from weights import Weights
 from workloads import WORKLOADS, Workload
@@ -160,6 +160,13 @@ def test_the_controller_is_measured_at_a_small_scale():
     figures = [*of_a_lone_controller(1, writers=4), *of_many_keys(2000, 4000), *of_many_syncs(20)]
     assert len(figures) == 14
     assert all(each.value > 0 for each in figures if not each.what.startswith("Growth"))
+
+
+@pytest.mark.slow
+def test_no_simulated_nic_carries_much_more_than_its_share():
+    """It counts bytes, and times nothing."""
+    later = [each for each in of_many_nodes([4]) if each.most]
+    assert [1 <= each.value <= each.most for each in later] == [True, True]
 
 
 @pytest.mark.slow

@@ -58,6 +58,7 @@ class Sources:
         # What no version has, as a take's items, is for one reader.
         self._fans_out = fans_out and not inline and located.HasField("version")
         self._failed: dict[str, TorchStoreError] = {}
+        self._without_copy: set[tuple[str, int]] = set()
         self._lock = threading.Lock()
         self._learn(located)
 
@@ -78,36 +79,49 @@ class Sources:
                     continue
                 far = {
                     index: wanted[index]
-                    for index, (first, *_) in holders.items()
-                    if not (first.is_local or first.offer)
+                    for index, sessions in holders.items()
+                    if not any(
+                        it.offer or (it.is_local and self._keeps(it, index)) for it in sessions
+                    )
                 }
                 if far and self._fans_out and not has_fetched:
-                    self._fetch(far, call)
+                    self._fetch_here(far, call)
                     has_fetched = True
                 else:
                     self._lease_from(holders, call)
 
     def _holders(self, index: int, call: Call) -> list[HolderSession]:
         """Best first: this node, then any of the others, so that readers spread over them."""
+        piece = self._located.pieces[index]
+        relays = piece.relays if self._fans_out else ()
         sessions = [
-            self._connection.session(self._volumes[holder.volume], call)
-            for holder in self._located.pieces[index].holders
-            if holder.volume not in self._failed
+            self._connection.session(self._volumes[name], call)
+            for name in {*(holder.volume for holder in piece.holders), *relays}
+            if name not in self._failed and (name, index) not in self._without_copy
         ]
         if len(sessions) > 1:
             # Each client keeps to its choice, which has its base for a delta.
-            sessions.sort(key=lambda it: hash((self._connection.client_id, it.info.ref.id)))
+            sessions.sort(key=lambda it: hash((self._connection.client_id, it.info.ref.id, index)))
             sessions.sort(
                 key=lambda session: (not session.is_local, self._volumes[session.info.ref.id].away)
             )
         return sessions
+
+    def _keeps(self, session: HolderSession, index: int) -> bool:
+        holders = self._located.pieces[index].holders
+        return any(each.volume == session.info.ref.id and not each.is_copy for each in holders)
+
+    def _failure(self, index: int) -> TorchStoreError:
+        """The first holder's says most: the others have only copies, which come and go."""
+        first = self._located.pieces[index].holders[0].volume
+        return self._failed.get(first) or VersionEvicted("the last copy of a piece was evicted")
 
     def _follow_drain(self, index: int, call: Call) -> bool:
         """Returns whether pieces have moved since the version was located."""
         before = self._located
         first = before.pieces[index].holders[0].volume
         is_fixed = self._volumes[first].offer or not before.HasField("version")
-        if is_fixed or not isinstance(self._failed[first], VersionEvicted):
+        if is_fixed or not isinstance(self._failure(index), VersionEvicted):
             return False
         with suppress(KeyNotFound):
             self._learn(self._connection.locate(self._key, before.version.number, call))
@@ -120,19 +134,25 @@ class Sources:
     def _relocate(self, index: int, has_relocated: bool, call: Call) -> None:
         """Other nodes may have made copies since the version was located."""
         first = self._located.pieces[index].holders[0]
-        error = self._failed[first.volume]
+        error = self._failure(index)
         session = self._connection.session(self._volumes[first.volume], call)
         is_final = has_relocated or not self._located.HasField("version")
         if is_final or session.is_local or session.offer or not isinstance(error, Unavailable):
             raise error
         self._learn(self._connection.locate(self._key, self._located.version.number, call))
 
-    def _fetch(self, wanted: Mapping[int, int], call: Call) -> None:
+    def _fetch_here(self, wanted: Mapping[int, int], call: Call) -> None:
         """Has this node's volume pull the pieces, where that spares the network."""
         sessions = self._connection.local_sessions(call)
-        if not sessions or sessions[0].info.ref.id in self._failed:
-            return
-        lease = Lease(sessions[0], self.before_release)
+        if sessions and sessions[0].info.ref.id not in self._failed:
+            with suppress(Unavailable):
+                self._fetch(sessions[0], wanted, PATIENCE_SECONDS, call)
+
+    def _fetch(
+        self, session: HolderSession, wanted: Mapping[int, int], patience: float, call: Call
+    ) -> None:
+        """Leases what the volume has of them or pulls, and so fails for no copy that it lacks."""
+        lease = Lease(session, self.before_release)
         request = volume.FetchRequest(
             lease=lease.ref,
             open_ended=self._open_ended,
@@ -148,30 +168,47 @@ class Sources:
                 layout=piece.layout,
                 size_bytes=piece.size_bytes,
                 wanted_bytes=nbytes,
+                relayed=self._fans_out and session.info.ref.id in piece.relays,
             )
         try:
-            grants = lease.session.ask(Volume.Fetch, request, call).grants
-        except Unavailable:
-            grants = volume.LeaseReply().grants
+            grants = session.ask(Volume.Fetch, request, call, patience=patience, waits=True).grants
         except BaseException:
             lease.release()
             raise
         if not grants:
             lease.release()
         for grant in grants:
-            self.leased[indices[grant.piece]] = Source(lease, grant, PATIENCE_SECONDS)
+            self.leased[indices[grant.piece]] = Source(lease, grant, patience)
 
     def _lease_from(self, holders: Mapping[int, list[HolderSession]], call: Call) -> None:
-        by_session: dict[HolderSession, list[int]] = {}
-        for index, sessions in holders.items():
-            by_session.setdefault(sessions[0], []).append(index)
+        together: dict[tuple[HolderSession, bool], list[int]] = {}
+        for index, (first, *_) in holders.items():
+            is_copy = not (self._goes_inline or self._keeps(first, index))
+            together.setdefault((first, is_copy), []).append(index)
         tasks = [
             functools.partial(
-                self._lease_at, session, indices, all(len(holders[i]) > 1 for i in indices), call
+                self._lease_copies_at if is_copy else self._lease_at,
+                session,
+                indices,
+                all(len(holders[i]) > 1 for i in indices),
+                call,
             )
-            for session, indices in by_session.items()
+            for (session, is_copy), indices in together.items()
         ]
         call.run_all(tasks, HOLDERS_AT_ONCE)
+
+    def _lease_copies_at(
+        self, session: HolderSession, indices: list[int], has_others: bool, call: Call
+    ) -> None:
+        patience = BRIEF_PATIENCE_SECONDS if has_others else PATIENCE_SECONDS
+        try:
+            self._fetch(session, dict.fromkeys(indices, 0), patience, call)
+        except VersionEvicted:
+            pass
+        except Unavailable as error:
+            self._failed[session.info.ref.id] = error
+        lacking = (index for index in indices if index not in self.leased)
+        self._without_copy.update((session.info.ref.id, index) for index in lacking)
 
     def _lease_at(
         self, session: HolderSession, indices: list[int], has_others: bool, call: Call

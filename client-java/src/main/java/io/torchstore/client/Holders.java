@@ -14,6 +14,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.HashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.OptionalLong;
@@ -48,7 +49,15 @@ final class Holders {
 
   private void learn(Located located) {
     located.getVolumesList().forEach(volume -> volumes.put(volume.getRef().getId(), volume));
-    located.getPiecesList().forEach(piece -> byPiece.put(piece.getId(), piece.getHoldersList()));
+    for (PieceInfo piece : located.getPiecesList()) {
+      var holders = new LinkedHashSet<>(piece.getHoldersList());
+      if (connection.forced == null) {
+        piece
+            .getRelaysList()
+            .forEach(id -> holders.add(Holder.newBuilder().setVolume(id).setIsCopy(true).build()));
+      }
+      byPiece.put(piece.getId(), List.copyOf(holders));
+    }
   }
 
   private List<Holder> all(PieceInfo piece) {
@@ -63,9 +72,12 @@ final class Holders {
     return connection.links.to(info(holder));
   }
 
-  /** Whether only other nodes' volumes hold it. */
+  /** Whether only other nodes' volumes keep it. */
   synchronized boolean isFar(PieceInfo piece) {
-    return all(piece).stream().map(this::link).noneMatch(l -> l.isOffer() || l.isLocal(call));
+    return all(piece).stream()
+        .filter(holder -> !holder.getIsCopy())
+        .map(this::link)
+        .noneMatch(l -> l.isOffer() || l.isLocal(call));
   }
 
   /** This node, or else any of the others, so that readers spread. Throws if none is left. */

@@ -134,12 +134,7 @@ final class Reading implements AutoCloseable {
       long sizeBytes = each.piece.getSizeBytes();
       long wantedBytes =
           connection.forced == null ? StridedCopies.sizeBytes(each.copies) : sizeBytes;
-      request
-          .addPiecesBuilder()
-          .setPiece(each.piece.getId())
-          .setLayout(each.piece.getLayout())
-          .setSizeBytes(sizeBytes)
-          .setWantedBytes(Math.min(wantedBytes, sizeBytes));
+      request.addPieces(wanted(each.piece).setWantedBytes(Math.min(wantedBytes, sizeBytes)));
     }
     try {
       HolderConnection.Lease lease = newLease(local.getFirst(), Call.BRIEF_PATIENCE);
@@ -155,6 +150,23 @@ final class Reading implements AutoCloseable {
     }
   }
 
+  private static FetchRequest.Wanted.Builder wanted(PieceInfo piece) {
+    return FetchRequest.Wanted.newBuilder()
+        .setPiece(piece.getId())
+        .setLayout(piece.getLayout())
+        .setSizeBytes(piece.getSizeBytes());
+  }
+
+  private Source relayed(HolderConnection.Lease lease, PieceInfo piece) {
+    var request = FetchRequest.newBuilder().setLease(lease.ref).setWaitMillis(call.waitMillis());
+    LeaseReply reply =
+        lease.ask(getFetchMethod(), request.addPieces(wanted(piece).setRelayed(true)).build());
+    if (reply.getGrantsCount() == 0) {
+      throw new StoreException(ErrorCode.VERSION_EVICTED, "a relay has no room for its copy");
+    }
+    return new Source(lease, reply.getGrants(0), null);
+  }
+
   private void lease(List<Wanted> lacking) {
     var tasks = new ArrayList<Runnable>();
     lacking.stream()
@@ -166,6 +178,11 @@ final class Reading implements AutoCloseable {
   private void lease(Holders.Choice choice, List<Wanted> together) {
     try {
       HolderConnection.Lease lease = newLease(choice.link(), choice.patience());
+      Wanted first = together.getFirst();
+      if (choice.copyOf().isPresent() && first.piece.getRelaysList().contains(choice.link().id())) {
+        first.source = relayed(lease, first.piece);
+        return;
+      }
       var request =
           LeaseRequest.newBuilder().setLease(lease.ref).setInline(inline).setMayStayOnDisk(true);
       together.forEach(each -> request.addPieces(each.piece.getId()));

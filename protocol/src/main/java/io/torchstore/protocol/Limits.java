@@ -62,6 +62,11 @@ public final class Limits {
 
   public static final long REPORT_BYTES = 16L << 40;
 
+  /**
+   * What a volume pulls at a time. A copy that passes through one more volume is that much later.
+   */
+  public static final int PULL_CHUNK_BYTES = 8 << 20;
+
   private Limits() {}
 
   /** Refuses {@code actual} if it is above {@code limit}, or an unsigned value that overflowed. */

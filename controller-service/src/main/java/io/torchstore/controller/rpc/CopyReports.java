@@ -28,6 +28,7 @@ final class CopyReports {
           ErrorCode.UNAVAILABLE, "the controller has lost touch with volume " + volume);
     }
     var advice = CopyAdvice.newBuilder();
+    report.getPartialBytesMap().forEach((piece, bytes) -> copies.relays.note(volume, piece, bytes));
     report.getDroppedList().forEach(piece -> copies.drop(piece, volume));
     report.getDroppedList().stream().filter(catalog::isFreed).forEach(advice::addGone);
     for (long id : report.getCompleteList()) {
@@ -44,7 +45,9 @@ final class CopyReports {
                     .sorted(Comparator.comparing(catalog::isAway))
                     .toList();
             List<String> sources =
-                copies.sources(id, volume, origins).stream().filter(catalog::hasVolume).toList();
+                copies.sources(id, piece.size().pieceBytes(), volume, origins).stream()
+                    .filter(catalog::hasVolume)
+                    .toList();
             named.addAll(sources);
             advice
                 .addSourcesBuilder()

@@ -1,6 +1,7 @@
 package io.torchstore.controller.rpc;
 
 import com.google.common.collect.Iterables;
+import com.google.common.collect.Lists;
 import com.google.protobuf.ByteString;
 import io.torchstore.controller.catalog.Catalog;
 import io.torchstore.controller.catalog.KeyName;
@@ -11,7 +12,9 @@ import io.torchstore.controller.catalog.Records;
 import io.torchstore.controller.catalog.Version;
 import io.torchstore.controller.catalog.Writer;
 import io.torchstore.controller.copies.CopyDirectory;
+import io.torchstore.controller.copies.Relays;
 import io.torchstore.controller.placement.Pool;
+import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Bearer;
 import io.torchstore.wire.ErrorCode;
@@ -28,8 +31,11 @@ import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeStatus;
 import java.util.BitSet;
 import java.util.Collection;
+import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
+import java.util.function.Predicate;
 
 /** Words the catalog's values as wire messages. */
 final class Replies {
@@ -89,7 +95,39 @@ final class Replies {
                 .formatted(version.number()));
       }
     }
-    return located;
+    boolean isLarge =
+        Iterables.any(
+            version.pieces(), piece -> piece.size().pieceBytes() > Limits.PULL_CHUNK_BYTES);
+    return isLarge ? withRelays(catalog, copies.relays, version, located.toBuilder()) : located;
+  }
+
+  private static Located withRelays(
+      Catalog catalog, Relays relays, Version version, Located.Builder reply) {
+    Predicate<String> isUp = id -> catalog.hasVolume(id) && !catalog.isAway(id);
+    Map<Long, List<String>> planned =
+        relays.of(
+            version.key(),
+            version.number(),
+            () -> Lists.transform(version.pieces(), piece -> toRelay(catalog, piece)),
+            isUp);
+    var named =
+        new HashSet<>(Lists.transform(reply.getVolumesList(), volume -> volume.getRef().getId()));
+    for (PieceInfo.Builder piece : reply.getPiecesBuilderList()) {
+      for (String relay :
+          Iterables.filter(planned.getOrDefault(piece.getId(), List.of()), isUp::test)) {
+        piece.addRelays(relay);
+        if (named.add(relay)) {
+          reply.addVolumes(volume(catalog, relay));
+        }
+      }
+    }
+    return reply.build();
+  }
+
+  private static Relays.Located toRelay(Catalog catalog, Piece piece) {
+    List<Pool> homes = piece.offer().isPresent() ? List.of() : catalog.homesOf(piece);
+    return new Relays.Located(
+        piece.id(), piece.size().pieceBytes(), homes.stream().map(Pool::volume).toList());
   }
 
   /** A piece that is lost has no holder. */

@@ -1,7 +1,6 @@
 package io.torchstore.volume.fanout;
 
 import io.torchstore.protocol.StoreException;
-import io.torchstore.volume.ledger.Copy;
 import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.membership.Batcher;
 import io.torchstore.volume.membership.ControllerClient;
@@ -9,27 +8,30 @@ import io.torchstore.wire.internal.CopyReport;
 import java.util.List;
 
 /**
- * Keeps the controller's list of this volume's copies up to date. It reports what those that have
- * changed are when the call is made.
+ * Keeps the controller's list of this volume's copies, and of its readers' wants, up to date. It
+ * reports what those that have changed are when the call is made.
  */
 final class CopyReporter {
   private final CopyCache copies;
+  private final Demand demand;
   private final ControllerClient controller;
   private final Batcher changed = new Batcher(this::send);
 
-  CopyReporter(CopyCache copies, ControllerClient controller) {
+  CopyReporter(CopyCache copies, Demand demand, ControllerClient controller) {
+    this.demand = demand;
     this.copies = copies;
     this.controller = controller;
   }
 
   /** Does not block. */
-  void report(Copy copy) {
-    changed.add(copy.id());
+  void report(long piece) {
+    changed.add(piece);
   }
 
   private void send(List<Long> ids) {
     var report = CopyReport.newBuilder();
     for (long id : ids) {
+      report.putPartialBytes(id, demand.partialBytes(id));
       switch (copies.state(id)) {
         case ABSENT -> report.addDropped(id);
         case PULLING -> report.addPulling(id);

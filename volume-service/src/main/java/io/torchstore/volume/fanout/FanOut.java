@@ -3,6 +3,7 @@ package io.torchstore.volume.fanout;
 import com.google.common.collect.Lists;
 import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.Exporter;
 import io.torchstore.volume.arena.Arenas;
 import io.torchstore.volume.ledger.Copy;
 import io.torchstore.volume.ledger.CopyCache;
@@ -17,6 +18,7 @@ import io.torchstore.wire.internal.CopyAdvice;
 import io.torchstore.wire.internal.CopyReport;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.UUID;
 
@@ -34,6 +36,7 @@ public final class FanOut {
   private final Arenas arenas;
   private final ControllerClient controller;
   private final Upstreams upstreams;
+  private final Collection<Exporter> exporters;
   private final CopyReporter reporter;
   private final Demand demand = new Demand();
 
@@ -42,13 +45,15 @@ public final class FanOut {
       CopyCache copies,
       Arenas arenas,
       ControllerClient controller,
-      Upstreams upstreams) {
+      Upstreams upstreams,
+      Collection<Exporter> exporters) {
+    this.exporters = exporters;
     this.ledger = ledger;
     this.copies = copies;
     this.arenas = arenas;
     this.controller = controller;
     this.upstreams = upstreams;
-    reporter = new CopyReporter(copies, controller);
+    reporter = new CopyReporter(copies, demand, controller);
   }
 
   /** The pieces that are now leased, in the order of the request. */
@@ -58,8 +63,14 @@ public final class FanOut {
     List<CopyCache.Wanted> wanted =
         request.getPiecesList().stream()
             .map(each ->
-                new CopyCache.Wanted(each.getPiece(), each.getSizeBytes(), demand.add(lease, each)))
+                new CopyCache.Wanted(
+                    each.getPiece(),
+                    each.getSizeBytes(),
+                    demand.add(lease, each) || each.getRelayed()))
             .toList();
+    request.getPiecesList().stream()
+        .filter(each -> each.getWantedBytes() > 0 && each.getSizeBytes() > Limits.PULL_CHUNK_BYTES)
+        .forEach(each -> reporter.report(each.getPiece()));
     var added = new ArrayList<Copy>();
     try {
       copies.beginFetch(lease, wanted, added::add);
@@ -91,7 +102,13 @@ public final class FanOut {
   /** A copy has its pages before it has its place, so whoever is sent here finds it. */
   private void start(List<Copy> added, String key) {
     Advice advice = askForSources(added);
-    added.forEach(copy -> arenas.warm(copy.extents()));
+    for (Copy copy : added) {
+      arenas.warm(copy.extents());
+      arenas
+          .spans(copy.extents())
+          .spans()
+          .forEach(span -> exporters.forEach(each -> each.expectPulls(span.memory())));
+    }
     added.forEach(copy -> Thread.ofVirtual().name("pull").start(() -> pull(copy, advice, key)));
   }
 
@@ -110,7 +127,7 @@ public final class FanOut {
     Thread puller = Thread.currentThread();
     copy.whenEvicted(() -> {
       puller.interrupt();
-      reporter.report(copy);
+      reporter.report(copy.id());
     });
     StoreException failure = null;
     try {
@@ -127,12 +144,12 @@ public final class FanOut {
       puller.interrupt();
     } finally {
       copies.endPull(copy, failure);
-      reporter.report(copy);
+      reporter.report(copy.id());
     }
   }
 
   /** For when the controller has forgotten them. */
   public void reportAll() {
-    copies.all().forEach(reporter::report);
+    copies.all().forEach(copy -> reporter.report(copy.id()));
   }
 }

@@ -1,5 +1,6 @@
 package io.torchstore.volume.fanout;
 
+import io.torchstore.protocol.Limits;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.transport.memory.Spans;
 import io.torchstore.transport.remote.Leased;
@@ -22,7 +23,6 @@ import java.util.function.Supplier;
 
 /** Fills one copy from its start to its end, from one source after another. */
 final class Pull {
-  private static final int CHUNK_BYTES = 8 << 20;
   private static final Duration RETRY = Duration.ofMillis(250);
 
   private final Copy copy;
@@ -122,7 +122,7 @@ final class Pull {
   private void readUpTo(long end, Upstream upstream, Leased piece) throws InterruptedException {
     for (long next = doneBytes; next < end; ) {
       var blocks = new ArrayList<MemorySegment>();
-      target.inPlace(next, (int) Math.min(end - next, CHUNK_BYTES), blocks::add);
+      target.inPlace(next, (int) Math.min(end - next, Limits.PULL_CHUNK_BYTES), blocks::add);
       inFlight.add(upstream.start(piece, next, blocks.getFirst(), deltas));
       next = inFlight.getLast().end;
       while (!inFlight.isEmpty()

@@ -93,7 +93,8 @@ public final class Volume implements AutoCloseable {
                 diskLimit,
                 controller::reportWritten,
                 controller::reportLost));
-    fanOut = new FanOut(ledger, copies, arenas, controller, shared.upstreams);
+    fanOut =
+        new FanOut(ledger, copies, arenas, controller, shared.upstreams, shared.exporters.values());
     transfers = new Transfers(ledger, arenas, shared.exporters, shared.traffic);
     writes =
         new Writes(

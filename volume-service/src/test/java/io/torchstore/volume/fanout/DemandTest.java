@@ -33,6 +33,15 @@ class DemandTest {
   }
 
   @Test
+  void aNodeThatWantedOnlyHalfPullsNoMoreUnlessItWantsNearlyAll() {
+    assertThat(wants("a", 1, "layout", 50)).isTrue();
+    assertThat(demand.partialBytes(1)).isEqualTo(50);
+    assertThat(wants("a", 2, "layout", 50)).isFalse();
+    assertThat(wants("b", 2, "layout", 50)).isTrue();
+    assertThat(demand.partialBytes(2)).isZero();
+  }
+
+  @Test
   void oldLayoutsAreForgotten() {
     wants("a", 0, "layout", 100);
     for (int piece = 1; piece <= Demand.REMEMBERED; piece++) {
