@@ -39,7 +39,7 @@ dashboards:
   enabled: false
   labels: {grafana_dashboard: "1"}
 
-# A first store, which outlives the chart.
+# A first store, which outlives the chart. `helm test` examines the one of that name, enabled or not.
 store:
   enabled: false
   name: weights

@@ -32,3 +32,23 @@ subjects:
     name: {{ include "torchstore.name" . }}
     namespace: {{ .Release.Namespace | quote }}
 {{- end }}
+
+{{- define "torchstore.storeNamespace" -}}
+{{ .Values.store.namespace | default (first .Values.namespaces) | default .Release.Namespace }}
+{{- end }}
+
+{{/* Of the chart's own pods. */}}
+{{- define "torchstore.podSettings" -}}
+securityContext:
+  runAsNonRoot: true
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+priorityClassName: {{ quote .Values.priorityClassName }}
+{{- end }}

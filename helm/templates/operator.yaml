@@ -14,18 +14,7 @@ spec:
     spec:
       serviceAccountName: {{ include "torchstore.name" . }}
       enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        seccompProfile: {type: RuntimeDefault}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
-      priorityClassName: {{ quote .Values.priorityClassName }}
+      {{- include "torchstore.podSettings" . | nindent 6 }}
       containers:
         - name: operator
           image: {{ include "torchstore.image" (list . "operator") }}

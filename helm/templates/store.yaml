@@ -1,5 +1,5 @@
 {{- if .Values.store.enabled }}
-{{- $namespace := .Values.store.namespace | default (first .Values.namespaces) | default .Release.Namespace }}
+{{- $namespace := include "torchstore.storeNamespace" . }}
 {{- if and .Values.namespaces (not (has $namespace .Values.namespaces)) }}
 {{- fail (printf "store.namespace is %s, which the operator would not watch: add it to namespaces" $namespace) }}
 {{- end }}

@@ -1,7 +1,9 @@
 """A controller, volumes and clients on separate hosts."""
 
 import contextlib
+import json
 import os
+import re
 import signal
 import time
 import uuid
@@ -10,6 +12,7 @@ import pytest
 import torch
 
 import torchstore as ts
+from harness import commands
 from harness.checks import MIB, assert_same, eventually
 from harness.hosts import TOKEN, hosts
 from harness.processes import CONTEXT
@@ -19,6 +22,7 @@ from torchstore import sync
 from torchstore._call import Call
 from torchstore._net import directory
 from torchstore._net.session import HolderSession
+from torchstore._read.sources import Sources
 from torchstore.transport.types import TensorSlice
 
 pytestmark = pytest.mark.root
@@ -158,6 +162,26 @@ def test_a_reader_of_a_quarter_receives_that_quarter_from_all_holders(cluster, r
     assert BYTES / 4 <= host.traffic()[0] - before <= 1.02 * BYTES / 4
 
 
+def get_as_if_each_volume_had_evicted_copies():
+    learn = Sources._learn
+
+    def with_copies(self, located):
+        for piece in located.pieces:
+            for volume in {"1", "2", "3", "4"} - {piece.holders[0].volume}:
+                piece.holders.add(volume=volume, is_copy=True)
+        learn(self, located)
+
+    Sources._learn = with_copies
+    return get()
+
+
+def test_a_volume_that_has_evicted_a_copy_still_serves_the_piece_that_it_keeps(cluster):
+    run = uuid.uuid4().hex
+    for rank in range(4):
+        cluster.hosts[1 + rank].run(put_rows, run, rank)
+    assert cluster.bare.run(get_as_if_each_volume_had_evicted_copies) == {"tcp": moved(read=BYTES)}
+
+
 def subscribe(barrier, rank, halves):
     width = SHAPE[1] // 2 if halves else SHAPE[1]
     start = width * rank * halves
@@ -199,6 +223,87 @@ def test_each_of_six_nodes_receives_the_model_once_and_its_first_holder_sends_it
     assert 1 <= sent.min() <= sent.max() <= 2.02
     assert counted.tolist() == [1] * 6
     assert 1 <= received.min() <= received.max() <= 1.02
+
+
+def get_rows():
+    box = TensorSlice((0, 0), (0,), SHAPE, (1536, 4096), (1,))
+    assert_same(sync.get("k", tensor_slice_spec=box), weights()[:1536])
+
+
+def has_relays():
+    return bool(directory.connection("torchstore").locate("k", None, Call(None)).pieces[0].relays)
+
+
+def test_nodes_that_each_read_a_part_are_served_by_relays_from_the_second_version_on(cluster):
+    origin, nodes = cluster.hosts[1], range(2, NODES + 1)
+
+    def sent():
+        return origin.counted(cluster.volumes[1], "out") / BYTES
+
+    def pulled():
+        return sum(cluster.hosts[n].counted(cluster.volumes[n], "in") for n in nodes) / BYTES
+
+    def sent_in_a_sync():
+        origin.run(put)
+        before = sent()
+        for n in nodes:
+            cluster.hosts[n].run(get_rows)
+        return sent() - before
+
+    # A volume goes by the last piece of that layout, which other tests have read whole.
+    sent_in_a_sync()
+    sent_in_a_sync()
+    assert sent_in_a_sync() <= 1 + 2 * 3 / 8
+
+    def export():
+        prefix, environment = cluster.bare.prefix, cluster.bare.environment
+        file = f"{environment['TMPDIR']}/k.safetensors"
+        commands.output("export", "k", file, prefix=prefix, **environment)
+
+    for read in (lambda: cluster.bare.run(get_rows), export):
+        origin.run(put)
+        assert cluster.bare.run(has_relays)
+        before = pulled()
+        eventually(lambda read=read, before=before: read() or pulled() > before)
+
+
+def test_the_doctor_names_a_slow_node_and_fails_for_two_that_do_not_reach_each_other(cluster):
+    def doctor(*options):
+        among = "--cluster", "--volumes=1,2,3", "--size=8Mi", *options
+        return commands.run("doctor", *among, prefix=host.prefix, **host.environment)
+
+    host, slow = cluster.hosts[1], cluster.hosts[3]
+    slow.shell("tc qdisc add dev eth0 root tbf rate 100mbit burst 128k latency 50ms")
+    try:
+        ended = doctor("--json")
+    finally:
+        slow.shell("tc qdisc del dev eth0 root")
+    assert ended.returncode == 0, ended.stderr
+    paths = {
+        (each["from"]["volume"], each["to"]["volume"], each["transport"]): each
+        for each in json.loads(ended.stdout)["paths"]
+    }
+    pairs = [(a, b) for a in "123" for b in [*"123", None] if a != b]
+    remote = {(*pair, transport) for pair in pairs for transport in ("tcp", "grpc")}
+    assert paths.keys() == {*remote, ("1", None, "shm")}
+    for reader in "12":
+        assert paths["3", reader, "tcp"]["bytesPerSecond"] < 14e6
+        assert "All that 3 on host3 sends is slow" in paths["3", reader, "tcp"]["cause"]
+    assert not cluster.bare.run(sync.keys)
+
+    def routes(change):
+        slow.shell(f"ip route {change} prohibit {cluster.hosts[2].ip}")
+        cluster.hosts[2].shell(f"ip route {change} prohibit {slow.ip}")
+
+    routes("add")
+    try:
+        ended = doctor()
+    finally:
+        routes("del")
+    assert f"tcp fails: the reader got no lease at {slow.ip}" in ended.stdout
+    assert (ended.returncode, ended.stderr) == (1, "torchstore: 4 of the paths failed\n")
+    assert re.search(r"^\[3\] 3 on host3 +[\d.]+( slow)? +fails +-$", ended.stdout, re.MULTILINE)
+    assert "15 paths work, of 19." in ended.stdout
 
 
 @contextlib.contextmanager

@@ -117,7 +117,7 @@ final class PutCall {
       List<Source> sources = List.of(sourceOf.apply(holdings, whole));
       connection.failedPuts.report(put.getKey(), call);
       mustReport = true;
-      PlacementHints hints = hints(holdings.mainDevice());
+      PlacementHints hints = options.place == null ? hints(holdings.mainDevice()) : options.place;
       OpenReply opened;
       try {
         opened = open(whole, hints);

@@ -9,6 +9,7 @@ import com.google.gson.JsonElement;
 import com.google.gson.JsonParseException;
 import com.google.gson.Strictness;
 import io.torchstore.protocol.Limits;
+import io.torchstore.wire.PlacementHints;
 import java.time.Duration;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
@@ -31,6 +32,7 @@ public final class PutOptions {
     boolean durable;
     Casting casting = Casting.NONE;
     long stream;
+    @Nullable PlacementHints place;
     @Nullable Duration timeout;
   }
 
@@ -53,6 +55,7 @@ public final class PutOptions {
     next.durable = settings.durable;
     next.casting = settings.casting;
     next.stream = settings.stream;
+    next.place = settings.place;
     next.timeout = settings.timeout;
     change.accept(next);
     return new PutOptions(next);
@@ -65,6 +68,17 @@ public final class PutOptions {
    */
   public PutOptions withWriters(Ranks writers) {
     return with(next -> next.writers = requireNonNull(writers));
+  }
+
+  /**
+   * Stores it on that volume or not at all, wherever this process runs.
+   *
+   * @param gpu the UUID of one of that volume's GPUs, as its status gives it, or empty for host
+   *     memory
+   */
+  public PutOptions withPlace(String volume, String gpu) {
+    var place = PlacementHints.newBuilder().setOnlyVolume(volume).addLocalVolumes(volume);
+    return with(next -> next.place = place.setGpu(gpu).setOnlyGpu(!gpu.isEmpty()).build());
   }
 
   /**

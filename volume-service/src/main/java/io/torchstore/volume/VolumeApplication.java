@@ -50,8 +50,8 @@ public class VolumeApplication {
   }
 
   @Bean
-  PeerEndpoint peerEndpoint(VolumeEndpoint volumes) {
-    return new PeerEndpoint(volumes);
+  PeerEndpoint peerEndpoint(VolumeEndpoint volumes, VolumeSettings settings) {
+    return new PeerEndpoint(volumes, settings.pulls().credentials());
   }
 
   @Bean

@@ -52,7 +52,7 @@ final class Node implements AutoCloseable {
         NettyServerBuilder.forAddress(new InetSocketAddress(back, calls.forward(front, back)))
             .executor(Executors.newVirtualThreadPerTaskExecutor())
             .addService(endpoint)
-            .addService(new PeerEndpoint(endpoint))
+            .addService(new PeerEndpoint(endpoint, Credentials.NONE))
             .build()
             .start();
     controllers = Controllers.lastingAt(List.of(cluster.address()), Credentials.NONE);

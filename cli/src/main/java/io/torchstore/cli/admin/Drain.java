@@ -2,6 +2,7 @@ package io.torchstore.cli.admin;
 
 import com.google.common.base.Stopwatch;
 import com.google.common.util.concurrent.Uninterruptibles;
+import io.torchstore.cli.client.Catalog;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Output;

@@ -1,5 +1,6 @@
 package io.torchstore.cli.admin;
 
+import io.torchstore.cli.client.Catalog;
 import io.torchstore.cli.client.ClientCommand;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;

@@ -2,6 +2,7 @@ package io.torchstore.cli.admin;
 
 import static java.util.stream.Collectors.joining;
 
+import io.torchstore.cli.client.Catalog;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.wire.ControllerGrpc;

@@ -3,6 +3,7 @@ package io.torchstore.cli.admin;
 import static java.util.stream.Collectors.joining;
 
 import com.google.common.base.Ascii;
+import io.torchstore.cli.client.Catalog;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Table;
 import io.torchstore.controller.view.Entry;

@@ -1,5 +1,6 @@
 package io.torchstore.cli.admin;
 
+import io.torchstore.cli.client.Catalog;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.wire.VersionInfo;

@@ -18,6 +18,8 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.ArgGroup;
 import picocli.CommandLine.Command;
 
 /** {@code torchstore doctor}. */
@@ -45,12 +47,19 @@ public final class Doctor extends ClientCommand {
 
   record Report(String address, List<Finding> transports) {}
 
+  @ArgGroup(exclusive = false)
+  private @Nullable ClusterCheck cluster;
+
   /** For when no transport has moved a byte. */
   private Exit obstacle = Exit.UNAVAILABLE;
 
   @Override
   protected void run() {
     reach();
+    if (cluster != null) {
+      conclude(cluster.run(options));
+      return;
+    }
     var findings = new ArrayList<Finding>();
     try (var trips = new RoundTrips(PROBE_BYTES)) {
       for (Transport transport : Transport.values()) {
@@ -68,6 +77,17 @@ public final class Doctor extends ClientCommand {
     print(new Report(options.address(), findings), table.toString() + remedies);
     if (findings.stream().map(Finding::result).noneMatch(List.of("works", "reads")::contains)) {
       throw new Failure(obstacle, "no transport has moved a byte");
+    }
+  }
+
+  private void conclude(ClusterCheck.Report report) {
+    print(report, Matrix.of(report.paths()));
+    long failed = report.paths().stream().filter(path -> path.is("fails")).count();
+    if (failed > 0) {
+      throw new Failure(Exit.OTHER, "%d of the paths failed".formatted(failed));
+    }
+    if (report.paths().stream().allMatch(path -> path.is("untested"))) {
+      throw new Failure(Exit.STORE_FULL, "no path could be tested: make room, or lower --size");
     }
   }
 

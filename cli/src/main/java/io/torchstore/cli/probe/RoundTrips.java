@@ -70,7 +70,7 @@ final class RoundTrips implements AutoCloseable {
         .replaceFirst("^cannot (put|get) \"torchstore-probe[^\"]*\": ", "");
   }
 
-  private static void delete(TorchStore store, String key) {
+  static void delete(TorchStore store, String key) {
     try {
       store.delete(key);
     } catch (TorchStoreException _) {

@@ -49,9 +49,17 @@ public final class Transports {
     return name.isEmpty() ? Optional.empty() : Optional.of(name);
   }
 
+  /** Throws INVALID_INPUT if there is no such. */
+  public static Transport named(String name) {
+    if (!NAMES.contains(name)) {
+      throw StoreException.invalid("a transport is one of " + NAMES);
+    }
+    return ALL.get(NAMES.indexOf(name));
+  }
+
   /** Whether it maps a volume's memory, so that the volume takes no part in its copies. */
   public static boolean maps(String name) {
-    return !(ALL.get(NAMES.indexOf(name)) instanceof RemoteTransport);
+    return !(named(name) instanceof RemoteTransport);
   }
 
   /** Best first, and never empty. A piece on disk is read whatever is forced. */
@@ -62,7 +70,7 @@ public final class Transports {
     able.removeIf(
         each -> (isOffer && !each.readsOffers()) || (piece.getOnDisk() && !each.readsFiles()));
     if (forced.isPresent()) {
-      Transport only = ALL.get(NAMES.indexOf(forced.get()));
+      Transport only = named(forced.get());
       if (able.contains(only)) {
         return List.of(only);
       }

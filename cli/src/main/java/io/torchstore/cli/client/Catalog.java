@@ -1,11 +1,8 @@
-package io.torchstore.cli.admin;
+package io.torchstore.cli.client;
 
 import com.google.common.base.Stopwatch;
 import com.google.protobuf.Message;
 import io.grpc.MethodDescriptor;
-import io.torchstore.cli.client.ClientOptions;
-import io.torchstore.cli.client.Exit;
-import io.torchstore.cli.client.Failure;
 import io.torchstore.controller.rest.Leaseholders;
 import io.torchstore.controller.rest.VolumeCalls;
 import io.torchstore.protocol.Addresses;
@@ -27,7 +24,7 @@ import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiFunction;
 
 /** A command's calls on the controller, at whichever of its addresses answers, and on volumes. */
-final class Catalog implements AutoCloseable {
+public final class Catalog implements AutoCloseable {
   private static final Duration PAUSE = Duration.ofMillis(100);
 
   private final ClientOptions options;
@@ -36,7 +33,7 @@ final class Catalog implements AutoCloseable {
   private final Controllers members;
 
   /** {@code what} completes "cannot" in a message. */
-  Catalog(ClientOptions options, String what) {
+  public Catalog(ClientOptions options, String what) {
     this.options = options;
     this.what = what;
     try {
@@ -47,11 +44,11 @@ final class Catalog implements AutoCloseable {
     }
   }
 
-  Failure failure(Exit exit, String cause) {
+  public Failure failure(Exit exit, String cause) {
     return new Failure(exit, "cannot %s: %s".formatted(what, cause));
   }
 
-  <Q extends Message, R extends Message> R ask(MethodDescriptor<Q, R> method, Q request) {
+  public <Q extends Message, R extends Message> R ask(MethodDescriptor<Q, R> method, Q request) {
     var asking = Stopwatch.createStarted();
     for (int unanswered = 0; ; LockSupport.parkNanos(PAUSE.toNanos())) {
       try {
@@ -73,16 +70,20 @@ final class Catalog implements AutoCloseable {
     }
   }
 
-  Key key(String name) {
+  public Credentials credentials() {
+    return credentials;
+  }
+
+  public Key key(String name) {
     return Key.newBuilder().setSpace(options.storeName()).setName(name).build();
   }
 
-  StoreStatus status() {
+  public StoreStatus status() {
     return ask(ControllerGrpc.getGetStatusMethod(), DescribeRequest.getDefaultInstance());
   }
 
   /** Puts a question to the volumes, with this command's token. */
-  <T> T askVolumes(BiFunction<Leaseholders, String, T> question) {
+  public <T> T askVolumes(BiFunction<Leaseholders, String, T> question) {
     try (var volumes = new VolumeCalls(credentials)) {
       return question.apply(new Leaseholders(volumes), credentials.token());
     } catch (StoreException refusal) {
@@ -91,7 +92,7 @@ final class Catalog implements AutoCloseable {
   }
 
   /** Oldest first, and never empty. */
-  List<VersionInfo> versions(String key) {
+  public List<VersionInfo> versions(String key) {
     var request = ListVersionsRequest.newBuilder().setKey(key(key)).build();
     var versions = ask(ControllerGrpc.getListVersionsMethod(), request).getVersionsList();
     if (versions.isEmpty()) {
@@ -100,7 +101,7 @@ final class Catalog implements AutoCloseable {
     return versions;
   }
 
-  void pin(String key, long version, boolean pinned) {
+  public void pin(String key, long version, boolean pinned) {
     var request =
         PinRequest.newBuilder().setRequestId(UUID.randomUUID().toString()).setKey(key(key));
     ask(ControllerGrpc.getPinMethod(), request.setVersion(version).setPinned(pinned).build());

@@ -1,9 +1,7 @@
-package io.torchstore.cli.admin;
+package io.torchstore.cli.client;
 
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.torchstore.cli.client.ClientOptions;
-import io.torchstore.cli.client.Failure;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;

@@ -1,0 +1,85 @@
+package io.torchstore.cli.probe;
+
+import com.google.common.collect.Lists;
+import com.google.common.collect.Maps;
+import io.torchstore.cli.client.Catalog;
+import io.torchstore.cli.client.ClientOptions;
+import io.torchstore.cli.client.Exit;
+import io.torchstore.cli.client.Failure;
+import io.torchstore.cli.options.Values;
+import io.torchstore.protocol.Sizes;
+import io.torchstore.transport.probe.Probe;
+import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.VolumeStatus;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import picocli.CommandLine.Option;
+
+/** {@code torchstore doctor --cluster}. */
+final class ClusterCheck {
+  private static final long LEAST_BYTES = 1 << 20;
+
+  record Report(String address, long sizeBytes, List<PathResult> paths) {}
+
+  @Option(
+      names = "--cluster",
+      required = true,
+      description =
+          "Moves checked bytes between every two volumes and GPUs, by each transport, and prints their"
+              + " speeds. It needs an admin token, and fails if any path does.")
+  boolean isAsked;
+
+  @Option(
+      names = "--volumes",
+      paramLabel = "ID",
+      split = ",",
+      description = "With --cluster: only among these.")
+  List<String> ids = new ArrayList<>();
+
+  @Option(
+      names = "--size",
+      paramLabel = "SIZE",
+      converter = Values.Size.class,
+      description = "With --cluster: what each path moves. Default: 32Mi.")
+  long sizeBytes = 32 << 20;
+
+  Report run(ClientOptions options) {
+    if (sizeBytes < LEAST_BYTES || sizeBytes > Probe.MOST_BYTES) {
+      throw Failure.badInput(
+          "--size must be from %s to %s",
+          Sizes.format(LEAST_BYTES), Sizes.format(Probe.MOST_BYTES));
+    }
+    try (var catalog = new Catalog(options, "examine the store")) {
+      List<VolumeInfo> volumes =
+          chosen(Lists.transform(catalog.status().getVolumesList(), VolumeStatus::getInfo));
+      try (var samples = new Samples(options, catalog, sizeBytes);
+          var survey = new Survey(catalog.credentials(), sizeBytes)) {
+        List<List<Samples.Sample>> byVolume =
+            volumes.stream()
+                .map(volume ->
+                    volume.getPoolsList().stream().map(pool -> samples.put(volume, pool)).toList())
+                .toList();
+        return new Report(options.address(), sizeBytes, survey.of(byVolume));
+      }
+    }
+  }
+
+  private List<VolumeInfo> chosen(List<VolumeInfo> all) {
+    Map<String, VolumeInfo> byId =
+        new TreeMap<>(Maps.uniqueIndex(all, volume -> volume.getRef().getId()));
+    if (byId.isEmpty()) {
+      throw new Failure(Exit.UNAVAILABLE, "the store has no volume");
+    }
+    List<String> named = ids.stream().map(String::strip).toList();
+    for (String id : named) {
+      if (!byId.containsKey(id)) {
+        throw new Failure(
+            Exit.NOT_FOUND,
+            "there is no volume \"%s\". \"torchstore status\" lists them.".formatted(id));
+      }
+    }
+    return List.copyOf(Maps.filterKeys(byId, id -> named.isEmpty() || named.contains(id)).values());
+  }
+}

@@ -1,0 +1,157 @@
+package io.torchstore.transport.probe;
+
+import io.torchstore.protocol.Limits;
+import io.torchstore.protocol.StoreException;
+import io.torchstore.protocol.access.Credentials;
+import io.torchstore.protocol.plan.Copy;
+import io.torchstore.protocol.plan.Element;
+import io.torchstore.transport.Route;
+import io.torchstore.transport.Transport;
+import io.torchstore.transport.copy.Copier;
+import io.torchstore.transport.local.VolumeSocket;
+import io.torchstore.transport.registry.Transports;
+import io.torchstore.transport.remote.GrpcCalls;
+import io.torchstore.transport.remote.HolderSession;
+import io.torchstore.transport.remote.Leased;
+import io.torchstore.transport.ucx.UcxTransport;
+import io.torchstore.wire.ErrorCode;
+import io.torchstore.wire.LeaseRef;
+import io.torchstore.wire.LeaseRequest;
+import io.torchstore.wire.VolumeGrpc;
+import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.internal.ProbeRequest;
+import io.torchstore.wire.internal.ProbeResult;
+import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
+import java.time.Duration;
+import java.util.List;
+import java.util.UUID;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.zip.CRC32C;
+
+/** Tries one path: reads a piece by one transport, with a client's own routes, and times that. */
+public final class Probe {
+  public static final long MOST_BYTES = 256 << 20;
+
+  private static final Duration PATIENCE = Duration.ofSeconds(10);
+  private static final int STEPS_IN_FLIGHT = 4;
+  private static final int CHECKSUM_BLOCK_BYTES = 1 << 20;
+  private static final Element BYTE = new Element("uint8", 1);
+
+  private Probe() {}
+
+  public static int crc32c(MemorySegment bytes) {
+    var checksum = new CRC32C();
+    // CRC32C takes no buffer of an arena that can be closed.
+    for (long at = 0; at < bytes.byteSize(); at += CHECKSUM_BLOCK_BYTES) {
+      checksum.update(
+          bytes
+              .asSlice(at, Math.min(CHECKSUM_BLOCK_BYTES, bytes.byteSize() - at))
+              .toArray(ValueLayout.JAVA_BYTE));
+    }
+    return (int) checksum.getValue();
+  }
+
+  /** Whether this process could map the volume's memory. */
+  public static boolean isLocal(VolumeInfo volume, Credentials credentials) {
+    try (var socket = new VolumeSocket(volume)) {
+      socket.open(UUID.randomUUID().toString(), credentials.at(volume.getAddress()), () -> {});
+      return socket.whyNotLocal(PATIENCE).isEmpty();
+    } catch (StoreException silent) {
+      return false;
+    }
+  }
+
+  /** Throws what stops the transport. No other is tried. */
+  public static ProbeResult read(ProbeRequest request, Credentials credentials) {
+    Limits.check("the size of a probe", request.getSizeBytes(), MOST_BYTES);
+    Transport transport = Transports.named(request.getTransport());
+    VolumeInfo holder = request.getHolder();
+    String client = "probe-" + UUID.randomUUID();
+    boolean maps = Transports.maps(transport.name());
+    try (var socket = new VolumeSocket(holder);
+        var copier = new Copier();
+        var scratch = new Scratch(request.getGpu(), request.getSizeBytes());
+        var session =
+            new HolderSession(
+                holder, client, maps, new GrpcCalls(holder.getAddress(), credentials))) {
+      if (maps) {
+        socket.open(client, session.credentials(), () -> {});
+        var _ = socket.whyNotLocal(PATIENCE);
+      }
+      Leased piece = leased(session, request.getPiece());
+      try {
+        Route route = transport.route(socket, copier);
+        var _ = nanosOf(route, piece, scratch);
+        return ProbeResult.newBuilder()
+            .setNanos(nanosOf(route, piece, scratch))
+            .setCrc32C(scratch.crc32c())
+            .setHandicap(transport.handicap(piece))
+            .setWhyNoRdma(UcxTransport.whyNoRdma())
+            .build();
+      } finally {
+        try {
+          piece.ask(VolumeGrpc.getReleaseMethod(), piece.lease());
+        } catch (StoreException _) {
+          // The lease lapses, and the read's own outcome says more.
+        }
+      }
+    }
+  }
+
+  private static Leased leased(HolderSession session, long piece) {
+    LeaseRef lease = session.newLease();
+    var wanted = LeaseRequest.newBuilder().setLease(lease).addPieces(piece).build();
+    try {
+      return new Leased(
+          session,
+          lease,
+          session.ask(VolumeGrpc.getLeaseMethod(), wanted, PATIENCE).getGrants(0),
+          PATIENCE);
+    } catch (StoreException refusal) {
+      boolean isSilent = refusal.code() == ErrorCode.DEADLINE_EXCEEDED;
+      throw new StoreException(
+          refusal.code(),
+          "the reader got no lease at %s (%s)"
+              .formatted(
+                  session.info().getAddress(),
+                  isSilent
+                      ? "no answer in %d s".formatted(PATIENCE.toSeconds())
+                      : refusal.getMessage()));
+    }
+  }
+
+  private static long nanosOf(Route route, Leased piece, Scratch scratch) {
+    scratch.clear();
+    var start = new Copy.End(BYTE, 0);
+    var whole =
+        Copy.of(
+            List.of(new Copy.Dim(scratch.block.bytes().byteSize(), 1, 1)),
+            start,
+            start,
+            scratch.block);
+    var failure = new AtomicReference<RuntimeException>();
+    long began = System.nanoTime();
+    List<Route.Step> steps = route.prepare(piece, List.of(whole), true);
+    try (ExecutorService threads = Executors.newFixedThreadPool(STEPS_IN_FLIGHT)) {
+      for (Route.Step step : steps) {
+        threads.execute(() -> {
+          try {
+            if (failure.get() == null) {
+              step.move().accept(PATIENCE);
+            }
+          } catch (RuntimeException refusal) {
+            failure.compareAndSet(null, refusal);
+          }
+        });
+      }
+    }
+    RuntimeException first = failure.get();
+    if (first != null) {
+      throw first;
+    }
+    return System.nanoTime() - began;
+  }
+}
