@@ -17,7 +17,6 @@ fi
 
 # The containers' test runs only under testbed/containers.sh.
 mapfile -t java < <(grep '\.java$' <<<"$files" | grep -v /ContainersTest)
-mapfile -t cluster < <(grep 'tests/cluster/' <<<"$files")
 mapfile -t python < <(grep '\.py$' <<<"$files" | grep -v -e tests/cluster/ -e python/with_)
 
 if ((${#java[@]})); then
@@ -40,6 +39,9 @@ for name in vllm newest; do
   setup_environment "$name"
   ".venv/$name/bin/python" -m pytest "${python[@]}" "${selection[@]}"
 done
-((!${#cluster[@]})) || setup_environment vllm
-((!${#cluster[@]})) ||
-  testbed/cluster.sh "$PYTHON" -m pytest --timeout 900 "${cluster[@]}" "${selection[@]}"
+for name in one_node three_nodes; do
+  mapfile -t python < <(grep "cluster/$name/" <<<"$files")
+  ((${#python[@]})) || continue
+  setup_environment vllm
+  on_cluster "$name" "${python[@]}" "${selection[@]}"
+done

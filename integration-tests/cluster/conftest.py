@@ -1,16 +1,18 @@
-"""These tests run under testbed/cluster.sh, one after another."""
+"""Each folder's tests run one after another, on a cluster of its own."""
 
 import os
 import secrets
 import subprocess
 
 import pytest
-from kube import EVERYTHING, Namespace, install_chart, kubectl, request
+from kube import Namespace, kubectl, request
 
 import torchstore as ts
 
 # The chart's test uninstalls the operator, and the first store is in the way until it is deleted.
-ORDER = ["test_default_store", "test_resource", "test_day_two", "test_disks", "test_chart"]
+ORDER = ["test_default_store", "test_resource", "test_disks", "test_chart"]
+# These take one store through its life.
+ORDER += ["test_release", "test_day_two", "test_vllm", "test_nodes"]
 
 
 def pytest_collection_modifyitems(items):
@@ -33,14 +35,13 @@ def stand_in_for(kind):
 
 @pytest.fixture(scope="session", autouse=True)
 def system():
-    """The operator's namespace, which also has the chart's first store."""
-    assert "CLUSTER_AUDIT" in os.environ, "run these under testbed/cluster.sh"
+    """The operator's namespace."""
+    assert "CLUSTER" in os.environ, "run these with ./check"
     namespace = Namespace("system", "restricted")
     stand_in_for("PodMonitor")
     stand_in_for("PrometheusRule")
     nvidia = {"metadata": {"name": "nvidia"}, "handler": "runc"}
     request("POST", "apis/node.k8s.io/v1/runtimeclasses", nvidia)
-    install_chart(*EVERYTHING)
     return namespace
 
 

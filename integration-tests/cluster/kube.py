@@ -21,7 +21,8 @@ GROUPS = {
 CHILDREN = ["pods", "services", "secrets", "persistentvolumeclaims", *list(GROUPS)[1:]]
 NOWHERE = {"nodeSelector": {"place": "nowhere"}}
 UNPLACED = {"controller": NOWHERE, "volumes": NOWHERE}
-EVERYTHING = [f"{each}.enabled=true" for each in ("store", "podMonitor", "alerts", "dashboards")]
+MONITORING = [f"{each}.enabled=true" for each in ("podMonitor", "alerts", "dashboards")]
+EVERYTHING = [*MONITORING, "store.enabled=true"]
 
 
 class RefusedError(Exception):
@@ -39,6 +40,20 @@ def kubectl(*arguments, given=None):
     return run("kubectl", *arguments, given=given)
 
 
+def in_pod(namespace, image, arguments, spec=None, **container):
+    """Runs a pod to its end. Returns whether it succeeded, and what it printed."""
+    container |= {"name": "client", "image": f"localhost/{image}:test", "args": list(arguments)}
+    spec = {"restartPolicy": "Never", "containers": [container], **(spec or {})}
+    pod = {"metadata": {"generateName": "c-"}, "spec": spec}
+    name = request("POST", namespace.path("pods"), pod)["metadata"]["name"]
+    ended = until(
+        lambda: {namespace.get("pods", name)["status"]["phase"]} & {"Succeeded", "Failed"}
+    )
+    printed = namespace.kubectl("logs", name)
+    namespace.delete("pods", name)
+    return "Succeeded" in ended, printed
+
+
 def install_chart(*settings, chart=ROOT / "helm"):
     command = "helm", "upgrade", "--install", "--wait", "torchstore", chart
     run(*command, "--namespace=system", *(f"--set={s}" for s in ("image.tag=test", *settings)))
@@ -47,7 +62,7 @@ def install_chart(*settings, chart=ROOT / "helm"):
 @functools.cache
 def _access():
     config = yaml.safe_load(Path(os.environ["KUBECONFIG"]).read_text())
-    ca = Path(os.environ["KUBECONFIG"]).parent / "certificate"
+    ca = Path(os.environ["CLUSTER"]) / "certificate"
     return config["users"][0]["user"]["token"], ssl.create_default_context(cafile=ca)
 
 
@@ -186,14 +201,19 @@ class Store:
     def way_in(self):
         """An address and a token for the tests' own process, which lacks the cluster's DNS."""
         services = [each for name, each in self.children("services").items() if name[-1].isdigit()]
-        address = ",".join(each["spec"]["clusterIP"] for each in services)
+        hosts = (each["spec"]["clusterIP"] for each in services)
+        address = ",".join(f"[{host}]" if ":" in host else host for host in hosts)
         return address, self.secret("client")["TORCHSTORE_TOKEN"]
 
-    def command(self, *arguments):
-        pod = f"{self.name}-controller-0"
-        return json.loads(
-            self.namespace.kubectl("exec", pod, "--", "torchstore", *arguments, "--json")
-        )
+    def command(self, *arguments, pod=None):
+        pod = pod or f"{self.name}-controller-0"
+        command = "exec", pod, "--container=torchstore", "--", "torchstore", *arguments, "--json"
+        return json.loads(self.namespace.kubectl(*command))
+
+    def on(self, node):
+        """The names of its pods there."""
+        pods = self.children("pods").items()
+        return {name for name, pod in pods if pod["spec"].get("nodeName") == node}
 
     def delete(self):
         """Returns the names of what is left once its pods and all that it owned have gone."""

@@ -50,6 +50,11 @@ class Release(NamedTuple):
             )
         return self
 
+    def build_images(self, tag):
+        """Returns their files."""
+        subprocess.run([self.build().tree / "images/build.sh", "--tag", tag], check=True)
+        return sorted(self.tree.glob("images/target/*.tar"))
+
     def _unpack(self):
         archive = subprocess.check_output(["git", "archive", self.commit], cwd=CLONE)
         draft = _CACHE / "draft"

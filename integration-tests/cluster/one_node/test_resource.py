@@ -50,7 +50,7 @@ CHANGES = {
     "networkPolicy.clients": ([{"ipBlock": {"cidr": "10.9.0.0/16"}}], "10.9.0.0/16"),
     "controller.replicas": (5, "--member=4"),
     "volumes.replicas": (3, "--id=s-volume-2"),
-    "volumes.perNode": (True, '"values": ["node"]'),
+    "volumes.perNode": (True, '"values": ["node-1"]'),
     "volumes.memory": ("3Gi", '"memory": "4108Mi"'),
     "volumes.nodeLocal": (True, "hostPath"),
     "volumes.terminationGracePeriodSeconds": (100, "--drain-on-stop=75s"),
@@ -231,15 +231,15 @@ def test_exclusive_gpus_are_scheduled_by_count(namespace):
         pods = [pod for name, pod in store.children("pods").items() if "volume" in name]
         causes = [c.get("message", "") for p in pods for c in p["status"].get("conditions", [])]
         assert any("Insufficient nvidia.com/gpu" in cause for cause in causes)
-        return sorted(pod["spec"].get("nodeName", "") for pod in pods) == ["", "node", "node"]
+        return sorted(pod["spec"].get("nodeName", "") for pod in pods) == ["", "node-1", "node-1"]
 
     until(placed)
     store.change({"volumes": {"nodeLocal": True}})
-    kubectl("label", "node/node", "nvidia.com/gpu.sharing-strategy=none")
+    kubectl("label", "node/node-1", "nvidia.com/gpu.sharing-strategy=none")
     try:
-        until(lambda: "node node gives each GPU to one pod" in store.has("Degraded")["message"])
+        until(lambda: "node node-1 gives each GPU to one pod" in store.has("Degraded")["message"])
     finally:
-        kubectl("label", "node/node", "nvidia.com/gpu.sharing-strategy-")
+        kubectl("label", "node/node-1", "nvidia.com/gpu.sharing-strategy-")
 
 
 def test_a_volume_on_each_node_follows_labels_and_taints(namespace):
@@ -250,17 +250,17 @@ def test_a_volume_on_each_node_follows_labels_and_taints(namespace):
         return any("volume" in name for name in store.children("pods"))
 
     until(lambda: "0 nodes take a volume" in store.has("Degraded")["message"])
-    kubectl("taint", "node", "node", "reserved=yes:NoSchedule")
+    kubectl("taint", "node", "node-1", "reserved=yes:NoSchedule")
     try:
-        kubectl("label", "node/node", "store=yes")
+        kubectl("label", "node/node-1", "store=yes")
         store.change({"keepVersions": 3})
         until(lambda: store.has("Degraded"))
         assert not has_volume()
         store.change({"volumes": {"tolerations": [{"key": "reserved", "value": "yes"}]}})
         until(has_volume)
     finally:
-        kubectl("taint", "node", "node", "reserved-")
-        kubectl("label", "node/node", "store-")
+        kubectl("taint", "node", "node-1", "reserved-")
+        kubectl("label", "node/node-1", "store-")
     store.poke()
     until(lambda: not has_volume())
 
@@ -275,8 +275,8 @@ def published_yaml():
 
 @pytest.mark.parametrize("text", list(published_yaml()))
 def test_yaml_of_the_docs_and_examples_is_applied_and_its_pods_accepted(namespace, text, tmp_path):
-    kubectl("cordon", "node")
-    kubectl("label", "--overwrite", "node/node", "nvidia.com/gpu.present=true")
+    kubectl("cordon", "node-1")
+    kubectl("label", "--overwrite", "node/node-1", "nvidia.com/gpu.present=true")
     try:
         namespace.kubectl("apply", "--filename=-", given=text)
         for name, applied in namespace.list("torchstores").items():
@@ -293,4 +293,4 @@ def test_yaml_of_the_docs_and_examples_is_applied_and_its_pods_accepted(namespac
             until(lambda store=store, wanted=wanted: len(store.children("pods")) == wanted, 60)
     finally:
         namespace.kubectl("delete", "tstore,jobs,deployments,pods", "--all")
-        kubectl("uncordon", "node")
+        kubectl("uncordon", "node-1")

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from kube import request, tls_secret, until
+from kube import in_pod, request, tls_secret, until
 
 from harness.certificates import Authority
 from workloads import watching
@@ -32,22 +32,16 @@ def disks(tmp_path):
 
 def run_client(store, folder, *arguments):
     """The command in a pod that has only the client's Secret. Returns what it printed."""
-    container = {
-        "name": "client",
-        "image": "localhost/torchstore/controller:test",
-        "args": list(arguments),
-        "envFrom": [{"secretRef": {"name": f"{store.name}-client"}}],
-        "volumeMounts": [{"name": "files", "mountPath": "/files"}],
-    }
-    volumes = [{"name": "files", "hostPath": {"path": str(folder)}}]
-    spec = {"restartPolicy": "Never", "containers": [container], "volumes": volumes}
-    namespace = store.namespace
-    pod = request(
-        "POST", namespace.path("pods"), {"metadata": {"generateName": "c-"}, "spec": spec}
+    succeeded, printed = in_pod(
+        store.namespace,
+        "torchstore/controller",
+        arguments,
+        {"volumes": [{"name": "files", "hostPath": {"path": str(folder)}}]},
+        envFrom=[{"secretRef": {"name": f"{store.name}-client"}}],
+        volumeMounts=[{"name": "files", "mountPath": "/files"}],
     )
-    name = pod["metadata"]["name"]
-    until(lambda: namespace.get("pods", name)["status"]["phase"] in ("Succeeded", "Failed"))
-    return namespace.kubectl("logs", name)
+    assert succeeded, printed
+    return printed
 
 
 def test_disks_outlive_their_store_and_are_used_again_only_when_asked(namespace, disks, tmp_path):
@@ -97,8 +91,7 @@ def test_two_stores_on_a_node_keep_apart_and_a_missing_device_is_named(namespace
     )
     pinned.await_trouble("NoGpu", "pinned-volume-0 has no GPU")
     for store in (plain, pinned):
-        command = "exec", f"{store.await_ready().name}-volume-0", "--container=torchstore", "--"
-        found = json.loads(namespace.kubectl(*command, "torchstore", "doctor", "--json"))
+        found = store.await_ready().command("doctor", pod=f"{store.name}-volume-0")
         working = [each["transport"] for each in found["transports"] if each["result"] == "works"]
         assert working == ["shm", "ucx", "tcp", "grpc"], found
     assert plain.status()["nodeLocal"]["volume"] != pinned.status()["nodeLocal"]["volume"]

@@ -30,7 +30,7 @@ def store(running):
 
 
 def writes():
-    lines = Path(os.environ["CLUSTER_AUDIT"]).read_text().splitlines()
+    lines = Path(os.environ["CLUSTER"], "audit").read_text().splitlines()
     entries = [json.loads(line) for line in lines if "system:torchstore-operator" in line]
     return [f"{each['verb']} {each['requestURI'].split('?')[0]}" for each in entries]
 
@@ -41,7 +41,7 @@ def test_status_and_columns_say_what_it_has(store):
     (volume,) = store.status()["volumes"]
     assert volume == {
         "name": "weights-volume-0",
-        "node": "node",
+        "node": "node-1",
         "state": "UP",
         "transports": ["tcp", "grpc"],
         "capacityBytes": 2 << 30,
