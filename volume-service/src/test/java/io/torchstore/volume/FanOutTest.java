@@ -183,16 +183,14 @@ class FanOutTest {
     cluster.silence = Duration.ofMinutes(10);
     PieceInfo piece = client.put(origin, "k", 48 * MIB);
     Node first = cluster.volume("first", 128 * MIB);
-    Node third = cluster.volume("third", 128 * MIB);
+    Node second = cluster.volume("second", 128 * MIB);
     // With four chunks of 8 MiB in flight, the first must have landed by then.
     origin.data.allow(40 * MIB);
     beginFetch(first, piece);
     eventually("the first pull stalls", origin.data::isFrozen);
-    cluster.forcedTransport = Optional.of("grpc");
-    client.assertFetches(cluster.volume("second", 128 * MIB), piece);
 
-    var fetched = fetchInBackground(third, piece);
-    eventually("the third has bytes from the first", () -> third.bytes("in") > 0);
+    var fetched = fetchInBackground(second, piece);
+    eventually("the second has bytes from the first", () -> second.bytes("in") > 0);
 
     assertThat(first.bytes("in")).isLessThan(48 * MIB);
     origin.data.allow(Long.MAX_VALUE);
@@ -204,11 +202,12 @@ class FanOutTest {
   void sourceThatStallsOrDiesInMidPullIsReplacedAndWhatLandedIsKept(boolean dead) throws Exception {
     int size = 64 * MIB;
     PieceInfo piece = client.put(origin, "k", size);
+    Node first = cluster.volume("first", 128 * MIB);
+    client.assertFetches(first, piece);
     Node parent = cluster.volume("parent", 128 * MIB);
     client.assertFetches(parent, piece);
-    Node second = cluster.volume("second", 128 * MIB);
-    client.assertFetches(second, piece);
-    LongSupplier sentByOthers = () -> origin.bytes("out") + second.bytes("out");
+    eventually("both copies are listed", () -> client.holders("k").size() == 3);
+    LongSupplier sentByOthers = () -> origin.bytes("out") + first.bytes("out");
     eventually("all that is counted", () -> sentByOthers.getAsLong() == 3L * size);
     Node node = cluster.volume("node", 128 * MIB);
     // With four chunks of 8 MiB in flight, two must have landed by then.

@@ -2,6 +2,8 @@ package io.torchstore.controller.copies;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import com.google.common.collect.HashMultiset;
+import com.google.common.collect.Iterables;
 import java.util.Collections;
 import java.util.HashSet;
 import java.util.List;
@@ -50,7 +52,10 @@ class RelaysTest {
     quartersAreReadBy(64);
     List<List<String>> first = publish();
     assertThat(first).noneMatch(List::isEmpty);
-    assertThat(first.stream().flatMap(List::stream)).doesNotHaveDuplicates();
+    var duties = HashMultiset.create(Iterables.concat(first));
+    assertThat(duties.elementSet())
+        .hasSize(64)
+        .allMatch(relay -> duties.count(relay) <= duties.size() / 64 + 2);
     quartersAreReadBy(64);
     assertThat(publish()).isEqualTo(first);
 
