@@ -42,7 +42,12 @@ static long copied(void *target, size_t capacity, const void *source, size_t byt
 
 long ts_ucx_load(char *cause, size_t capacity, const char *spare) {
   void *library = dlopen("libucp.so.0", RTLD_NOW);
-  if (!library && spare) library = dlopen(spare, RTLD_NOW);
+  if (!library && spare) {
+    // The host's providers bring its libnl. Loaded later, that would bind to the spare's own, and
+    // the process would crash as it exits.
+    dlopen("libibverbs.so.1", RTLD_NOW);
+    library = dlopen(spare, RTLD_NOW);
+  }
   if (!(library FUNCTIONS(FIND))) {
     snprintf(cause, capacity, "%s", dlerror());
     return UCS_ERR_UNSUPPORTED;

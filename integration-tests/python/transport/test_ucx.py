@@ -23,7 +23,7 @@ from harness.processes import CONTEXT, Child, around_volume_call, run
 from harness.server import Server
 from harness.ucx import filled, needs_the_holder, needs_ucx, this_worker
 from torchstore import sync
-from torchstore._transports.ucx import buffers
+from torchstore._transports.ucx import buffers, library
 from torchstore._transports.ucx.worker import Worker
 from torchstore.transport.types import TensorSlice
 
@@ -290,9 +290,18 @@ def test_a_program_keeps_its_signals_and_its_output_and_exits_cleanly(store):
 
 def test_a_client_whose_ucx_cannot_be_loaded_loses_only_this_transport(store, tmp_path):
     (tmp_path / "libucp.so.0").touch()
-    ended = run_program(LD_LIBRARY_PATH=str(tmp_path))
+    (tmp_path / "nixl_cu13.libs").mkdir()
+    (tmp_path / "nixl_cu13.libs/libucp-0").touch()
+    ended = run_program(LD_LIBRARY_PATH=str(tmp_path), PYTHONPATH=str(tmp_path))
     assert "ucx is forced, but this process cannot load UCX" in ended.stdout
     assert str(tmp_path) in ended.stdout
+
+
+def test_the_extras_ucx_does_not_abort_a_volume_that_has_an_old_one(store, tmp_path):
+    if library.load() >= 116:
+        pytest.skip("this host's UCX is not that old")
+    (tmp_path / "libucp.so.0").touch()
+    assert "needs the same version" in run_program(LD_LIBRARY_PATH=str(tmp_path)).stdout
 
 
 def test_a_volume_whose_ucx_cannot_be_loaded_loses_only_this_transport(tmp_path, monkeypatch):

@@ -45,20 +45,22 @@ class TcpHandle(_message.Message):
     def __init__(self, host: _Optional[str] = ..., port: _Optional[int] = ..., secret: _Optional[bytes] = ..., tls: _Optional[bool] = ..., certificate: _Optional[bytes] = ...) -> None: ...
 
 class UcxHandle(_message.Message):
-    __slots__ = ("worker", "key", "address", "size_bytes", "ticket", "port")
+    __slots__ = ("worker", "key", "address", "size_bytes", "ticket", "port", "version")
     WORKER_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     worker: bytes
     key: bytes
     address: int
     size_bytes: int
     ticket: int
     port: str
-    def __init__(self, worker: _Optional[bytes] = ..., key: _Optional[bytes] = ..., address: _Optional[int] = ..., size_bytes: _Optional[int] = ..., ticket: _Optional[int] = ..., port: _Optional[str] = ...) -> None: ...
+    version: int
+    def __init__(self, worker: _Optional[bytes] = ..., key: _Optional[bytes] = ..., address: _Optional[int] = ..., size_bytes: _Optional[int] = ..., ticket: _Optional[int] = ..., port: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
 
 class OfferHandle(_message.Message):
     __slots__ = ("blocks", "dtypes", "parts", "socket", "secret")

@@ -46,7 +46,9 @@ class Messages(Wire):
             with self._exposed_lock:
                 del self._exposed[ticket]
 
-        handle = UcxHandle(worker=self._address, size_bytes=nbytes, ticket=ticket)
+        handle = UcxHandle(
+            worker=self._address, size_bytes=nbytes, ticket=ticket, version=library.load()
+        )
         return Registration(handle, 0, end)
 
     def _send(

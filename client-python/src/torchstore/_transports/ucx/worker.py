@@ -91,6 +91,12 @@ class Worker:
         parsed = UcxHandle.FromString(handle)
         if not parsed.worker or not (parsed.key if self.has_rdma else parsed.ticket):
             raise TransportUnavailable("only one end has an RDMA device for UCX")
+        versions = {parsed.version or library.load(), library.load()}
+        if len(versions) > 1 and min(versions) < 116:
+            # The older would fail an assertion, and abort its process.
+            raise TransportUnavailable(
+                "without RDMA, a UCX before 1.16 needs the same version at the other end"
+            )
         return Remote(parsed, self._progress)
 
     def connect(self, remote: Remote, call: Call, patience: float) -> None:

@@ -76,7 +76,11 @@ final class Messages implements Wire {
       exposed.put(ticket, new Exposed(memory.bytes(), lasts));
     }
     var handle =
-        UcxHandle.newBuilder().setWorker(server).setSizeBytes(memory.sizeBytes()).setTicket(ticket);
+        UcxHandle.newBuilder()
+            .setWorker(server)
+            .setSizeBytes(memory.sizeBytes())
+            .setTicket(ticket)
+            .setVersion(Library.version());
     return new Registration(
         handle.build(),
         null,

@@ -177,6 +177,12 @@ final class Worker {
     if (hasRdma ? handle.getKey().isEmpty() : handle.getTicket() == 0) {
       throw Library.unavailable("only one end has an RDMA device for UCX");
     }
+    int theirs = handle.getVersion();
+    if (theirs != 0 && theirs != Library.version() && Math.min(theirs, Library.version()) < 116) {
+      // The older would fail an assertion, and abort its process.
+      throw Library.unavailable(
+          "without RDMA, a UCX before 1.16 needs the same version at the other end");
+    }
     return caller.call(() -> peers.reach(handle));
   }
 
