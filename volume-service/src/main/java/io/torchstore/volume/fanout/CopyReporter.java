@@ -1,6 +1,8 @@
 package io.torchstore.volume.fanout;
 
+import com.google.common.collect.Maps;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.volume.ledger.Copy;
 import io.torchstore.volume.ledger.CopyCache;
 import io.torchstore.volume.membership.Batcher;
 import io.torchstore.volume.membership.ControllerClient;
@@ -15,7 +17,8 @@ final class CopyReporter {
   private final CopyCache copies;
   private final Demand demand;
   private final ControllerClient controller;
-  private final Batcher changed = new Batcher(this::send);
+  private final Batcher changed = new Batcher(this::sendStates);
+  private final Batcher wanted = new Batcher(this::sendWants);
 
   CopyReporter(CopyCache copies, Demand demand, ControllerClient controller) {
     this.demand = demand;
@@ -24,24 +27,37 @@ final class CopyReporter {
   }
 
   /** Does not block. */
-  void report(long piece) {
-    changed.add(piece);
+  void report(Copy copy) {
+    changed.add(copy.id());
   }
 
-  private void send(List<Long> ids) {
+  /** Does not block. It says nothing of the copy, whose pull may be reporting itself just then. */
+  void reportWant(long piece) {
+    wanted.add(piece);
+  }
+
+  private void sendWants(List<Long> ids) {
+    send(CopyReport.newBuilder().putAllPartialBytes(Maps.toMap(ids, demand::partialBytes)));
+  }
+
+  private void sendStates(List<Long> ids) {
     var report = CopyReport.newBuilder();
     for (long id : ids) {
-      report.putPartialBytes(id, demand.partialBytes(id));
       switch (copies.state(id)) {
         case ABSENT -> report.addDropped(id);
         case PULLING -> report.addPulling(id);
         case COMPLETE -> report.addComplete(id);
       }
     }
+    send(report);
+  }
+
+  private void send(CopyReport.Builder report) {
     try {
       controller.reportCopies(report);
     } catch (StoreException _) {
-      // All are reported again when the volume next reaches the controller.
+      // Wants come again with the next version, and copies when the volume next reaches the
+      // controller.
     }
   }
 }

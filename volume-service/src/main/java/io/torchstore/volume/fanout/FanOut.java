@@ -70,7 +70,7 @@ public final class FanOut {
             .toList();
     request.getPiecesList().stream()
         .filter(each -> each.getWantedBytes() > 0 && each.getSizeBytes() > Limits.PULL_CHUNK_BYTES)
-        .forEach(each -> reporter.report(each.getPiece()));
+        .forEach(each -> reporter.reportWant(each.getPiece()));
     var added = new ArrayList<Copy>();
     try {
       copies.beginFetch(lease, wanted, added::add);
@@ -127,7 +127,7 @@ public final class FanOut {
     Thread puller = Thread.currentThread();
     copy.whenEvicted(() -> {
       puller.interrupt();
-      reporter.report(copy.id());
+      reporter.report(copy);
     });
     StoreException failure = null;
     try {
@@ -144,12 +144,12 @@ public final class FanOut {
       puller.interrupt();
     } finally {
       copies.endPull(copy, failure);
-      reporter.report(copy.id());
+      reporter.report(copy);
     }
   }
 
   /** For when the controller has forgotten them. */
   public void reportAll() {
-    copies.all().forEach(copy -> reporter.report(copy.id()));
+    copies.all().forEach(reporter::report);
   }
 }
