@@ -49,6 +49,14 @@ def test_doctor_reads_where_it_cannot_put(small_store):
     assert [name for name, each in found.items() if each["result"] == "reads"] == WORKING
 
 
+def test_doctor_of_a_cluster_names_what_keeps_it_from_trying(small_store):
+    assert "--cluster" in run("doctor", "--size=1Mi").stderr
+    assert "256.0 MiB" in refusal(2, "doctor", "--cluster", "--size=1Gi")
+    assert '"nine"' in refusal(3, "doctor", "--cluster", "--volumes=0, nine")
+    ended = run("doctor", "--cluster", **NO_GPU)
+    assert (ended.returncode, "is untested" in ended.stdout) == (6, True)
+
+
 def test_doctor_with_no_store_says_how_to_get_one():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -38,7 +38,7 @@ METHODS = {
     "write": "PutBlob Open Abandon Retract Delete Pin Reserve Seal Store Write Join Attend "
     "Heartbeat Put Settle Take UpdateTake",
     "admin": "Drain Resize Follow ReportSealed ReportGone MakeRoom ReportCopies ReportAdopted "
-    "AwaitBytes EndLeases ReportWritten ReportLost ReportStored Deliver Poll Mark",
+    "AwaitBytes EndLeases ReportWritten ReportLost ReportStored Deliver Poll Mark Probe",
 }
 CHANGING_ROUTES = {
     "/v1/leases": "read",

@@ -305,6 +305,12 @@ def test_the_doctor_names_a_slow_node_and_fails_for_two_that_do_not_reach_each_o
     assert re.search(r"^\[3\] 3 on host3 +[\d.]+( slow)? +fails +-$", ended.stdout, re.MULTILINE)
     assert "15 paths work, of 19." in ended.stdout
 
+    cluster.kill_volume(3)
+    eventually(lambda: cluster.bare.run(away_volumes))
+    ended = doctor()
+    assert ended.returncode == 1
+    assert "tcp fails: the controller has lost touch with volume 3" in ended.stdout
+
 
 @contextlib.contextmanager
 def failing(cluster, n, fault):

@@ -1,6 +1,5 @@
 package io.torchstore.cli.probe;
 
-import com.google.common.collect.Lists;
 import com.google.common.collect.Maps;
 import io.torchstore.cli.client.Catalog;
 import io.torchstore.cli.client.ClientOptions;
@@ -9,7 +8,6 @@ import io.torchstore.cli.client.Failure;
 import io.torchstore.cli.options.Values;
 import io.torchstore.protocol.Sizes;
 import io.torchstore.transport.probe.Probe;
-import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.VolumeStatus;
 import java.util.ArrayList;
 import java.util.List;
@@ -52,23 +50,24 @@ final class ClusterCheck {
           Sizes.format(LEAST_BYTES), Sizes.format(Probe.MOST_BYTES));
     }
     try (var catalog = new Catalog(options, "examine the store")) {
-      List<VolumeInfo> volumes =
-          chosen(Lists.transform(catalog.status().getVolumesList(), VolumeStatus::getInfo));
+      List<VolumeStatus> volumes = chosen(catalog.status().getVolumesList());
       try (var samples = new Samples(options, catalog, sizeBytes);
           var survey = new Survey(catalog.credentials(), sizeBytes)) {
         List<List<Samples.Sample>> byVolume =
             volumes.stream()
                 .map(volume ->
-                    volume.getPoolsList().stream().map(pool -> samples.put(volume, pool)).toList())
+                    volume.getInfo().getPoolsList().stream()
+                        .map(pool -> samples.put(volume, pool))
+                        .toList())
                 .toList();
         return new Report(options.address(), sizeBytes, survey.of(byVolume));
       }
     }
   }
 
-  private List<VolumeInfo> chosen(List<VolumeInfo> all) {
-    Map<String, VolumeInfo> byId =
-        new TreeMap<>(Maps.uniqueIndex(all, volume -> volume.getRef().getId()));
+  private List<VolumeStatus> chosen(List<VolumeStatus> all) {
+    Map<String, VolumeStatus> byId =
+        new TreeMap<>(Maps.uniqueIndex(all, volume -> volume.getInfo().getRef().getId()));
     if (byId.isEmpty()) {
       throw new Failure(Exit.UNAVAILABLE, "the store has no volume");
     }

@@ -14,6 +14,7 @@ import io.torchstore.wire.ControllerGrpc;
 import io.torchstore.wire.LocateRequest;
 import io.torchstore.wire.PoolInfo;
 import io.torchstore.wire.VolumeInfo;
+import io.torchstore.wire.VolumeStatus;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
@@ -31,11 +32,10 @@ final class Samples implements AutoCloseable {
 
   /** If it could not be put, {@code obstacle} says why. */
   record Sample(
-      VolumeInfo holder,
-      PathResult.End end,
-      long piece,
-      int crc32c,
-      @Nullable TorchStoreException obstacle) {}
+      VolumeInfo holder, PathResult.End end, long piece, int crc32c, @Nullable Obstacle obstacle) {}
+
+  /** As in {@link PathResult}. */
+  record Obstacle(String result, String cause) {}
 
   private final TorchStore store;
   private final Catalog catalog;
@@ -49,10 +49,18 @@ final class Samples implements AutoCloseable {
     this.sizeBytes = sizeBytes;
   }
 
-  Sample put(VolumeInfo volume, PoolInfo pool) {
+  Sample put(VolumeStatus status, PoolInfo pool) {
+    VolumeInfo volume = status.getInfo();
     var end =
         new PathResult.End(
             volume.getRef().getId(), volume.getNode(), Strings.emptyToNull(pool.getGpu()));
+    if (status.getState() != VolumeStatus.State.UP) {
+      var obstacle =
+          volume.getAway()
+              ? new Obstacle("fails", away(volume))
+              : new Obstacle("untested", "a volume that is being drained takes no sample");
+      return new Sample(volume, end, 0, 0, obstacle);
+    }
     String key = "torchstore-probe." + UUID.randomUUID();
     byte[] noise = new byte[Math.toIntExact(sizeBytes)];
     new SplittableRandom().nextBytes(noise);
@@ -70,8 +78,14 @@ final class Samples implements AutoCloseable {
       if (refusal.kind() == TorchStoreException.Kind.ACCESS_DENIED) {
         throw refusal;
       }
-      return new Sample(volume, end, 0, 0, refusal);
+      String result = refusal.kind() == TorchStoreException.Kind.STORE_FULL ? "untested" : "fails";
+      String cause = "no sample could be put there: " + RoundTrips.cause(refusal);
+      return new Sample(volume, end, 0, 0, new Obstacle(result, cause));
     }
+  }
+
+  static String away(VolumeInfo volume) {
+    return "the controller has lost touch with volume " + volume.getRef().getId();
   }
 
   @Override

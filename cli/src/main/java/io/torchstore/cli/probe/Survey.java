@@ -5,7 +5,6 @@ import com.google.common.collect.Lists;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Failure;
 import io.torchstore.cli.probe.Samples.Sample;
-import io.torchstore.client.TorchStoreException;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
 import io.torchstore.transport.copy.Device;
@@ -15,6 +14,7 @@ import io.torchstore.transport.remote.Calls;
 import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.transport.tcp.TcpTransport;
 import io.torchstore.transport.ucx.UcxTransport;
+import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.VolumeInfo;
 import io.torchstore.wire.internal.PeerGrpc;
 import io.torchstore.wire.internal.ProbeRequest;
@@ -79,7 +79,12 @@ final class Survey implements AutoCloseable {
     return new Reader(
         Lists.transform(its, Sample::end),
         volume.getHasRdma(),
-        request -> calls.ask(PeerGrpc.getProbeMethod(), request, CALL));
+        request -> {
+          if (volume.getAway()) {
+            throw new StoreException(ErrorCode.UNAVAILABLE, Samples.away(volume));
+          }
+          return calls.ask(PeerGrpc.getProbeMethod(), request, CALL);
+        });
   }
 
   private Reader thisProcess() {
@@ -110,12 +115,9 @@ final class Survey implements AutoCloseable {
   private PathResult read(Reader reader, Sample sample, PathResult.End into, String transport) {
     BiFunction<String, String, PathResult> without =
         (result, cause) -> new PathResult(sample.end(), into, transport, result, null, cause);
-    TorchStoreException obstacle = sample.obstacle();
+    Samples.Obstacle obstacle = sample.obstacle();
     if (obstacle != null) {
-      boolean isFull = obstacle.kind() == TorchStoreException.Kind.STORE_FULL;
-      return without.apply(
-          isFull ? "untested" : "fails",
-          "no sample could be put there: " + RoundTrips.cause(obstacle));
+      return without.apply(obstacle.result(), obstacle.cause());
     }
     var request =
         ProbeRequest.newBuilder()
