@@ -12,6 +12,8 @@ from pathlib import Path
 
 import yaml
 
+from harness.server import SHORT_LIVED
+
 ROOT = Path(__file__).parents[2]
 GROUPS = {
     "torchstores": "apis/torchstore.io/v1alpha1",
@@ -20,6 +22,9 @@ GROUPS = {
 }
 CHILDREN = ["pods", "services", "secrets", "persistentvolumeclaims", *list(GROUPS)[1:]]
 NOWHERE = {"nodeSelector": {"place": "nowhere"}}
+_QUICK_JVM = {"name": "torchstore", "env": [{"name": "_JAVA_OPTIONS", "value": SHORT_LIVED}]}
+BRIEF = {"podTemplate": {"spec": {"containers": [_QUICK_JVM]}}}
+"""For pods that are soon replaced."""
 UNPLACED = {"controller": NOWHERE, "volumes": NOWHERE}
 MONITORING = [f"{each}.enabled=true" for each in ("podMonitor", "alerts", "dashboards")]
 EVERYTHING = [*MONITORING, "store.enabled=true"]

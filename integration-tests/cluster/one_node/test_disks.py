@@ -3,13 +3,13 @@
 import json
 
 import pytest
-from kube import in_pod, request, tls_secret, until
+from kube import BRIEF, in_pod, request, tls_secret, until
 
 from harness.certificates import Authority
 from workloads import watching
 
-VOLUMES = {"memory": "64Mi", "nodeLocal": True, "persistence": {"size": "1Gi"}}
-SPEC = {"controller": {"replicas": 1}, "volumes": VOLUMES, "tls": {"secretName": "tls"}}
+VOLUMES = {"memory": "64Mi", "nodeLocal": True, "persistence": {"size": "1Gi"}, **BRIEF}
+SPEC = {"controller": {"replicas": 1, **BRIEF}, "volumes": VOLUMES, "tls": {"secretName": "tls"}}
 TENSOR = {"w": {"dtype": "U8", "shape": [100_000], "data_offsets": [0, 100_000]}}
 
 

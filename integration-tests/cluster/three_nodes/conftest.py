@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from kube import MONITORING, Namespace, install_chart, run, until
+from kube import BRIEF, MONITORING, Namespace, install_chart, run, until
 from load import WEIGHTS
 
 from harness.releases import RELEASES
@@ -24,8 +24,8 @@ def released(system):
             runtime = f"--address={os.environ['CLUSTER']}/{node}/containerd.sock"
             run("ctr", runtime, "--namespace=k8s.io", "images", "import", image)
     install_chart(OPERATOR, "image.tag=released", chart=release.tree / "helm")
-    volumes = {"replicas": 2, "memory": "256Mi", "nodeLocal": True}
-    spec = {"replication": 2, "controller": {"replicas": 3}, "volumes": volumes}
+    volumes = {"replicas": 2, "memory": "256Mi", "nodeLocal": True, **BRIEF}
+    spec = {"replication": 2, "controller": {"replicas": 3, **BRIEF}, "volumes": volumes}
     store = Namespace("training").store("weights", spec).await_ready()
     sync.connect(*store.way_in())
     sync.put("kept", WEIGHTS)

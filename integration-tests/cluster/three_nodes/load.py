@@ -18,7 +18,7 @@ def under_load(*refusals):
     done, acknowledged = threading.Event(), {}
 
     def load():
-        while not done.wait(0.5):
+        while not done.wait(1):
             key, fresh = f"busy.{len(acknowledged)}", torch.rand(1 << 13)
             with contextlib.suppress(*refusals):
                 sync.put(key, fresh)

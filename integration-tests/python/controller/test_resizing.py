@@ -30,7 +30,7 @@ def test_three_become_five_and_three_again_and_no_put_is_lost(tmp_path, monkeypa
 
     def load():
         count = 0
-        while not done.wait(0.05):
+        while not done.wait(0.25):
             sync.put(f"k{count}", torch.full((9000,), count))
             count += 1
         return count

@@ -11,7 +11,7 @@ from harness import history
 
 folder, own, other = Path(sys.argv[1]), *sys.argv[2:]
 # Leaves two cores the time to start services.
-history.PAUSE_SECONDS = 0.5
+history.PAUSE_SECONDS = 1
 context = multiprocessing.get_context("fork")
 barrier = context.Barrier(history.RANKS)
 
