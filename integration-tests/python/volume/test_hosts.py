@@ -225,13 +225,23 @@ def test_each_of_six_nodes_receives_the_model_once_and_its_first_holder_sends_it
     assert 1 <= received.min() <= received.max() <= 1.02
 
 
+# A key of its own, since the controller remembers how one was read.
+RELAYED = "relayed"
+
+
+def put_relayed():
+    sync.put(RELAYED, weights())
+
+
 def get_rows():
     box = TensorSlice((0, 0), (0,), SHAPE, (1536, 4096), (1,))
-    assert_same(sync.get("k", tensor_slice_spec=box), weights()[:1536])
+    assert_same(sync.get(RELAYED, tensor_slice_spec=box), weights()[:1536])
 
 
 def has_relays():
-    return bool(directory.connection("torchstore").locate("k", None, Call(None)).pieces[0].relays)
+    return bool(
+        directory.connection("torchstore").locate(RELAYED, None, Call(None)).pieces[0].relays
+    )
 
 
 def test_nodes_that_each_read_a_part_are_served_by_relays_from_the_second_version_on(cluster):
@@ -244,7 +254,7 @@ def test_nodes_that_each_read_a_part_are_served_by_relays_from_the_second_versio
         return sum(cluster.hosts[n].counted(cluster.volumes[n], "in") for n in nodes) / BYTES
 
     def sent_in_a_sync():
-        origin.run(put)
+        origin.run(put_relayed)
         before = sent()
         for n in nodes:
             cluster.hosts[n].run(get_rows)
@@ -258,10 +268,10 @@ def test_nodes_that_each_read_a_part_are_served_by_relays_from_the_second_versio
     def export():
         prefix, environment = cluster.bare.prefix, cluster.bare.environment
         file = f"{environment['TMPDIR']}/k.safetensors"
-        commands.output("export", "k", file, prefix=prefix, **environment)
+        commands.output("export", RELAYED, file, prefix=prefix, **environment)
 
     for read in (lambda: cluster.bare.run(get_rows), export):
-        origin.run(put)
+        origin.run(put_relayed)
         assert cluster.bare.run(has_relays)
         before = pulled()
         eventually(lambda read=read, before=before: read() or pulled() > before)
