@@ -1,4 +1,4 @@
-"""These tests' cluster has three nodes, and one store that the last release made."""
+"""These tests' cluster has three nodes and one store, which may begin as the last release's."""
 
 import os
 
@@ -14,8 +14,11 @@ NODES = "node-1", "node-2", "node-3"
 OPERATOR = "nodeSelector.kubernetes\\.io/hostname=node-1"
 
 
-@pytest.fixture(scope="session")
-def released(system):
+def install_this_checkout():
+    install_chart(OPERATOR, *MONITORING, "store.namespace=training")
+
+
+def install_the_release():
     release = RELEASES[-1]
     if release.obstacle:
         pytest.skip(release.obstacle)
@@ -24,6 +27,12 @@ def released(system):
             runtime = f"--address={os.environ['CLUSTER']}/{node}/containerd.sock"
             run("ctr", runtime, "--namespace=k8s.io", "images", "import", image)
     install_chart(OPERATOR, "image.tag=released", chart=release.tree / "helm")
+
+
+@pytest.fixture(scope="session")
+def first(system, request):
+    tests_upgrade = any(each.path.stem == "test_release" for each in request.session.items)
+    (install_the_release if tests_upgrade else install_this_checkout)()
     volumes = {"replicas": 2, "memory": "256Mi", "nodeLocal": True, **BRIEF}
     spec = {"replication": 2, "controller": {"replicas": 3, **BRIEF}, "volumes": volumes}
     store = Namespace("training").store("weights", spec).await_ready()
@@ -34,16 +43,16 @@ def released(system):
 
 
 @pytest.fixture(scope="session")
-def upgrade(released):
+def upgrade(first):
     def await_new_pods():
-        install_chart(OPERATOR, *MONITORING, "store.namespace=training")
+        install_this_checkout()
         # Each pod gets the time that one may take.
         for left in reversed(range(5)):
             until(lambda left=left: len(old_pods()) <= left)
-        return released.await_ready()
+        return first.await_ready()
 
     def old_pods():
-        pods = released.children("pods").values()
+        pods = first.children("pods").values()
         return [pod for pod in pods if pod["spec"]["containers"][0]["image"].endswith(":released")]
 
     return await_new_pods

@@ -5,8 +5,8 @@ from load import under_load
 
 
 @pytest.mark.timeout(1800)
-def test_an_upgrade_drains_each_volume_and_then_replaces_the_controllers(released, upgrade):
-    before, earlier = released.status(), len(released.events())
+def test_an_upgrade_drains_each_volume_and_then_replaces_the_controllers(first, upgrade):
+    before, earlier = first.status(), len(first.events())
     with under_load():
         store = upgrade()
 
