@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from harness.commands import refusal, result, run
-from harness.server import COMMAND
+from harness.server import COMMAND, Server
 from torchstore import sync
 
 WORKING = ["shm", *(["ucx"] if ctypes.util.find_library("ucp") else []), "tcp", "grpc"]
@@ -55,6 +55,14 @@ def test_doctor_of_a_cluster_names_what_keeps_it_from_trying(small_store):
     assert '"nine"' in refusal(3, "doctor", "--cluster", "--volumes=0, nine")
     ended = run("doctor", "--cluster", **NO_GPU)
     assert (ended.returncode, "is untested" in ended.stdout) == (6, True)
+
+
+def test_doctor_of_a_cluster_asks_for_an_admin_token(tmp_path):
+    for role in ("admin", "write"):
+        (tmp_path / role).write_text(f"the-{role}-token")
+    with Server("16Mi", "--volumes=2", f"--tokens={tmp_path}") as server:
+        writer = {"TORCHSTORE_ADDRESS": server.address, "TORCHSTORE_TOKEN": "the-write-token"}
+        assert "needs an admin token" in refusal(5, "doctor", "--cluster", "--size=1Mi", **writer)
 
 
 def test_doctor_with_no_store_says_how_to_get_one():

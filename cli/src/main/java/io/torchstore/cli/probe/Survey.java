@@ -24,6 +24,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BiFunction;
 import java.util.function.Function;
@@ -62,7 +63,11 @@ final class Survey implements AutoCloseable {
             CompletableFuture.supplyAsync(
                 () -> read(reader, held, false), Thread::startVirtualThread));
       }
-      reads.forEach(each -> paths.addAll(each.join()));
+      try {
+        reads.forEach(each -> paths.addAll(each.join()));
+      } catch (CompletionException wrapped) {
+        throw wrapped.getCause() instanceof Failure worded ? worded : wrapped;
+      }
     }
     Reader self = thisProcess();
     for (List<Sample> held : samples) {
