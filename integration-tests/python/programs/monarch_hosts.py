@@ -24,7 +24,7 @@ async def drive(workers):
     await ts.initialize(mesh=mesh, memory="64Mi")
     written = await mesh.spawn_procs().spawn("ranks", Rank).put.call()
     values = [(await ts.get(key)).unique().item() for key in await ts.keys("rank")]
-    print(list(written.values()), values, ts.stats()["tcp"]["bytes_read"], flush=True)
+    print(f"{list(written.values())} {values} {ts.stats()['tcp']['bytes_read']}", flush=True)
     await ts.shutdown()
 
 

@@ -19,7 +19,9 @@ if rank == 0 and not died.exists():
 rows = ts.LocalShard(torch.full((1, 1 << 18), float(rank)), (rank, 0), (size, 1 << 18))
 ts.sync.put("k", rows, writers=ts.Ranks("run", rank, size))
 ts.sync.wait("k")
-print("read", ts.sync.get("k")[:, -1].tolist(), ts.stats()["shm"]["bytes_read"], flush=True)
+read = ts.sync.get("k")[:, -1].tolist()
+# In one write: ranks share a pipe, and torchrun runs them unbuffered.
+sys.stdout.write(f"read {read} {ts.stats()['shm']['bytes_read']}\n")
 assert not ts.sync.exists("from the first run")
 # Each host's first rank owns a volume, and rank 0 the controller, so they leave last.
 ts.sync.put("done", 0, writers=ts.Ranks("run", rank, size))

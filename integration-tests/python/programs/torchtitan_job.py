@@ -43,7 +43,7 @@ async def drive(workers):
         await trainer.push_model_state_dict.call()
         await generator.prefetch_model_state_dict.call()
         results.append(list((await generator.compare.call(step)).values()))
-    print("results", json.dumps(results), flush=True)
+    print(f"results {json.dumps(results)}", flush=True)
     await system.stop()
 
 
