@@ -26,15 +26,21 @@ from harness.nodes import (
 )
 from harness.processes import CONTEXT
 from harness.server import suspended
+from harness.ucx import needs_ucx
 from torchstore import sync
 from torchstore._net.session import HolderSession
+from torchstore._transports.ucx.client import Ucx
 
 pytestmark = pytest.mark.root
+
+UCX_PORTS = "20000-20100"
 
 
 @pytest.fixture(scope="module")
 def running_cluster():
     with running(3) as cluster:
+        for host in cluster.hosts:
+            host.environment["UCX_TCP_PORT_RANGE"] = UCX_PORTS
         yield cluster
 
 
@@ -147,6 +153,28 @@ def test_a_node_pulls_from_a_copy_when_the_first_holder_is_frozen(cluster):
     cluster.hosts[2].run(get)
     with failing(cluster, 1, "frozen"):
         assert cluster.hosts[3].run(get) == {"shm": moved(read=BYTES)}
+
+
+def put_and_get_as_with_rdma():
+    Ucx.why_not_chosen = lambda *_: ""
+    put()
+    return {name: (it["bytes_written"], it["fallbacks"] > 0) for name, it in get().items()}
+
+
+@needs_ucx
+@pytest.mark.parametrize("blocked", ["client", "volumes"])
+def test_a_client_turns_to_tcp_where_ucx_connects_one_way_at_most(cluster, blocked):
+    def rules(change):
+        for host in [cluster.bare] if blocked == "client" else cluster.hosts[1:-1]:
+            host.shell(f"ip rule {change} dport {UCX_PORTS} prohibit")
+
+    rules("add")
+    try:
+        assert cluster.bare.run(put_and_get_as_with_rdma) == {"tcp": (BYTES, True)}
+        java = commands.run("doctor", prefix=cluster.bare.prefix, **cluster.bare.environment)
+        assert "UCX does not connect with the holder, which answers otherwise" in java.stdout
+    finally:
+        rules("del")
 
 
 def is_lost():

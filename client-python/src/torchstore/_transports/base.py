@@ -101,7 +101,7 @@ class Transport(ABC):
         return ""
 
     def obstacle(self, access: Access) -> str:
-        """Why it cannot reach the piece, or nothing if it can try."""
+        """Why it cannot reach the piece, or nothing if it can try. A copy may find one."""
         return ""
 
     @abstractmethod

@@ -160,8 +160,14 @@ class Choice(NamedTuple):
 
         def copy(call: Call) -> None:
             for each in ready:
-                _run(each, reading, call)
-                self.report(each.transport, reading, each.nbytes, each.cause)
+                try:
+                    _run(each, reading, call)
+                except TransportUnavailable:
+                    if not any(map(each.transport.obstacle, each.accesses)):
+                        raise
+                    self.prepare(each.accesses, reading, programs, call)(call)
+                else:
+                    self.report(each.transport, reading, each.nbytes, each.cause)
             # Whatever carried them, only the writer knows whether its tensors changed meanwhile.
             for access in {
                 each.lease: each for each in accesses if each.lease.session.offer

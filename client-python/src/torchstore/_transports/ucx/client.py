@@ -7,8 +7,6 @@ pack is put, and then into a staging buffer.
 import functools
 import itertools
 import threading
-import time
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -17,12 +15,11 @@ from torchstore._call import Call
 from torchstore._copy import parts, staging
 from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Span, batches, packed, placed
 from torchstore._copy.programs import Programs
-from torchstore._errors import TransportUnavailable, Unavailable
+from torchstore._errors import TransportUnavailable
 from torchstore._net import reports
-from torchstore._net.session import HolderSession
 from torchstore._net.stubs import Volume
 from torchstore._transports.base import Access, Copy, Transport
-from torchstore._transports.ucx import buffers, gets
+from torchstore._transports.ucx import buffers, contact, gets
 from torchstore._transports.ucx.backend import UcxBackend
 from torchstore._transports.ucx.exporter import UcxExporter
 from torchstore._transports.ucx.gets import Task
@@ -38,13 +35,6 @@ _TASKS_IN_FLIGHT = 4
 # Each run that is written in place takes a call of its own.
 _LEAST_IN_PLACE_BYTES = 4 << 20
 _MOST_IN_PLACE_BYTES = 32 << 20
-_PROBE_SECONDS = 2.0
-_UNREACHED_SECONDS = 600.0
-
-_unreached: weakref.WeakKeyDictionary[HolderSession, tuple[float, str]] = (
-    weakref.WeakKeyDictionary()
-)
-"""Until when UCX is not tried again with a holder, and why."""
 
 
 class Ucx(Transport):
@@ -63,8 +53,7 @@ class Ucx(Transport):
         return "" if both_have else "one end has no RDMA device"
 
     def obstacle(self, access: Access) -> str:
-        until, cause = _unreached.get(access.lease.session, (0.0, ""))
-        return cause if time.monotonic() < until else ""
+        return contact.obstacle(access.lease.session)
 
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
@@ -176,15 +165,8 @@ def _locate_offered(
 
 
 def _connect(access: Access, worker: Worker, remote: Remote, call: Call) -> None:
-    """Two hosts may each have RDMA, and no fabric in common. Such a holder still answers calls."""
-    session = access.lease.session
-    try:
+    with contact.first(access, call):
         worker.connect(remote, call, access.patience)
-    except Unavailable as error:
-        access._replace(copies=PieceCopies([]), patience=_PROBE_SECONDS).confirm(_NAME, call)
-        cause = f"UCX does not reach {session.name}, which answers otherwise: {error}"
-        _unreached[session] = time.monotonic() + _UNREACHED_SECONDS, cause
-        raise TransportUnavailable(cause) from None
 
 
 def _reads(
@@ -221,7 +203,8 @@ def _transfer(
         raise call.expired()
     remote = wire.Handle(transport=_NAME, data=memory.handle)
     request = wire.TransferRequest(chunk=access.chunk(batch), write=write, remote=remote)
-    access.ask(Volume.Transfer, request, call)
+    with contact.by_holder(access, call):
+        access.ask(Volume.Transfer, request, call)
 
 
 def _read_packed(access: Access, worker: Worker, batch: list[CopyFamily], call: Call) -> None:

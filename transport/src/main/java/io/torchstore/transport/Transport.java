@@ -3,7 +3,6 @@ package io.torchstore.transport;
 import io.torchstore.transport.copy.Copier;
 import io.torchstore.transport.local.VolumeSocket;
 import io.torchstore.transport.remote.Leased;
-import io.torchstore.wire.VolumeInfo;
 
 /** One way to move bytes. It has no state of its own, and is listed in {@code Transports}. */
 public interface Transport {
@@ -21,7 +20,7 @@ public interface Transport {
   }
 
   /** Whether it is tried without being forced. {@code isNear} if the holder is on this host. */
-  default boolean suits(VolumeInfo holder, boolean onGpu, boolean isNear) {
+  default boolean suits(boolean onGpu, boolean isNear, boolean bothHaveRdma) {
     return true;
   }
 

@@ -101,14 +101,10 @@ final class Survey implements AutoCloseable {
   private List<PathResult> read(Reader reader, List<Sample> held, boolean isLocal) {
     var paths = new ArrayList<PathResult>();
     for (Sample sample : held) {
+      boolean bothHaveRdma = reader.hasRdma && sample.holder().getHasRdma();
       for (PathResult.End into : reader.ends) {
         for (var transport : Transports.ALL) {
-          // Whether ucx suits depends on the process that reads.
-          boolean suits =
-              transport instanceof UcxTransport
-                  ? reader.hasRdma && sample.holder().getHasRdma()
-                  : transport.suits(sample.holder(), sample.end().gpu() != null, isLocal);
-          if (suits) {
+          if (transport.suits(sample.end().gpu() != null, isLocal, bothHaveRdma)) {
             paths.add(read(reader, sample, into, transport.name()));
           }
         }

@@ -81,7 +81,8 @@ public final class Transports {
                 .formatted(only.name(), able.getFirst().name()));
       }
     }
-    able.removeIf(each -> !each.suits(holder, !piece.getGpu().isEmpty(), isNear));
+    boolean bothHaveRdma = holder.getHasRdma() && UcxTransport.hasRdma();
+    able.removeIf(each -> !each.suits(!piece.getGpu().isEmpty(), isNear, bothHaveRdma));
     return List.copyOf(able);
   }
 

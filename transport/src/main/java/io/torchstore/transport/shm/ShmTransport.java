@@ -6,7 +6,6 @@ import io.torchstore.transport.Transport;
 import io.torchstore.transport.VolumeContext;
 import io.torchstore.transport.copy.Copier;
 import io.torchstore.transport.local.VolumeSocket;
-import io.torchstore.wire.VolumeInfo;
 
 /** Maps the host memory of a volume on this host. */
 public final class ShmTransport implements Transport {
@@ -18,7 +17,7 @@ public final class ShmTransport implements Transport {
   }
 
   @Override
-  public boolean suits(VolumeInfo holder, boolean onGpu, boolean isNear) {
+  public boolean suits(boolean onGpu, boolean isNear, boolean bothHaveRdma) {
     return isNear && !onGpu;
   }
 

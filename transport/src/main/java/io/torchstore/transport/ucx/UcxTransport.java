@@ -1,7 +1,6 @@
 package io.torchstore.transport.ucx;
 
 import static io.torchstore.wire.VolumeGrpc.getConfirmMethod;
-import static io.torchstore.wire.VolumeGrpc.getRenewMethod;
 import static io.torchstore.wire.VolumeGrpc.getTransferMethod;
 
 import com.google.common.net.HostAndPort;
@@ -14,7 +13,6 @@ import io.torchstore.transport.memory.Runs;
 import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
 import io.torchstore.wire.ConfirmRequest;
-import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Extent;
 import io.torchstore.wire.Handle;
 import io.torchstore.wire.Regions;
@@ -22,7 +20,6 @@ import io.torchstore.wire.TransferRequest;
 import io.torchstore.wire.VolumeInfo;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -40,16 +37,12 @@ public final class UcxTransport implements RemoteTransport {
   /** So many gets cost less than a call, however short they are. */
   private static final int FEW_RUNS = 16;
 
-  private static final Duration PROBE = Duration.ofSeconds(2);
-  private static final Duration UNREACHED = Duration.ofMinutes(10);
-
   /** An arena of the holder. It has no remote if only the holder reaches it. */
   private static final class Attached implements HolderSession.Detachable {
     final Worker worker;
     final @Nullable Remote remote;
-    volatile boolean isConnected;
-    volatile String whyUnreached = "";
-    volatile long unreachedNanos;
+    final Contact outward = new Contact();
+    final Contact inward = new Contact();
 
     Attached(Worker worker, ByteString handle) {
       this.worker = worker;
@@ -70,8 +63,8 @@ public final class UcxTransport implements RemoteTransport {
   }
 
   @Override
-  public boolean suits(VolumeInfo holder, boolean onGpu, boolean isNear) {
-    return holder.getHasRdma() && hasRdma();
+  public boolean suits(boolean onGpu, boolean isNear, boolean bothHaveRdma) {
+    return bothHaveRdma;
   }
 
   @Override
@@ -104,7 +97,7 @@ public final class UcxTransport implements RemoteTransport {
     List<Attached> arenas = attach(piece);
     Local whole = Local.of(target.asSlice(0, runs.sizeBytes()));
     if (!suitsGets(runs) || arenas.stream().anyMatch(arena -> arena.remote == null)) {
-      transfer(piece, runs, false, arenas.getFirst().worker, whole);
+      transfer(piece, runs, false, arenas.getFirst(), whole);
       return;
     }
     Worker worker = arenas.getFirst().worker;
@@ -128,7 +121,7 @@ public final class UcxTransport implements RemoteTransport {
   public void write(Leased piece, Runs runs, MemorySegment source) {
     if (runs.sizeBytes() > 0) {
       Local whole = Local.of(source.asSlice(0, runs.sizeBytes()));
-      transfer(piece, runs, true, attach(piece).getFirst().worker, whole);
+      transfer(piece, runs, true, attach(piece).getFirst(), whole);
     }
   }
 
@@ -160,11 +153,12 @@ public final class UcxTransport implements RemoteTransport {
     }
   }
 
-  private void transfer(Leased piece, Runs runs, boolean write, Worker worker, Local packed) {
-    try (Registration memory = worker.register(packed, false)) {
+  private void transfer(Leased piece, Runs runs, boolean write, Attached arena, Local packed) {
+    try (Registration memory = arena.worker.register(packed, false)) {
       var remote = Handle.newBuilder().setTransport(name()).setData(memory.handle().toByteString());
       var request = TransferRequest.newBuilder().setChunk(piece.chunk(runs)).setWrite(write);
-      piece.ask(getTransferMethod(), request.setRemote(remote).build());
+      arena.inward.run(
+          piece, () -> piece.ask(getTransferMethod(), request.setRemote(remote).build()));
     }
   }
 
@@ -191,28 +185,14 @@ public final class UcxTransport implements RemoteTransport {
     return arenas;
   }
 
-  /** Two hosts may each have RDMA, and no fabric in common. Such a holder still answers calls. */
   private static void connect(Leased piece, Attached arena) {
-    if (arena.isConnected || arena.remote == null) {
-      return;
-    }
-    if (!arena.whyUnreached.isEmpty()
-        && System.nanoTime() - arena.unreachedNanos < UNREACHED.toNanos()) {
-      throw Library.unavailable(arena.whyUnreached);
-    }
-    try (var scratch = Arena.ofConfined()) {
-      var firstByte = new Worker.Move(arena.remote, 0, Local.of(scratch.allocate(1)));
-      arena.worker.move(false, List.of(firstByte), piece.patience(), () -> false);
-      arena.isConnected = true;
-    } catch (StoreException failure) {
-      if (failure.code() != ErrorCode.UNAVAILABLE || Thread.currentThread().isInterrupted()) {
-        throw failure;
+    Remote remote = arena.remote;
+    if (remote != null && !arena.outward.isMade()) {
+      try (var scratch = Arena.ofConfined()) {
+        var firstByte = List.of(new Worker.Move(remote, 0, Local.of(scratch.allocate(1))));
+        arena.outward.run(
+            piece, () -> arena.worker.move(false, firstByte, piece.patience(), () -> false));
       }
-      piece.session().ask(getRenewMethod(), piece.lease().getCaller(), PROBE);
-      arena.unreachedNanos = System.nanoTime();
-      arena.whyUnreached =
-          "UCX does not reach the holder, which answers otherwise: " + failure.getMessage();
-      throw Library.unavailable(arena.whyUnreached);
     }
   }
 }
