@@ -134,7 +134,7 @@ def command_page() -> Iterator[str]:
     for name, text in helps.items():
         usage, *description = re.findall(r"^\S.*", text, re.MULTILINE)
         yield f"## {name}"
-        usage = re.sub(r"^Usage: | \[-\S+\]", "", usage)
+        usage = re.sub(r"^Usage: | \[--\w+ .*\]\]+| \[-\S+\]", "", usage)
         yield f"`{usage}`: {' '.join(description)}"
         own = [
             row for row in items(text) if row[1] and not any(row in it for it in shared.values())

@@ -54,7 +54,8 @@ def test_doctor_of_a_cluster_names_what_keeps_it_from_trying(small_store):
     assert "256.0 MiB" in refusal(2, "doctor", "--cluster", "--size=1Gi")
     assert '"nine"' in refusal(3, "doctor", "--cluster", "--volumes=0, nine")
     ended = run("doctor", "--cluster", **NO_GPU)
-    assert (ended.returncode, "is untested" in ended.stdout) == (6, True)
+    assert (ended.returncode, "3 are untested" in ended.stdout) == (6, True)
+    assert "names no volume" in refusal(2, "doctor", "--cluster", "--volumes=,")
 
 
 def test_doctor_of_a_cluster_asks_for_an_admin_token(tmp_path):

@@ -25,7 +25,7 @@ from harness.nodes import (
     weights,
 )
 from harness.processes import CONTEXT
-from harness.server import suspended
+from harness.server import COMMAND, suspended
 from harness.ucx import needs_ucx
 from torchstore import sync
 from torchstore._net.session import HolderSession
@@ -265,3 +265,12 @@ def test_the_doctor_names_a_slow_node_and_fails_for_two_that_do_not_reach_each_o
     ended = doctor()
     assert ended.returncode == 1
     assert "tcp fails: the controller has lost touch with volume 3" in ended.stdout
+
+
+def test_a_doctor_that_is_interrupted_leaves_no_sample(cluster):
+    command = COMMAND, "doctor", "--cluster", "--size=1Mi"
+    with failing(cluster, 2, "frozen"), cluster.bare.program(*command) as doctor:
+        eventually(lambda: cluster.bare.run(sync.keys))
+        doctor.terminate()
+        assert (doctor.communicate()[0], doctor.returncode) == ("", 128 + signal.SIGTERM)
+        assert not cluster.bare.run(sync.keys)

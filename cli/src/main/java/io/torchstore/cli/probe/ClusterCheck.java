@@ -9,10 +9,10 @@ import io.torchstore.cli.options.Values;
 import io.torchstore.protocol.Sizes;
 import io.torchstore.transport.probe.Probe;
 import io.torchstore.wire.VolumeStatus;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
 /** {@code torchstore doctor --cluster}. */
@@ -34,13 +34,13 @@ final class ClusterCheck {
       paramLabel = "ID",
       split = ",",
       description = "With --cluster: only among these.")
-  List<String> ids = new ArrayList<>();
+  @Nullable List<String> ids;
 
   @Option(
       names = "--size",
       paramLabel = "SIZE",
       converter = Values.Size.class,
-      description = "With --cluster: what each path moves. Default: 32Mi.")
+      description = "With --cluster: what each path moves, from 1Mi to 256Mi. Default: 32Mi.")
   long sizeBytes = 32 << 20;
 
   Report run(ClientOptions options) {
@@ -65,13 +65,21 @@ final class ClusterCheck {
     }
   }
 
+  static Failure denied() {
+    return new Failure(Exit.ACCESS_DENIED, "--cluster needs an admin token");
+  }
+
   private List<VolumeStatus> chosen(List<VolumeStatus> all) {
     Map<String, VolumeStatus> byId =
         new TreeMap<>(Maps.uniqueIndex(all, volume -> volume.getInfo().getRef().getId()));
     if (byId.isEmpty()) {
       throw new Failure(Exit.UNAVAILABLE, "the store has no volume");
     }
-    List<String> named = ids.stream().map(String::strip).toList();
+    List<String> named =
+        ids == null ? List.copyOf(byId.keySet()) : ids.stream().map(String::strip).toList();
+    if (named.isEmpty()) {
+      throw Failure.badInput("--volumes names no volume");
+    }
     for (String id : named) {
       if (!byId.containsKey(id)) {
         throw new Failure(
@@ -79,6 +87,6 @@ final class ClusterCheck {
             "there is no volume \"%s\". \"torchstore status\" lists them.".formatted(id));
       }
     }
-    return List.copyOf(Maps.filterKeys(byId, id -> named.isEmpty() || named.contains(id)).values());
+    return List.copyOf(Maps.filterKeys(byId, named::contains).values());
   }
 }

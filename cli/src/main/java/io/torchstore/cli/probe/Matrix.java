@@ -49,7 +49,10 @@ final class Matrix {
     }
     byCause.forEach((cause, pairs) -> parts.add(Output.escaped(cause) + "\n  From " + some(pairs)));
     long working = paths.stream().filter(path -> path.bytesPerSecond() != null).count();
-    parts.add("%d paths work, of %d.".formatted(working, paths.size()));
+    long untested = paths.stream().filter(path -> path.is("untested")).count();
+    parts.add(
+        "%d paths work, of %d.".formatted(working, paths.size())
+            + (untested > 0 ? " %d are untested.".formatted(untested) : ""));
     return String.join("\n\n", parts);
   }
 

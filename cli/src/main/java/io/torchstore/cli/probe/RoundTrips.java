@@ -6,12 +6,10 @@ import io.torchstore.client.DType;
 import io.torchstore.client.PutOptions;
 import io.torchstore.client.Tensor;
 import io.torchstore.client.TorchStore;
-import io.torchstore.client.TorchStoreException;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.time.Duration;
 import java.util.SplittableRandom;
-import java.util.UUID;
 
 /** Puts a tensor under a throw-away key, gets it back and compares. Owns both ends' memory. */
 final class RoundTrips implements AutoCloseable {
@@ -47,11 +45,11 @@ final class RoundTrips implements AutoCloseable {
   Timing make(TorchStore store) {
     long shift = trips++ % (PERIOD_BYTES / SHIFT_BYTES) * SHIFT_BYTES;
     Tensor source = Tensor.of(noise.asSlice(shift), DType.UINT8, sizeBytes);
-    String key = "torchstore-probe." + UUID.randomUUID();
-    long start = System.nanoTime();
-    store.put(key, source, SHORT_LIVED);
-    long stored = System.nanoTime();
+    String key = ThrowawayKeys.next(store);
     try {
+      long start = System.nanoTime();
+      store.put(key, source, SHORT_LIVED);
+      long stored = System.nanoTime();
       store.get(key, target);
       var timing = new Timing(stored - start, System.nanoTime() - stored);
       long wrong = source.segment().mismatch(target.segment());
@@ -60,7 +58,7 @@ final class RoundTrips implements AutoCloseable {
       }
       return timing;
     } finally {
-      delete(store, key);
+      ThrowawayKeys.delete(store, key);
     }
   }
 
@@ -68,14 +66,6 @@ final class RoundTrips implements AutoCloseable {
   static String cause(RuntimeException failure) {
     return String.valueOf(failure.getMessage())
         .replaceFirst("^cannot (put|get) \"torchstore-probe[^\"]*\": ", "");
-  }
-
-  static void delete(TorchStore store, String key) {
-    try {
-      store.delete(key);
-    } catch (TorchStoreException _) {
-      // Its ttl removes it, and the trip's own outcome says more.
-    }
   }
 
   @Override

@@ -22,7 +22,6 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.SplittableRandom;
-import java.util.UUID;
 import org.jspecify.annotations.Nullable;
 
 /** Owns the throw-away keys that lie in the pools of a store's volumes, each with other bytes. */
@@ -61,7 +60,8 @@ final class Samples implements AutoCloseable {
               : new Obstacle("untested", "a volume that is being drained takes no sample");
       return new Sample(volume, end, 0, 0, obstacle);
     }
-    String key = "torchstore-probe." + UUID.randomUUID();
+    String key = ThrowawayKeys.next(store);
+    keys.add(key);
     byte[] noise = new byte[Math.toIntExact(sizeBytes)];
     new SplittableRandom().nextBytes(noise);
     try (var arena = Arena.ofShared()) {
@@ -70,13 +70,12 @@ final class Samples implements AutoCloseable {
           key,
           Tensor.of(bytes, DType.UINT8, sizeBytes),
           PutOptions.DEFAULT.withTtl(TTL).withPlace(volume.getRef().getId(), pool.getGpu()));
-      keys.add(key);
       var newest = LocateRequest.newBuilder().setKey(catalog.key(key)).build();
       long piece = catalog.ask(ControllerGrpc.getLocateMethod(), newest).getPieces(0).getId();
       return new Sample(volume, end, piece, Probe.crc32c(bytes), null);
     } catch (TorchStoreException refusal) {
       if (refusal.kind() == TorchStoreException.Kind.ACCESS_DENIED) {
-        throw refusal;
+        throw ClusterCheck.denied();
       }
       String result = refusal.kind() == TorchStoreException.Kind.STORE_FULL ? "untested" : "fails";
       String cause = "no sample could be put there: " + RoundTrips.cause(refusal);
@@ -90,7 +89,7 @@ final class Samples implements AutoCloseable {
 
   @Override
   public void close() {
-    keys.forEach(key -> RoundTrips.delete(store, key));
+    keys.forEach(key -> ThrowawayKeys.delete(store, key));
     store.close();
   }
 }

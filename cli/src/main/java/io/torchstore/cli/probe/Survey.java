@@ -132,8 +132,7 @@ final class Survey implements AutoCloseable {
               request.setTransport(transport).setGpu(Strings.nullToEmpty(into.gpu())).build());
     } catch (StoreException refusal) {
       if (Exit.of(refusal.code()) == Exit.ACCESS_DENIED) {
-        throw new Failure(
-            Exit.ACCESS_DENIED, "--cluster needs an admin token: " + refusal.getMessage());
+        throw ClusterCheck.denied();
       }
       return without.apply("fails", String.valueOf(refusal.getMessage()));
     }
