@@ -65,3 +65,7 @@ def test_three_become_five_and_three_again_and_no_put_is_lost(tmp_path, monkeypa
         found = sync.get_batch([f"k{each}" for each in range(count)])
         assert count
         assert [int(each[-1]) for each in found.values()] == list(range(count))
+
+        five[1].stop()
+        line = commands.refusal(4, "status", f"--address={addresses[0]}", "--timeout=9s")
+        assert "more than half" in line.lower()

@@ -17,7 +17,7 @@ final class ControllerCommand extends ServiceCommand {
   @Option(
       names = "--peers",
       paramLabel = "ADDRESSES",
-      description = "All 3, 5 or 7 members of a group, this one too, in the same order on each.")
+      description = "All 1, 3, 5 or 7 members of a group, this one too, in the same order on each.")
   @Nullable String peers;
 
   @Sets("torchstore.controller.member")

@@ -60,7 +60,7 @@ record ControllerProperties(
     }
     List<String> group = Addresses.parse(peers);
     if (!Set.of(1, 3, 5, 7).contains(group.size())) {
-      throw StoreException.invalid("--peers must name 3, 5 or 7 members, not " + group.size());
+      throw StoreException.invalid("--peers must name 1, 3, 5 or 7 members, not " + group.size());
     }
     if (Set.copyOf(group).size() < group.size()) {
       throw StoreException.invalid("--peers names a member twice");

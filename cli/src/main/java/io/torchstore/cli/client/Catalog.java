@@ -50,6 +50,7 @@ public final class Catalog implements AutoCloseable {
 
   public <Q extends Message, R extends Message> R ask(MethodDescriptor<Q, R> method, Q request) {
     var asking = Stopwatch.createStarted();
+    StoreException lastAnswer = null;
     for (int unanswered = 0; ; LockSupport.parkNanos(PAUSE.toNanos())) {
       try {
         return members.ask(method, request, options.timeout().minus(asking.elapsed()));
@@ -58,12 +59,16 @@ public final class Catalog implements AutoCloseable {
             asking.elapsed().plus(PAUSE.multipliedBy(2)).compareTo(options.timeout()) > 0;
         boolean lost = refusal.code() == ErrorCode.UNAVAILABLE && refusal.patience().isZero();
         unanswered = lost ? unanswered + 1 : 0;
+        lastAnswer = lost ? lastAnswer : refusal;
+        if (over && lastAnswer != null) {
+          throw failure(Exit.of(lastAnswer.code()), lastAnswer.getMessage());
+        }
         if (lost && (over || unanswered == members.size())) {
           throw failure(
               Exit.UNAVAILABLE,
               "no store answers at %s (%s)".formatted(options.address(), refusal.getMessage()));
         }
-        if (refusal.code() != ErrorCode.UNAVAILABLE || over) {
+        if (refusal.code() != ErrorCode.UNAVAILABLE) {
           throw failure(Exit.of(refusal.code()), refusal.getMessage());
         }
       }

@@ -204,6 +204,9 @@ public final class CatalogLog implements AutoCloseable {
 
   private StoreException unusable(Throwable failure) {
     Throwable cause = Throwables.getRootCause(failure);
+    if (cause instanceof CatalogMachine.ShutDown) {
+      return StoreException.invalid(String.valueOf(cause.getMessage()));
+    }
     return StoreException.invalid(
         "cannot keep the catalog in %s: %s"
             .formatted(
@@ -224,7 +227,7 @@ public final class CatalogLog implements AutoCloseable {
 
   /** What the other members call. */
   public BindableService endpoint() {
-    return new RaftEndpoint(settings, file, member, succession, this::tick);
+    return new RaftEndpoint(settings, file, member, peers, succession, this::tick);
   }
 
   public boolean isLone() {
@@ -233,6 +236,12 @@ public final class CatalogLog implements AutoCloseable {
 
   /** Waits for the end of an election, and then refuses. */
   public LeaderEpoch epoch() {
+    if (settings.self() >= file.members() && leadership.current().isEmpty()) {
+      throw patiently(
+          "the controller at %s %s"
+              .formatted(
+                  settings.members().get(settings.self()), Joining.whyOutside(settings, file)));
+    }
     return leadership
         .await(ELECTION)
         .orElseThrow(() ->

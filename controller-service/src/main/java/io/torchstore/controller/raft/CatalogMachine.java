@@ -348,8 +348,15 @@ final class CatalogMachine extends BaseStateMachine {
 
   @Override
   public void notifyServerShutdown(RoleInfoProto role, boolean wholeServer) {
-    broken.complete(
-        new IOException(
-            "Ratis has shut the member down, as it does with one that has left its group. Empty the folder before it joins again."));
+    broken.complete(new ShutDown());
+  }
+
+  static final class ShutDown extends Exception {
+    private static final long serialVersionUID = 1;
+
+    ShutDown() {
+      super(
+          "Ratis has shut this controller down, as it does when one has left its group by a resize. Start it again only if the group is to grow.");
+    }
   }
 }

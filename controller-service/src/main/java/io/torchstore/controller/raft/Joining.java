@@ -27,17 +27,23 @@ record Joining(
       // In a group that has had no term yet, nobody has promised anything.
       file.admit(latest, latest == 0);
     }
+    if (settings.self() >= file.members()) {
+      LOG.info("This controller {}", whyOutside(settings, file));
+    } else if (!file.votes()) {
+      LOG.info("This controller began with an empty folder, and votes once it has caught up.");
+    }
     if (!file.votes()) {
-      LOG.info(
-          settings.self() < file.members()
-              ? "This controller began with an empty folder, and votes once it has caught up."
-              : "This controller waits for `torchstore resize` to add it to the group.");
       long marked = markedIndex();
       while (member.info().getLastAppliedIndex() < marked) {
         Thread.sleep(PAUSE);
       }
       file.admit(file.floor(), true);
     }
+  }
+
+  static String whyOutside(LogSettings settings, MemberFile file) {
+    return "has --member %d, and its group has %d member(s). It waits for `torchstore resize` to add it."
+        .formatted(settings.self(), file.members());
   }
 
   /** The group has the largest size that any gives, and all addresses if it is new. */

@@ -3,6 +3,7 @@ package io.torchstore.controller.raft;
 import static java.util.Objects.requireNonNull;
 
 import com.google.common.collect.Maps;
+import com.google.common.collect.Sets;
 import com.google.protobuf.UnsafeByteOperations;
 import io.grpc.Context;
 import io.grpc.ManagedChannel;
@@ -22,6 +23,7 @@ import io.torchstore.wire.log.Standing;
 import java.io.IOException;
 import java.io.InterruptedIOException;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.NavigableMap;
 import java.util.Optional;
@@ -31,6 +33,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ExecutionException;
 import java.util.function.BiConsumer;
+import java.util.function.Function;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -68,8 +71,31 @@ final class Peers implements AutoCloseable {
 
   /** The answers of those that answer in time. */
   Map<Integer, Standing> pollAll(Set<Integer> members) {
+    return gather(members, this::poll);
+  }
+
+  /** Polls the first so many members, each of which tries its addresses of the others. */
+  Map<Integer, Standing> crossPoll(int size) {
+    return gather(
+        othersAmong(size),
+        member -> {
+          Envelope envelope = envelope(member).toBuilder().setTryMembers(size).build();
+          return orEmpty(call(member, DELIVERY, (stub, reply) -> stub.poll(envelope, reply)));
+        });
+  }
+
+  /** The addresses, of the first so many members, that do not answer. */
+  List<String> unanswered(int size) {
+    Set<Integer> asked = othersAmong(size);
+    return Sets.difference(asked, pollAll(asked).keySet()).stream()
+        .map(settings.members()::get)
+        .toList();
+  }
+
+  private static Map<Integer, Standing> gather(
+      Set<Integer> members, Function<Integer, CompletableFuture<Optional<Standing>>> ask) {
     var standings = new TreeMap<Integer, Standing>();
-    Maps.toMap(members, this::poll)
+    Maps.toMap(members, ask::apply)
         .forEach(
             (other, poll) -> poll.join().ifPresent(standing -> standings.put(other, standing)));
     return standings;

@@ -14,6 +14,7 @@ import io.torchstore.wire.log.RaftGrpc;
 import io.torchstore.wire.log.RaftPart;
 import io.torchstore.wire.log.Standing;
 import java.io.IOException;
+import java.util.List;
 import java.util.concurrent.CompletionException;
 import org.apache.ratis.proto.RaftProtos.AppendEntriesRequestProto;
 import org.apache.ratis.proto.RaftProtos.InstallSnapshotRequestProto;
@@ -26,6 +27,7 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
   private final LogSettings settings;
   private final MemberFile file;
   private final RatisMember member;
+  private final Peers peers;
   private final Succession succession;
   private final Runnable commitAnEntry;
 
@@ -33,11 +35,13 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
       LogSettings settings,
       MemberFile file,
       RatisMember member,
+      Peers peers,
       Succession succession,
       Runnable commitAnEntry) {
     this.settings = settings;
     this.file = file;
     this.member = member;
+    this.peers = peers;
     this.succession = succession;
     this.commitAnEntry = commitAnEntry;
   }
@@ -113,7 +117,8 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
         reply,
         () -> {
           check(envelope);
-          return standing();
+          List<String> unanswered = peers.unanswered(envelope.getTryMembers());
+          return standing().toBuilder().addAllUnanswered(unanswered).build();
         });
   }
 
@@ -150,8 +155,11 @@ final class RaftEndpoint extends RaftGrpc.RaftImplBase {
   private void check(Envelope envelope) {
     String own = file.storeId();
     boolean isForming = own.isEmpty() && envelope.getStoreId().isEmpty();
-    if (settings.isLone()
-        || (isForming && envelope.getMembers() != file.members())
+    if (settings.isLone()) {
+      throw StoreException.invalid(
+          "it is a lone controller. Give it the same --peers, or stop this member if a resize has removed it.");
+    }
+    if ((isForming && envelope.getMembers() != file.members())
         || envelope.getTo() != settings.self()) {
       throw StoreException.invalid(
           "it is member %d of %d, not %d of %d. Give all the same --peers, and each its own --member."

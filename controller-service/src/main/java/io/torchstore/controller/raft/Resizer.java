@@ -1,5 +1,6 @@
 package io.torchstore.controller.raft;
 
+import com.google.common.collect.Sets;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.log.Standing;
@@ -24,9 +25,13 @@ record Resizer(LogSettings settings, MemberFile file, RatisMember member, Peers 
       throw namesTooFew("the leader", settings.size(), size);
     }
     List<Integer> before = member.sizes();
-    Map<Integer, Standing> others = peers.pollAll(peers.othersAmong(size));
+    Map<Integer, Standing> others = peers.crossPoll(size);
     if (!before.equals(List.of(size))) {
-      peers.othersAmong(size).forEach(other -> check(other, others, size, format));
+      Set<Integer> silent = Sets.difference(peers.othersAmong(size), others.keySet());
+      if (!silent.isEmpty()) {
+        throw waiting(nameOf(Collections.min(silent)) + " does not answer");
+      }
+      others.forEach((other, standing) -> check(other, standing, size, format));
     }
     if (settings.self() >= size) {
       member.handOverTo(0);
@@ -43,17 +48,22 @@ record Resizer(LogSettings settings, MemberFile file, RatisMember member, Peers 
     }
   }
 
-  private void check(int other, Map<Integer, Standing> others, int size, int format) {
-    String name = "the controller at " + settings.members().get(other);
-    Standing standing = others.get(other);
-    if (standing == null) {
-      throw waiting(name + " does not answer");
-    }
+  private String nameOf(int other) {
+    return "the controller at " + settings.members().get(other);
+  }
+
+  private void check(int other, Standing standing, int size, int format) {
+    String name = nameOf(other);
     if (standing.getAddresses() == 0 || standing.getFormat() < format) {
       throw StoreException.invalid(name + " runs an earlier release. Upgrade it first.");
     }
     if (standing.getAddresses() < size) {
       throw namesTooFew(name, standing.getAddresses(), size);
+    }
+    if (standing.getUnansweredCount() > 0) {
+      throw waiting(
+          "%s gets no answer at %s. Is its --peers right?"
+              .formatted(name, standing.getUnanswered(0)));
     }
     if (other < member.sizes().getFirst() && !standing.getVotes()) {
       throw waiting(name + " is joining, with an empty folder");

@@ -71,11 +71,11 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
       ClientCalls.asyncServerStreamingCall(
           Controllers.onlyIfLeader(leader).newCall(method, options),
           request,
-          new Passing<>(reply, call));
+          new Passing<>(leader.authority(), reply, call));
     });
   }
 
-  private record Passing<R>(StreamObserver<R> reply, SharedCall<?, R> call)
+  private record Passing<R>(String leader, StreamObserver<R> reply, SharedCall<?, R> call)
       implements StreamObserver<R> {
     @Override
     public void onNext(R message) {
@@ -93,7 +93,8 @@ public record Routing(CatalogLog log) implements ServerInterceptor {
         call.refuse(
             new StoreException(
                 ErrorCode.UNAVAILABLE,
-                "the controllers' leader does not answer (%s)".formatted(failure.getMessage()),
+                "the controllers' leader does not answer at %s (%s)"
+                    .formatted(leader, failure.getMessage()),
                 StoreException.UNTIL_DEADLINE),
             /* tryAnother= */ true);
       }

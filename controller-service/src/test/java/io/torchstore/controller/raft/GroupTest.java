@@ -2,6 +2,7 @@ package io.torchstore.controller.raft;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import com.google.common.io.MoreFiles;
 import io.torchstore.controller.catalog.Catalog;
@@ -362,16 +363,28 @@ class GroupTest {
     stopAll();
     size = 1;
     BlobId alone = start(0).add("alone", 1);
+    stop(0);
+    size = 3;
+    try (var mistaken =
+        new Member(new LogSettings(folder.resolve("m0"), true, addresses.subList(0, size), 1))) {
+      assertThatThrownBy(mistaken.parts.log::epoch)
+          .hasMessageContaining("has --member 1, and its group has 1 member");
+    }
     wipe(1);
     wipe(2);
-    size = 3;
     start(1);
-    start(2);
+    var mistyped = List.of(addresses.get(0), addresses.get(6), addresses.get(2));
+    members.put(2, new Member(new LogSettings(folder.resolve("m2"), true, mistyped, 2)));
     assertThatThrownBy(members.get(1).parts.log::epoch).hasMessageContaining("no leader");
-    stop(0);
     start(0);
     String store = atTheLeader(leader -> leader.parts.log.readLatest(Catalog::storeId));
     assertThat(store).isNotEmpty();
+    eventually(() ->
+        String.valueOf(catchThrowable(() -> members.get(0).parts.log.resize(3)))
+            .contains("no answer at " + addresses.get(6)));
+    assertThat(listed()).isEqualTo(1);
+    stop(2);
+    start(2);
 
     resize(3);
     stop(0);
