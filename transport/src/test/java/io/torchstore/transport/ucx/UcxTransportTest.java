@@ -35,6 +35,7 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.MethodSource;
 
 @Timeout(120)
@@ -169,9 +170,15 @@ final class UcxTransportTest {
         .forEach(mismatch -> assertThat(mismatch.join()).isEqualTo(-1));
   }
 
-  @Test
-  void aTransferThatComesAfterItsCallHasFailedTouchesNothing() {
+  /** If the very first one fails, another transport is to be tried. */
+  @ParameterizedTest
+  @CsvSource({"false, TRANSPORT_UNAVAILABLE", "true, UNAVAILABLE"})
+  void aTransferThatComesAfterItsCallHasFailedTouchesNothing(boolean oneWorked, ErrorCode code) {
     holder.spans.write(0, ByteBuffer.wrap(randomBytes(PIECE_BYTES)));
+    Runs runs = rows(0, 1000, 100, 10);
+    if (oneWorked) {
+      transport.read(piece, runs, blank(10_000));
+    }
     var late = new AtomicReference<TransferRequest>();
     holder.before =
         request -> {
@@ -181,7 +188,7 @@ final class UcxTransportTest {
           }
         };
     MemorySegment target = blank(10_000);
-    refusal(ErrorCode.UNAVAILABLE, () -> transport.read(piece, rows(0, 1000, 100, 10), target));
+    refusal(code, () -> transport.read(piece, runs, target));
     refusal(ErrorCode.UNAVAILABLE, () -> holder.transfer(late.get()));
     assertThat(target.mismatch(blank(10_000))).isEqualTo(-1);
   }
