@@ -26,6 +26,8 @@ for (( ; ; )); do
   esac
   shift
 done
+# Where .ci/run leaves those that it takes from conda-forge.
+PATH=$PATH:${XDG_CACHE_HOME:-$HOME/.cache}/torchstore/cluster/bin
 for program in etcd kube{-apiserver,-controller-manager,-scheduler,-proxy,let,ctl} helm coredns go \
   containerd runc busybox iptables conntrack openssl /usr/lib/cni/bridge; do
   command -v "$program" >/dev/null || fail "$program is missing: .ci/run installs it"
