@@ -141,6 +141,8 @@ class Call:
             return task()
         with ExitStack() as stack:
             for stream in self._streams:
+                # Alone, a stream's exit would make a context on this thread's GPU, which is 0.
+                stack.enter_context(torch.cuda.device(stream.device))
                 stack.enter_context(torch.cuda.stream(stream))
             return task()
 

@@ -1,5 +1,6 @@
 """State that belongs to one process and must not leak into a forked child."""
 
+import functools
 import os
 import secrets
 import socket
@@ -27,6 +28,12 @@ class PerProcess(Generic[T]):
 
 
 identity = PerProcess(lambda: secrets.randbits(64))
+
+
+@functools.cache
+def boot_id() -> str:
+    """The same in all of a host's containers."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def described() -> str:

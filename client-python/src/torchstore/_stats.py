@@ -46,7 +46,7 @@ def fell_back(transport: str, cause: str) -> None:
 
 
 def staged(nbytes: int, cause: str) -> None:
-    """Counts a copy that a direct sync was meant to spare."""
+    """Counts a copy of tensors that were to be used in place."""
     moved("staging", False, nbytes)
     fell_back("staging", cause)
 

@@ -1,6 +1,5 @@
 """The REST API, through a plain HTTP client."""
 
-import ctypes
 import math
 import re
 
@@ -15,7 +14,7 @@ from harness.rest import ask, get
 from harness.server import own_token
 from harness.ucx import needs_ucx
 from torchstore import sync
-from torchstore.v1.handles_pb2 import CudaIpcHandle, UcxHandle
+from torchstore.v1.handles_pb2 import UcxHandle
 
 ODD_KEYS = ["", " ", "a/b", "../..", "100%", "%2F", "a b+c", "a&b=c#d;e,f", "\\", "权重.🔥", "ف\n"]
 
@@ -248,16 +247,8 @@ def test_the_openapi_description_is_whole_and_has_its_page(store):
 
 
 def _read_by_cuda_ipc(volume, piece):
-    from cuda.bindings import driver
-
     torch.zeros(1, device="cuda")
-    (extent,) = piece["extents"]
-    given = CudaIpcHandle.FromString(handles.handle_of(volume, "cuda-ipc", extent["arena"]))
-    handle, data = driver.CUipcMemHandle(), bytearray(piece["sizeBytes"])
-    ctypes.memmove(handle.getPtr(), given.memory, len(given.memory))
-    _, arena = driver.cuIpcOpenMemHandle(handle, 1)
-    driver.cuMemcpyDtoH(data, int(arena) + extent["offset"], len(data))
-    return data
+    return handles.by_cuda_ipc(volume, piece)
 
 
 @pytest.mark.gpu

@@ -6,8 +6,10 @@ import os
 import socket
 import struct
 
+from cuda.bindings import driver as cu
+
 from torchstore.v1.data_port_pb2 import DataHello, DataRequest
-from torchstore.v1.handles_pb2 import TcpHandle
+from torchstore.v1.handles_pb2 import CudaIpcHandle, TcpHandle
 from torchstore.v1.volume_pb2 import Hello, LeaseRef, LocalReply
 
 
@@ -16,13 +18,13 @@ def handle_of(volume, transport, arena):
     return base64.b64decode(found["data"])
 
 
-def descriptor(volume, arena, token=""):
+def descriptor(volume, arena, token="", transport="shm"):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as sock:
         sock.connect(volume["socketPath"])
         sock.send(Hello(client_id=os.urandom(8).hex(), token=token).SerializeToString())
         if not sock.recv(4096):
             raise PermissionError
-        sock.send(handle_of(volume, "shm", arena))
+        sock.send(handle_of(volume, transport, arena))
         return socket.recv_fds(sock, 4096, 1)[1][0]
 
 
@@ -32,6 +34,28 @@ def by_shm(volume, piece, token=""):
         with open(descriptor(volume, extent["arena"], token), "rb") as file:
             arena = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
         data += arena[extent["offset"] : extent["offset"] + extent["sizeBytes"]]
+    return data[: piece["sizeBytes"]]
+
+
+def by_cuda_ipc(volume, piece, device=0):
+    """That device's context must be current."""
+    data = b""
+    for extent in piece["extents"]:
+        size = CudaIpcHandle.FromString(handle_of(volume, "cuda-ipc", extent["arena"])).size_bytes
+        file = descriptor(volume, extent["arena"], transport="cuda-ipc")
+        kind = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+        _, allocation = cu.cuMemImportFromShareableHandle(file, kind)
+        os.close(file)
+        _, arena = cu.cuMemAddressReserve(size, 0, 0, 0)
+        cu.cuMemMap(arena, size, 0, allocation, 0)
+        access = cu.CUmemAccessDesc()
+        access.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        access.location.id = device
+        access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READ
+        cu.cuMemSetAccess(arena, size, [access], 1)
+        part = bytearray(extent["sizeBytes"])
+        cu.cuMemcpyDtoH(part, int(arena) + extent["offset"], len(part))
+        data += part
     return data[: piece["sizeBytes"]]
 
 

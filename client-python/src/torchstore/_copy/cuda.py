@@ -32,14 +32,22 @@ def _call(name: str, *arguments: object) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def _uuid(device: int) -> str:
+    """That of a MIG instance, not of its card. The bindings' name for this call varies."""
+    uuid = ctypes.create_string_buffer(16)
+    if status := ctypes.CDLL("libcuda.so.1").cuDeviceGetUuid_v2(uuid, device):
+        raise CudaError(f"cuDeviceGetUuid_v2 gave {status}")
+    return uuid.raw.hex()
+
+
 def _find_devices() -> list[str]:
+    if not torch.cuda.is_available():
+        return []
     try:
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return [
-            str(torch.cuda.get_device_properties(i).uuid).replace("-", "") for i in range(count)
-        ]
+        torch.cuda.init()
     except RuntimeError:  # A child that was forked after CUDA started cannot use it.
         return []
+    return [_uuid(device) for device in range(torch.cuda.device_count())]
 
 
 _devices = PerProcess(lambda: functools.cache(_find_devices))
@@ -48,6 +56,12 @@ _devices = PerProcess(lambda: functools.cache(_find_devices))
 def uuids() -> list[str]:
     """The GPUs that this process can use, by PyTorch's index."""
     return _devices.value()
+
+
+def in_use() -> list[int]:
+    """Those that it has a context on. Asking makes none, and does not start CUDA."""
+    devices = range(len(uuids()) if torch.cuda.is_initialized() else 0)
+    return [each for each in devices if _call("cuDevicePrimaryCtxGetState", each)[1]]
 
 
 @functools.cache

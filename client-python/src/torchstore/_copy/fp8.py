@@ -53,7 +53,7 @@ class Matrix(NamedTuple):
     def _tensor(self) -> torch.Tensor:
         size = self.dtype.itemsize
         reach = sum((n - 1) * step for n, step in zip(self.sizes, self.strides, strict=True)) + size
-        memory = raw.bytes_at(self.address, reach, self.device != HOST).view(self.dtype)
+        memory = raw.bytes_at(self.address, reach, self.device).view(self.dtype)
         return memory.as_strided(self.sizes, [step // size for step in self.strides])
 
     def rows_within(self, start: int, end: int) -> range:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchstore._copy import cuda
-from torchstore._copy.families import Addresses, CopyFamily, Move, Side
+from torchstore._copy.families import HOST, Addresses, CopyFamily, Move, Side
 from torchstore._copy.raw import torch_copies
 
 # As in the kernel.
@@ -131,7 +131,7 @@ class GpuProgram:
                 by_kernel.append(family)
             else:
                 for cut in family.cut_members(_TORCH_MEMBER_BYTES):
-                    self._by_torch += torch_copies(cut, reading, stored_on_gpu)
+                    self._by_torch += torch_copies(cut, reading, device if stored_on_gpu else HOST)
         self._use(table(by_kernel, reading), np.concatenate(dma))
 
     def _use(self, for_kernel: Table, dma: Addresses) -> None:

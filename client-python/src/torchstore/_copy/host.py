@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torchstore import _native
-from torchstore._copy.families import Addresses, CopyFamily, Move, batches
+from torchstore._copy.families import HOST, Addresses, CopyFamily, Move, batches
 from torchstore._copy.raw import torch_copies
 from torchstore._workers import run_all
 
@@ -52,9 +52,7 @@ class HostProgram:
                 end += len(tables[-1])
         self._use(np.concatenate(tables))
         self._torch_tasks = [
-            functools.partial(
-                _run_each, [c for f in batch for c in torch_copies(f, reading, False)]
-            )
+            functools.partial(_run_each, [c for f in batch for c in torch_copies(f, reading, HOST)])
             for batch in batches(by_torch, _TASK_BYTES)
         ]
 

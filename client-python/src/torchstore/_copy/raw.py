@@ -18,10 +18,10 @@ _MOST_PLAIN_BYTES = 1 << 31
 
 
 class _Memory:
-    def __init__(self, interface: str, address: int, nbytes: int, owner: object) -> None:
+    def __init__(self, address: int, nbytes: int, owner: object) -> None:
         self.owner = owner
         description = {"shape": (nbytes,), "typestr": "|u1", "data": (address, False), "version": 3}
-        setattr(self, interface, description)
+        self.__array_interface__ = description
 
 
 def torch_device(device: int) -> torch.device:
@@ -32,11 +32,14 @@ def address_of(data: bytes) -> int:
     return ctypes.cast(data, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
 
 
-def bytes_at(address: int, nbytes: int, on_gpu: bool, owner: object = None) -> torch.Tensor:
+def bytes_at(address: int, nbytes: int, device: int, owner: object = None) -> torch.Tensor:
     """A uint8 tensor over that memory. It and its views keep the owner alive."""
-    if on_gpu:
-        return torch.as_tensor(_Memory("__cuda_array_interface__", address, nbytes, owner))
-    return torch.from_numpy(array_at(address, nbytes, owner))
+    if device == HOST:
+        return torch.from_numpy(array_at(address, nbytes, owner))
+    # `as_tensor` would give a peer's memory the peer's device, and run its copies there.
+    storage = torch._C._construct_storage_from_data_pointer(address, torch_device(device), nbytes)
+    vars(storage)["owner"] = owner
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 def plain_bytes(tensor: torch.Tensor) -> bytes | None:
@@ -68,7 +71,7 @@ def tensor_of(data: bytes, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.
 
 
 def array_at(address: int, nbytes: int, owner: object = None) -> npt.NDArray[np.uint8]:
-    return np.asarray(_Memory("__array_interface__", address, nbytes, owner))
+    return np.asarray(_Memory(address, nbytes, owner))
 
 
 class Words:
@@ -86,22 +89,22 @@ class Words:
 
 
 def torch_copies(
-    family: CopyFamily, reading: bool, stored_on_gpu: bool
+    family: CopyFamily, reading: bool, stored_device: int
 ) -> list[Callable[[], object]]:
     """One `copy_` for each member of a placed family."""
 
-    def views(side: Side, on_gpu: bool) -> list[torch.Tensor]:
+    def views(side: Side, device: int) -> list[torch.Tensor]:
         dtype = side.dtype if family.casts else _BY_SIZE[side.dtype.itemsize]
         strides = [stride // dtype.itemsize for stride in side.strides]
         reach = family.reach(side)
         # An inference tensor could not be written later, outside inference mode.
         with torch.inference_mode(False):
             return [
-                bytes_at(start, reach, on_gpu).view(dtype).as_strided(family.shape, strides)
+                bytes_at(start, reach, device).view(dtype).as_strided(family.shape, strides)
                 for start in side.starts.tolist()
             ]
 
-    stored = views(family.stored, stored_on_gpu)
-    local = views(family.local, family.device != HOST)
+    stored = views(family.stored, stored_device)
+    local = views(family.local, family.device)
     pairs = zip(local, stored, strict=True) if reading else zip(stored, local, strict=True)
     return [functools.partial(target.copy_, source) for target, source in pairs]

@@ -24,9 +24,15 @@ def export(address: int, device: int) -> int:
 
 
 class Mapped:
-    """Another process's chunks, end to end and only to be read, until this goes."""
+    """Another process's chunks, end to end, until this goes. They may lie on a peer GPU."""
 
-    def __init__(self, nbytes: int, device: int) -> None:
+    def __init__(self, nbytes: int, device: int, writable: bool = False) -> None:
+        flags = cuda.driver().CUmemAccess_flags
+        self._flags = (
+            flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+            if writable
+            else flags.CU_MEM_ACCESS_FLAGS_PROT_READ
+        )
         self.address = address = int(cuda.call_on(device, "cuMemAddressReserve", nbytes, 0, 0, 0))
         self._device, self._end = device, address
         chunks: list[tuple[int, int]] = []
@@ -53,5 +59,5 @@ class Mapped:
             api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE,
             device,
         )
-        access.flags = api.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READ
+        access.flags = self._flags
         cuda.call_on(device, "cuMemSetAccess", start, nbytes, [access], 1)

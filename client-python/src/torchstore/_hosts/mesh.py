@@ -5,7 +5,6 @@ import socket
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from monarch.actor import (
@@ -22,6 +21,7 @@ from torchstore._call import Call
 from torchstore._errors import InvalidInput, Unavailable
 from torchstore._net import addresses, directory
 from torchstore._net.private import Launch, Record
+from torchstore._process import boot_id
 from torchstore._strategy import TorchStoreStrategy
 
 _STOP_SECONDS = 30.0
@@ -29,7 +29,7 @@ _STOP_SECONDS = 30.0
 
 def _host_identity() -> tuple[str, int]:
     """The same for processes that share a loopback, whatever their hosts are named."""
-    return Path("/proc/sys/kernel/random/boot_id").read_text(), os.stat("/proc/self/ns/net").st_ino
+    return boot_id(), os.stat("/proc/self/ns/net").st_ino
 
 
 class Keeper(Actor):  # type: ignore[misc]

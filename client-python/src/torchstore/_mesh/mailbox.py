@@ -5,6 +5,7 @@ pad     for each source   OFFERS | REPLIES | CHUNKS | TAKEN | CALL (two) | READY
 bytes   for each source   an offer | a reply | a ring of chunks
 """
 
+from torchstore._copy.families import HOST
 from torchstore._copy.raw import bytes_at
 from torchstore._mesh.link import Link
 from torchstore._mesh.mesh import Mesh, Steps
@@ -31,7 +32,7 @@ class Mailbox:
         self._bell_word = size * WORDS_PER_RANK
         self.shared = Shared.make(*self._sizes)
         self.words = self.shared.words
-        self.bytes = bytes_at(self.shared.data.address, self._sizes[1], False, self.shared.data)
+        self.bytes = bytes_at(self.shared.data.address, self._sizes[1], HOST, self.shared.data)
         self.mesh = mesh = Mesh(name, rank, links, Bell(self.shared, self._bell_word))
         self.watch = Watch(mesh, self.shared, self._bell_word + WORDS_PER_RANK)
         self.own_word, self.own_at = rank * WORDS_PER_RANK, rank * SOURCE_BYTES

@@ -49,10 +49,10 @@ class Region:
         if not nbytes:
             flat = torch.empty(0, dtype=torch.uint8, device="cpu" if device == HOST else device)
         elif device == HOST:
-            flat = bytes_at(shared.data.address, nbytes, False, shared.data)
+            flat = bytes_at(shared.data.address, nbytes, HOST, shared.data)
         else:
             block = GpuBlock(nbytes, device)
-            flat = bytes_at(block.address, nbytes, True, block).zero_()
+            flat = bytes_at(block.address, nbytes, device, block).zero_()
         return Region(shared, bell, flat)
 
     def land(

@@ -14,7 +14,7 @@ from torchstore._net.credentials import Credentials, trusting
 from torchstore._net.rpc import refusal
 from torchstore._net.stream import Stream, TlsStream, Vigil
 from torchstore._net.stubs import Method
-from torchstore._process import when_collected
+from torchstore._process import boot_id, when_collected
 from torchstore.v1 import data_port_pb2 as wire
 from torchstore.v1.handles_pb2 import TcpHandle
 from torchstore.v1.volume_pb2 import LocalCall, LocalReply
@@ -33,6 +33,7 @@ class DataPort:
         self.credentials = credentials
         self._handle = TcpHandle.FromString(handle)
         self.host = self._handle.host
+        self.is_on_this_host = self._handle.boot_id == boot_id()
         self._name = f"{holder} at {self._handle.host}:{self._handle.port}"
         idle: list[Stream] = []
         self._idle = idle

@@ -22,6 +22,7 @@ from torchstore._net.credentials import Credentials
 from torchstore._net.port import DataPort, answer
 from torchstore._net.recalls import Recalls
 from torchstore._net.rpc import RpcClient
+from torchstore._net.setbacks import Setbacks
 from torchstore._net.silence import Silence
 from torchstore._net.stubs import Controller, Method, Volume
 from torchstore._process import described, when_collected
@@ -67,6 +68,7 @@ class HolderSession:
         self._attached: dict[Hashable, Any] = {}
         self._is_watching = False
         self.silence = Silence(controller.silence)
+        self.setbacks = Setbacks()
         with self._patiently(call) as seconds:
             greeted = _greet(info, client_id, credentials, seconds)
         self._socket, self.recalls, self.why_not_local = greeted
@@ -92,7 +94,9 @@ class HolderSession:
     @property
     def is_on_this_host(self) -> bool:
         """Whether that is certain. A volume in another container may be there all the same."""
-        return self.is_local or (not self.offer and addresses.is_loopback(self.info.address))
+        if self.offer:
+            return self.offer.is_on_this_host
+        return self.is_local or addresses.is_loopback(self.info.address)
 
     def new_lease_ref(self) -> wire.LeaseRef:
         return wire.LeaseRef(caller=self.caller, id=next(self._lease_ids))

@@ -19,6 +19,7 @@ from torchstore._net.rpc import failure_of
 from torchstore._net.stream import Stream, accepted, for_at_most
 from torchstore._net.stubs import Volume
 from torchstore._offer.leases import Leases, Offered
+from torchstore._process import boot_id
 from torchstore._transports.base import Exporter
 from torchstore._transports.registry import TCP, TRANSPORTS
 from torchstore._transports.tcp.client import pour
@@ -52,7 +53,12 @@ class Server:
         port_number = self._listener.getsockname()[1]
         self.handle, self.guarded_handle = (
             TcpHandle(
-                host=host, port=port_number, secret=secret, tls=tls, certificate=pem
+                host=host,
+                port=port_number,
+                secret=secret,
+                tls=tls,
+                certificate=pem,
+                boot_id=boot_id(),
             ).SerializeToString()
             for secret in (self._secret, self._guarded_secret)
         )

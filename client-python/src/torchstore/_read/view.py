@@ -8,7 +8,6 @@ import torch
 
 from torchstore import _limits
 from torchstore._call import Call, Work
-from torchstore._copy import cuda
 from torchstore._copy.families import dense_strides
 from torchstore._errors import quoted
 from torchstore._layout import Box, Form
@@ -28,6 +27,7 @@ class Viewing:
 
     def __init__(self) -> None:
         self._tensors: list[torch.Tensor] = []
+        self._gpus: set[torch.device] = set()
         self._windows: list[tuple[Source, Window]] = []
 
     def open(
@@ -42,7 +42,7 @@ class Viewing:
             )
             snapshot.sources.forget()
             # What lies on a GPU is copied, and needs its lease only until that is done.
-            _finish_kernels({source.grant.gpu for source, _ in self._windows} - {""})
+            _finish_kernels(self._gpus)
             self.check()
             self._windows = [(s, window) for s, window in self._windows if not s.grant.gpu]
             return value
@@ -52,8 +52,7 @@ class Viewing:
     def _build(self, snapshot: Snapshot, call: Call) -> Any:
         self.close()  # An earlier try may have been evicted half-way.
         contents = snapshot.contents
-        gpus = {holder.gpu for piece in snapshot.located.pieces for holder in piece.holders} - {""}
-        snapshot.sources.before_release = functools.partial(_finish_kernels, gpus)
+        snapshot.sources.before_release = functools.partial(_finish_kernels, self._gpus)
         snapshot.sources.needs_memory = True
         snapshot.lease_all(call)
         boxes: dict[str, list[tuple[Box, torch.Tensor]]] = {}
@@ -86,6 +85,8 @@ class Viewing:
 
     def _typed(self, data: torch.Tensor, form: Form, box: Box) -> torch.Tensor:
         """Not a view of `data`, whose memory it would keep alive even once emptied."""
+        if data.is_cuda:
+            self._gpus.add(data.device)
         with torch.inference_mode(False):
             tensor = torch.empty(0, dtype=form.dtype, device=data.device)
             self._tensors.append(
@@ -106,8 +107,7 @@ class Viewing:
                 self._tensors.pop().set_()  # type: ignore[call-overload]
 
 
-def _finish_kernels(gpus: set[str]) -> None:
+def _finish_kernels(gpus: set[torch.device]) -> None:
     """Work that reads the view may still be queued."""
-    for device, gpu in enumerate(cuda.uuids() if gpus else ()):
-        if gpu in gpus:
-            torch.cuda.synchronize(device)
+    for device in gpus:
+        torch.cuda.synchronize(device)

@@ -104,6 +104,10 @@ class Transport(ABC):
         """Why it cannot reach the piece, or nothing if it can try. A copy may find one."""
         return ""
 
+    def side_effect(self, access: Access) -> str:
+        """Why it would cost this process something, so that it must be forced. Or nothing."""
+        return ""
+
     @abstractmethod
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call

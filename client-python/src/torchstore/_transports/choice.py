@@ -49,6 +49,11 @@ class _Ready(NamedTuple):
     nbytes: int
     accesses: Sequence[Access]
     """Several only if all are of this node's volumes, or of one holder."""
+    setbacks: int
+
+
+def _setbacks(accesses: Sequence[Access]) -> int:
+    return sum(access.lease.session.setbacks.count for access in accesses)
 
 
 def _reported(
@@ -74,7 +79,7 @@ def _failed(
 
 def _run(ready: _Ready, reading: bool, call: Call) -> None:
     """Copies, and notes for the store's metrics what no volume can see."""
-    transport, cause, move, nbytes, accesses = ready
+    transport, cause, move, nbytes, accesses, _ = ready
     way = _reported(transport, accesses[0], reading)
     began = time.monotonic()
     try:
@@ -139,7 +144,7 @@ class Choice(NamedTuple):
             if drawback := each.why_not_chosen(access):
                 if each is self.preferred:
                     cause = f"{each.name} is preferred, and {drawback}"
-            elif not (obstacle := each.obstacle(access)):
+            elif not (obstacle := each.side_effect(access) or each.obstacle(access)):
                 transports.append(each)
             elif not transports:
                 cause = cause or obstacle
@@ -148,22 +153,14 @@ class Choice(NamedTuple):
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:
-        batches: dict[_Route, list[Access]] = {}
-        for access in accesses:
-            if access.copies.nbytes:
-                batches.setdefault(self._route(access), []).append(access)
-        ready = [
-            each
-            for route, batch in batches.items()
-            for each in self._prepare(route, batch, reading, programs, call)
-        ]
+        ready = self._prepare_all(accesses, reading, programs, call)
 
         def copy(call: Call) -> None:
             for each in ready:
                 try:
                     _run(each, reading, call)
                 except TransportUnavailable:
-                    if not any(map(each.transport.obstacle, each.accesses)):
+                    if _setbacks(each.accesses) == each.setbacks:
                         raise
                     self.prepare(each.accesses, reading, programs, call)(call)
                 else:
@@ -176,14 +173,29 @@ class Choice(NamedTuple):
 
         return copy
 
+    def _prepare_all(
+        self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
+    ) -> list[_Ready]:
+        batches: dict[_Route, list[Access]] = {}
+        for access in accesses:
+            if access.copies.nbytes:
+                batches.setdefault(self._route(access), []).append(access)
+        return [
+            each
+            for route, batch in batches.items()
+            for each in self._prepare(route, batch, reading, programs, call)
+        ]
+
     def _prepare(
         self, route: _Route, accesses: list[Access], reading: bool, programs: Programs, call: Call
     ) -> list[_Ready]:
-        cause, began = route.cause, time.monotonic()
+        cause, began, setbacks = route.cause, time.monotonic(), _setbacks(accesses)
         for transport in route.transports:
             try:
                 copy = transport.prepare(accesses, reading, programs, call)
             except TransportUnavailable as error:
+                if _setbacks(accesses) != setbacks:  # It may concern only some of the pieces.
+                    return self._prepare_all(accesses, reading, programs, call)
                 cause = cause or str(error)
                 continue
             except TorchStoreError as error:
@@ -191,11 +203,10 @@ class Choice(NamedTuple):
                 raise
             rest = [each for access in accesses for each in transport.left_out(access, call)]
             total, left = (sum(each.copies.nbytes for each in some) for some in (accesses, rest))
-            ready = [_Ready(transport, cause, copy, total - left, accesses)]
+            ready = [_Ready(transport, cause, copy, total - left, accesses, setbacks)]
             if rest:
-                ready.append(
-                    _Ready(TCP, "", TCP.prepare(rest, reading, programs, call), left, rest)
-                )
+                by_tcp = TCP.prepare(rest, reading, programs, call)
+                ready.append(_Ready(TCP, "", by_tcp, left, rest, setbacks))
             return ready
         last = route.transports[-1] if route.transports else self.forced or TCP
         reports.failed(*_reported(last, accesses[0], reading))

@@ -1,9 +1,17 @@
 """The copy of the transports that go straight between mapped arenas and tensors."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from torchstore._call import Call
 from torchstore._copy.gpu import GpuProgram
+
+
+class GpuMapping(NamedTuple):
+    """Names a setback: that of one GPU's memory by another, or by itself. Both are UUIDs."""
+
+    of: str
+    by: str
 
 
 class InOrder:

@@ -23,6 +23,7 @@ from torchstore._net.stubs import Controller, Volume
 from torchstore._transports import inline, registry
 from torchstore._transports.base import Access
 from torchstore._transports.choice import Choice
+from torchstore._transports.mapped import GpuMapping
 from torchstore._transports.registry import GRPC
 from torchstore._write.filling import Manner
 from torchstore._write.prepared import PreparedPut
@@ -59,6 +60,8 @@ class PieceWriter:
         self._call = call
         self._choice = Choice.of(connection.strategy)
         self._writer_gpu, self._series = "", 0
+        self._why_unmapped = ""
+        """Why the piece is better off in host memory, which shm reaches."""
         self._lease: Lease | None = None
         self._filled: volume.Grant | None = None
         """The piece's memory, if the tensors are there before `fill`."""
@@ -142,9 +145,13 @@ class PieceWriter:
                 raise TransportUnavailable(
                     f"{forced.name} is forced, and this process can use no GPU"
                 )
-            hints.gpu = cuda.uuids()[self._call.device if device in (None, HOST) else device]
+            own = cuda.in_use() or [self._call.device]
+            hints.gpu = cuda.uuids()[own[0] if device is None or device == HOST else device]
         elif not forced and device is not None and device != HOST and has_gpu_memory:
-            hints.gpu = cuda.uuids()[device]
+            gpu = cuda.uuids()[device]
+            causes = (each.setbacks.cause(GpuMapping(of=gpu, by=gpu)) for each in sessions)
+            self._why_unmapped = next(filter(None, causes), "")
+            hints.gpu = "" if self._why_unmapped else gpu
         return hints
 
     def _upload(self, blob: Schema | Layout) -> None:
@@ -199,9 +206,11 @@ class PieceWriter:
             self._choice.prepare([Access(lease, grant, copies)], False, Programs(), call)(call)
 
     def _note_place(self, on_gpu: bool) -> None:
-        if self._writer_gpu and not on_gpu:
+        if (self._writer_gpu or self._why_unmapped) and not on_gpu:
             name = registry.mapping(on_gpu=False).name
-            _stats.fell_back(name, "the volume has no room on the writer's GPU")
+            _stats.fell_back(
+                name, self._why_unmapped or "the volume has no room on the writer's GPU"
+            )
             reports.fell_back(self._connection.reports_to, name, DIRECTION_IN)
 
     def seal(self, opened: controller.OpenReply, request: volume.SealRequest) -> None:

@@ -11,6 +11,7 @@ from torchstore._net.stubs import Volume
 from torchstore._plan.write import WritePlan
 from torchstore._transports.base import Access
 from torchstore._transports.choice import Choice
+from torchstore._transports.mapped import GpuMapping
 from torchstore.v1.controller_pb2 import OpenReply
 from torchstore.v1.volume_pb2 import Grant, ReserveRequest
 
@@ -58,7 +59,9 @@ class Speculation:
             for session in connection.local_sessions(call)
             if session.info.ref == last.volume.ref
         ]
-        if not (sessions and last.piece.size_bytes and last.piece.holders[0].gpu):
+        if not (sessions and last.piece.size_bytes and (gpu := last.piece.holders[0].gpu)):
+            return None
+        if sessions[0].setbacks.cause(GpuMapping(of=gpu, by=gpu)):
             return None
         lease, won = Lease(sessions[0]), []
 
@@ -72,9 +75,7 @@ class Speculation:
                 after_queued()
 
         try:
-            spare = ReserveRequest(
-                lease=lease.ref, size_bytes=last.piece.size_bytes, gpu=last.piece.holders[0].gpu
-            )
+            spare = ReserveRequest(lease=lease.ref, size_bytes=last.piece.size_bytes, gpu=gpu)
             grant = lease.session.ask(Volume.Reserve, spare, call)
             call.run_deferred()
             if not grant.extents:

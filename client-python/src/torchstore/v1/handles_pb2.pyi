@@ -17,32 +17,36 @@ class ShmHandle(_message.Message):
     def __init__(self, id: _Optional[int] = ..., size_bytes: _Optional[int] = ..., read_only: _Optional[bool] = ...) -> None: ...
 
 class CudaIpcHandle(_message.Message):
-    __slots__ = ("memory", "size_bytes", "gpu", "address", "chunk_bytes")
+    __slots__ = ("memory", "size_bytes", "gpu", "address", "chunk_bytes", "id")
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     SIZE_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     CHUNK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
     memory: bytes
     size_bytes: int
     gpu: str
     address: int
     chunk_bytes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., address: _Optional[int] = ..., chunk_bytes: _Optional[_Iterable[int]] = ...) -> None: ...
+    id: int
+    def __init__(self, memory: _Optional[bytes] = ..., size_bytes: _Optional[int] = ..., gpu: _Optional[str] = ..., address: _Optional[int] = ..., chunk_bytes: _Optional[_Iterable[int]] = ..., id: _Optional[int] = ...) -> None: ...
 
 class TcpHandle(_message.Message):
-    __slots__ = ("host", "port", "secret", "tls", "certificate")
+    __slots__ = ("host", "port", "secret", "tls", "certificate", "boot_id")
     HOST_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
     SECRET_FIELD_NUMBER: _ClassVar[int]
     TLS_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ID_FIELD_NUMBER: _ClassVar[int]
     host: str
     port: int
     secret: bytes
     tls: bool
     certificate: bytes
-    def __init__(self, host: _Optional[str] = ..., port: _Optional[int] = ..., secret: _Optional[bytes] = ..., tls: _Optional[bool] = ..., certificate: _Optional[bytes] = ...) -> None: ...
+    boot_id: str
+    def __init__(self, host: _Optional[str] = ..., port: _Optional[int] = ..., secret: _Optional[bytes] = ..., tls: _Optional[bool] = ..., certificate: _Optional[bytes] = ..., boot_id: _Optional[str] = ...) -> None: ...
 
 class UcxHandle(_message.Message):
     __slots__ = ("worker", "key", "address", "size_bytes", "ticket", "port", "version")

@@ -55,7 +55,7 @@ def _hand_out(reader: socket.socket, secret: bytes, chunks: Sequence[tuple[int, 
 def mapped(
     offer: OfferHandle, blocks: Sequence[CudaIpcHandle], device: int
 ) -> dict[int, virtual.Mapped]:
-    """By their places among the blocks: those that have chunks, on a GPU that this process has."""
+    """By their places among the blocks: those that have chunks."""
     found = {}
     try:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as writer:
@@ -63,14 +63,13 @@ def mapped(
             writer.connect(offer.socket)
             writer.send(offer.secret)
             for index, block in enumerate(blocks):
-                if block.chunk_bytes and block.gpu in cuda.uuids():
+                if block.chunk_bytes:
                     found[index] = virtual.Mapped(block.size_bytes, device)
                 for nbytes in block.chunk_bytes:
                     if not (descriptors := socket.recv_fds(writer, 1, 1)[1]):
                         raise ConnectionError("it gave no descriptor")
                     try:
-                        if index in found:
-                            found[index].append(descriptors[0], nbytes)
+                        found[index].append(descriptors[0], nbytes)
                     finally:
                         os.close(descriptors[0])
     except (OSError, cuda.CudaError) as error:

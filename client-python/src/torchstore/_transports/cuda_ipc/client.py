@@ -6,31 +6,29 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import torch
 
 from torchstore._call import Call
-from torchstore._copy import cuda, raw, staging
+from torchstore._copy import cuda, raw, staging, virtual
 from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Span, batches, packed, placed
 from torchstore._copy.gpu import GpuProgram
 from torchstore._copy.programs import Mapped, Programs
 from torchstore._net.session import HolderSession
 from torchstore._transports import mapped
 from torchstore._transports.base import Access, Copy, Transport, Window
-from torchstore._transports.cuda_ipc import offered
+from torchstore._transports.cuda_ipc import arenas, offered
 from torchstore._transports.cuda_ipc.backend import CudaIpcBackend
 from torchstore._transports.cuda_ipc.exporter import CudaIpcExporter
 from torchstore.transport import TransportType
-from torchstore.v1.handles_pb2 import CudaIpcHandle
 
 _STAGING_THREADS = 2
 
 _Place = Callable[[list[CopyFamily]], Iterable[CopyFamily]]
 
 
-def _open(device: int, handle: bytes) -> cuda.Opened:
-    return cuda.Opened(CudaIpcHandle.FromString(handle).memory, device)
-
-
 def _opener(access: Access, device: int) -> int:
-    """The GPU that reaches the piece for tensors on a device."""
-    return cuda.uuids().index(access.grant.gpu) if device == HOST else device
+    """The GPU that copies. For host tensors it is one in use, and of those the piece's own."""
+    if device != HOST:
+        return device
+    own = cuda.in_use() or range(len(cuda.uuids()))
+    return next((each for each in own if cuda.uuids()[each] == access.grant.gpu), own[0])
 
 
 class CudaIpc(Transport):
@@ -41,27 +39,36 @@ class CudaIpc(Transport):
     backend = CudaIpcBackend
 
     def why_not_chosen(self, access: Access) -> str:
-        session, gpu = access.lease.session, access.grant.gpu
-        is_near = gpu and (gpu in cuda.uuids() if session.offer else session.is_on_this_host)
+        is_near = access.grant.gpu and access.lease.session.is_on_this_host
         return "" if is_near else "the piece is on no GPU of this host"
 
     def obstacle(self, access: Access) -> str:
-        if not access.grant.gpu:
+        session, gpu = access.lease.session, access.grant.gpu
+        if not gpu:
             return "the piece is in host memory"
-        if not (access.lease.session.is_local or access.lease.session.offer):
-            return access.lease.session.why_not_local
-        return "" if access.grant.gpu in cuda.uuids() else "this process cannot use the piece's GPU"
+        if session.offer and not session.is_on_this_host:
+            return "the writer is on another host"
+        if not (session.is_local or session.offer):
+            return session.why_not_local
+        if not cuda.uuids():
+            return "this process can use no GPU"
+        for device in access.copies.devices if session.setbacks.count else ():
+            own = cuda.uuids()[_opener(access, device)]
+            if cause := session.setbacks.cause(mapped.GpuMapping(of=gpu, by=own)):
+                return cause
+        return ""
+
+    def side_effect(self, access: Access) -> str:
+        has_context = max(access.copies.devices, default=HOST) != HOST or cuda.in_use()
+        return "" if has_context else "this process has no GPU in use"
 
     def _spans(
-        self, access: Access, device: int, arenas: list[cuda.Opened], call: Call
+        self, access: Access, device: int, kept: list[virtual.Mapped], call: Call
     ) -> tuple[Span, ...]:
         spans = []
         for extent in access.grant.extents:
-            attach = functools.partial(_open, device)
-            arenas.append(
-                access.lease.session.attached(self.name, extent.arena, device, attach, call)
-            )
-            spans.append(Span(arenas[-1].address + extent.offset, extent.size_bytes))
+            kept.append(arenas.attached(access.lease.session, extent.arena, device, call))
+            spans.append(Span(kept[-1].address + extent.offset, extent.size_bytes))
         return tuple(spans)
 
     def spans(self, access: Access, device: int, call: Call) -> tuple[Span, ...]:
@@ -71,20 +78,20 @@ class CudaIpc(Transport):
         self, session: HolderSession, arena: int, devices: Collection[int], call: Call
     ) -> None:
         for device in set(devices) - {HOST}:
-            session.attached(self.name, arena, device, functools.partial(_open, device), call)
+            arenas.attached(session, arena, device, call)
 
     def prepare(
         self, accesses: Sequence[Access], reading: bool, programs: Programs, call: Call
     ) -> Copy:
         if accesses[0].lease.session.offer:
             return self._prepare_offered(accesses, programs, call)
-        arenas: list[cuda.Opened] = []
+        kept: list[virtual.Mapped] = []
         by_device: dict[int, list[Mapped]] = {}
         staged: list[Callable[[], None]] = []
         for access in accesses:
             for device in access.copies.devices:
                 opener = _opener(access, device)
-                spans = self._spans(access, opener, arenas, call)
+                spans = self._spans(access, opener, kept, call)
                 if device != HOST:
                     by_device.setdefault(device, []).append((access.copies, spans))
                     continue
@@ -95,7 +102,7 @@ class CudaIpc(Transport):
         ]
         if staged:
             steps.append(functools.partial(call.run_all, staged, _STAGING_THREADS))
-        return mapped.InOrder(steps, arenas)
+        return mapped.InOrder(steps, kept)
 
     def _prepare_offered(self, accesses: Sequence[Access], programs: Programs, call: Call) -> Copy:
         offers = []
@@ -121,8 +128,8 @@ class CudaIpc(Transport):
         return [access._replace(copies=PieceCopies(families))] if families else []
 
     def window(self, access: Access, call: Call) -> Window:
-        arenas: list[cuda.Opened] = []
-        spans = self._spans(access, cuda.uuids().index(access.grant.gpu), arenas, call)
+        kept: list[virtual.Mapped] = []
+        spans = self._spans(access, device := _opener(access, HOST), kept, call)
 
         @functools.cache
         def window(offset: int, nbytes: int) -> torch.Tensor:
@@ -132,11 +139,11 @@ class CudaIpc(Transport):
                 if start < end:
                     parts.append(
                         raw.bytes_at(
-                            span.address + start, end - start, True, (arenas, access.lease)
+                            span.address + start, end - start, device, (kept, access.lease)
                         )
                     )
                 offset -= span.nbytes
-            # CUDA IPC maps memory only to read and write, so a write would change the version.
+            # A GPU has no copy-on-write: a write would change the version, or ruin the context.
             return torch.cat(parts)
 
         return window

@@ -46,7 +46,7 @@ class OpenOffer:
                 bases[index] = block.address if block.gpu == cuda.uuids()[device] else 0
             elif index in self._mapped:
                 bases[index] = self._mapped[index].address
-            elif block.gpu in cuda.uuids():
+            else:
                 self._opened.append(cuda.Opened(block.memory, device))
                 bases[index] = self._opened[-1].address
         table = parts.table_in(offer.parts)

@@ -45,7 +45,8 @@ class Shm(Transport):
     backend = ShmBackend
 
     def why_not_chosen(self, access: Access) -> str:
-        is_near = access.lease.session.is_on_this_host and not access.grant.gpu
+        session = access.lease.session
+        is_near = session.is_on_this_host and not (session.offer or access.grant.gpu)
         return "" if is_near else "the piece is not in this host's memory"
 
     def obstacle(self, access: Access) -> str:
@@ -94,7 +95,7 @@ class Shm(Transport):
         viewed = Viewed(mapping, access.lease, access.grant.piece)
 
         def window(offset: int, nbytes: int) -> torch.Tensor:
-            return raw.bytes_at(mapping.address + offset, nbytes, False, viewed)
+            return raw.bytes_at(mapping.address + offset, nbytes, HOST, viewed)
 
         return window
 

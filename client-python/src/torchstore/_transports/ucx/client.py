@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
+from torchstore import _stats
 from torchstore._call import Call
 from torchstore._copy import parts, staging
 from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Span, batches, packed, placed
@@ -24,7 +25,7 @@ from torchstore._transports.ucx.backend import UcxBackend
 from torchstore._transports.ucx.exporter import UcxExporter
 from torchstore._transports.ucx.gets import Task
 from torchstore._transports.ucx.wire import Registration
-from torchstore._transports.ucx.worker import Remote, Worker, has_rdma, worker_for
+from torchstore._transports.ucx.worker import Remote, Worker, has_rdma
 from torchstore.transport import TransportType
 from torchstore.v1 import volume_pb2 as wire
 from torchstore.v1.handles_pb2 import OfferHandle
@@ -92,11 +93,10 @@ def _account_for(got: Access, call: Call) -> None:
 
 def _by_worker(access: Access) -> dict[Worker, list[CopyFamily]]:
     """Host tensors go with a GPU's, which saves opening further devices."""
-    info, copies = access.lease.session.info, access.copies
-    host = access.lease.session.host
+    session, copies = access.lease.session, access.copies
     found: dict[Worker, list[CopyFamily]] = {}
     for device in copies.devices:
-        worker = worker_for(host, copies.devices[-1] if device == HOST else device, info.has_rdma)
+        worker = contact.worker_toward(session, copies.devices[-1] if device == HOST else device)
         found.setdefault(worker, []).extend(copies.on(device))
     return {worker: PieceCopies(families).families for worker, families in found.items()}
 
@@ -165,7 +165,7 @@ def _locate_offered(
 
 
 def _connect(access: Access, worker: Worker, remote: Remote, call: Call) -> None:
-    with contact.first(access, call):
+    with contact.first(access, worker, call):
         worker.connect(remote, call, access.patience)
 
 
@@ -197,19 +197,24 @@ def _writes(access: Access, worker: Worker, families: Iterable[CopyFamily]) -> I
 
 
 def _transfer(
-    access: Access, batch: list[CopyFamily], write: bool, memory: Registration, call: Call
+    access: Access,
+    worker: Worker,
+    batch: list[CopyFamily],
+    write: bool,
+    memory: Registration,
+    call: Call,
 ) -> None:
     if not call.remaining():
         raise call.expired()
     remote = wire.Handle(transport=_NAME, data=memory.handle)
     request = wire.TransferRequest(chunk=access.chunk(batch), write=write, remote=remote)
-    with contact.by_holder(access, call):
+    with contact.by_holder(access, worker, call):
         access.ask(Volume.Transfer, request, call)
 
 
 def _read_packed(access: Access, worker: Worker, batch: list[CopyFamily], call: Call) -> None:
     with buffers.buffer(worker, call) as (buffer, registration):
-        _transfer(access, batch, False, registration, call)
+        _transfer(access, worker, batch, False, registration, call)
         with call.touching():
             staging.run(packed(batch, buffer.address), True, buffer)
 
@@ -218,7 +223,7 @@ def _write_packed(access: Access, worker: Worker, batch: list[CopyFamily], call:
     with buffers.buffer(worker, call) as (buffer, registration):
         with call.touching():
             staging.run(packed(batch, buffer.address), False, buffer)
-        _transfer(access, batch, True, registration, call)
+        _transfer(access, worker, batch, True, registration, call)
 
 
 def _write_in_place(access: Access, worker: Worker, run: CopyFamily, call: Call) -> None:
@@ -234,14 +239,15 @@ def _write_in_place(access: Access, worker: Worker, run: CopyFamily, call: Call)
         gets.await_stream(run.device)
         try:
             memory = worker.register(int(run.local.starts[0]), run.nbytes, run.device != HOST)
-        except TransportUnavailable:  # Such as a file that is mapped read-only.
+        except TransportUnavailable:
             withdraw()
+            _stats.staged(run.nbytes, gets.UNREGISTERED)
             for batch in batches([run], buffers.BUFFER_BYTES):
                 _write_packed(access, worker, batch, call)
             return
         exposed.callback(memory.close)
         call.interrupts.add(withdraw)
-        _transfer(access, [run], True, memory, call)
+        _transfer(access, worker, [run], True, memory, call)
     finally:
         call.interrupts.discard(withdraw)
         withdraw()

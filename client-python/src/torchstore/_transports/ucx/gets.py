@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from torchstore import _stats
 from torchstore._call import Call
 from torchstore._copy import staging
 from torchstore._copy.families import HOST, Addresses, CopyFamily, batches
@@ -20,6 +21,11 @@ Task = Callable[[Call], None]
 
 REMOTE_SPAN = 1 << 44
 """A stored side is placed at this times the index of its Remote, plus its offset there."""
+
+UNREGISTERED = (
+    "no NIC could register a tensor. On a GPU that needs GPUDirect, and on the host writable "
+    "memory and room under `ulimit -l`."
+)
 
 _IN_PLACE_BYTES = 256 << 10
 # Only for one task: a tensor's pages may change under a registration that is kept.
@@ -99,6 +105,7 @@ def _get_in_place(
                 moves = [_registered(worker, move, device != HOST, held) for move in moves]
         except TransportUnavailable:
             held.close()
+            _stats.staged(sum(rows.nbytes for rows in batch), UNREGISTERED)
             for smaller in batches(batch, _BATCH_BYTES):
                 _get_staged(worker, remotes, smaller, patience, call)
             return

@@ -35,6 +35,8 @@ _SETTINGS = {
     "UCX_MEMTYPE_REG_WHOLE_ALLOC_TYPES": "",
     # It would take one chunk of an expandable segment for the whole allocation.
     "UCX_CUDA_COPY_REG_WHOLE_ALLOC": "off",
+    # Its imitation of a get that no NIC can make checks no key, and counts as no fallback.
+    "UCX_PROTO_EMULATION_ENABLE": "n",
     # Connecting to a host that is cut off would block the progress thread for minutes.
     "UCX_TCP_CONN_NB": "y",
 }

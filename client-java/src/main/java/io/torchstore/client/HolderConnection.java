@@ -12,6 +12,7 @@ import io.torchstore.transport.remote.Calls;
 import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
+import io.torchstore.transport.remote.Setbacks;
 import io.torchstore.transport.tcp.DataPortCalls;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Grant;
@@ -119,6 +120,11 @@ final class HolderConnection {
       session = new HolderSession(info, clientId, local, calls, account);
     }
     return session;
+  }
+
+  /** Why that GPU could not map the volume's memory on it lately, or nothing. */
+  synchronized String whyUnmapped(String gpu) {
+    return session == null ? "" : session.setbacks().cause(new Setbacks.Mapping(gpu, gpu));
   }
 
   void retire() {

@@ -9,7 +9,7 @@ import io.torchstore.protocol.layout.Form;
 import io.torchstore.protocol.plan.Block;
 import io.torchstore.protocol.plan.Element;
 import io.torchstore.protocol.plan.Part;
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 import java.lang.foreign.MemorySegment;
 import java.util.ArrayList;
 import java.util.Arrays;

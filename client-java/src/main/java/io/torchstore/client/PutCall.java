@@ -11,7 +11,7 @@ import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.layout.Form;
 import io.torchstore.protocol.plan.Block;
 import io.torchstore.protocol.plan.StridedCopies;
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 import io.torchstore.wire.CopiesMade;
 import io.torchstore.wire.Direction;
 import io.torchstore.wire.ErrorCode;
@@ -26,6 +26,7 @@ import io.torchstore.wire.ReserveRequest;
 import io.torchstore.wire.SealRequest;
 import io.torchstore.wire.StoreRequest;
 import java.util.ArrayList;
+import java.util.Comparator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
@@ -181,11 +182,15 @@ final class PutCall {
       connection.heartbeats.awaited(put);
     }
     if (!hints.getGpu().isEmpty() && gpuOf(opened).isEmpty()) {
-      connection.meter.fellBack(Transport.SHM, "the volume has no room on the writer's GPU");
-      connection.reports.controller.copies(
-          Transport.SHM, Direction.DIRECTION_IN, CopiesMade.newBuilder().setFallbacks(1));
+      fellBackToHost("the volume has no room on the writer's GPU");
     }
     return opened;
+  }
+
+  private void fellBackToHost(String cause) {
+    connection.meter.fellBack(Transport.SHM, cause);
+    connection.reports.controller.copies(
+        Transport.SHM, Direction.DIRECTION_IN, CopiesMade.newBuilder().setFallbacks(1));
   }
 
   private boolean hasPeers() {
@@ -214,8 +219,15 @@ final class PutCall {
             .setOnlyLocal(connection.forced == Transport.SHM)
             .setOnlyGpu(connection.forced == Transport.CUDA_IPC);
     if (device != Block.HOST) {
-      if (hints.getOnlyGpu() || (connection.forced == null && !gpus.isEmpty())) {
-        hints.setGpu(Device.at(device).uuid());
+      String gpu = Device.at(device).uuid();
+      if (hints.getOnlyGpu()) {
+        hints.setGpu(gpu);
+      } else if (connection.forced == null && !gpus.isEmpty()) {
+        local.stream()
+            .map(link -> link.whyUnmapped(gpu))
+            .filter(cause -> !cause.isEmpty())
+            .findFirst()
+            .ifPresentOrElse(this::fellBackToHost, () -> hints.setGpu(gpu));
       }
     } else if (hints.getOnlyGpu()) {
       hints.setGpu(anyOf(gpus));
@@ -225,7 +237,11 @@ final class PutCall {
 
   private static String anyOf(List<String> gpus) {
     Optional<String> shared =
-        Device.visible().stream().map(Device::uuid).filter(gpus::contains).findFirst();
+        Device.visible().stream()
+            .sorted(Comparator.comparing(each -> !each.isInUse()))
+            .map(Device::uuid)
+            .filter(gpus::contains)
+            .findFirst();
     return shared.orElseThrow(() ->
         new StoreException(
             ErrorCode.TRANSPORT_UNAVAILABLE,

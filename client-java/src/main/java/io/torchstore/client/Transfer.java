@@ -68,6 +68,9 @@ final class Transfer {
     routes = new ArrayDeque<>(connection.routes.to(lease.link(), grant, call));
     routes.removeIf(
         route -> lease.failedRoutes.contains(Map.entry(grant.getPiece(), route.name())));
+    if (routes.size() > 1 && !routes.getFirst().sideEffect().isEmpty()) {
+      fallback = routes.removeFirst().sideEffect();
+    }
     left = new ConcurrentLinkedQueue<>(copies);
   }
 

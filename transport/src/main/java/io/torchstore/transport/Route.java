@@ -18,6 +18,11 @@ public interface Route {
   /** As users spell it in TORCHSTORE_TRANSPORT. */
   String name();
 
+  /** Why it would cost this process something, so that it must be forced. Or nothing. */
+  default String sideEffect() {
+    return "";
+  }
+
   /**
    * Does all but the copy. Steps may run in any order, and at once. This or a step throws
    * TRANSPORT_UNAVAILABLE if another transport should be tried.

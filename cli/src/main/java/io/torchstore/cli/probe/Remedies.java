@@ -1,7 +1,7 @@
 package io.torchstore.cli.probe;
 
 import io.torchstore.client.Transport;
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 
 /** What each transport needs. */
 final class Remedies {

@@ -5,10 +5,12 @@ import static java.util.Objects.requireNonNull;
 import com.google.common.collect.Lists;
 import com.google.common.collect.Maps;
 import com.google.common.math.Quantiles;
+import io.torchstore.transport.registry.Transports;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Set;
 import java.util.function.Function;
 import java.util.function.Predicate;
@@ -39,6 +41,7 @@ final class SlowPaths {
         path.transport(),
         path.from().gpu() == null,
         path.to().gpu() == null,
+        Objects.equals(path.from().gpu(), path.to().gpu()),
         path.to().volume() == null);
   }
 
@@ -54,16 +57,16 @@ final class SlowPaths {
     Set<PathResult.End> senders = alwaysSlow(alike, PathResult::from, isSlow);
     Set<PathResult.End> receivers = alwaysSlow(alike, PathResult::to, isSlow);
     String against = String.format(Locale.ROOT, "Such paths reach %.3g GB/s. ", usual / 1e9);
+    String suspects =
+        Transports.maps(alike.getFirst().transport())
+            ? "its NVLink or PCIe links, and at its load"
+            : "its NIC, and at its CPU limit";
     for (PathResult path : alike.stream().filter(isSlow).toList()) {
       String blame;
       if (senders.contains(path.from())) {
-        blame =
-            "All that %s sends is slow: look at its NIC, and at its CPU limit."
-                .formatted(path.from());
+        blame = "All that %s sends is slow: look at %s.".formatted(path.from(), suspects);
       } else if (receivers.contains(path.to())) {
-        blame =
-            "All that %s receives is slow: look at its NIC, and at its CPU limit."
-                .formatted(path.to());
+        blame = "All that %s receives is slow: look at %s.".formatted(path.to(), suspects);
       } else {
         blame = "Neither end is slow with all others: look at the link between them, and its load.";
       }

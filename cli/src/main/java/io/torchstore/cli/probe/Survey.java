@@ -7,7 +7,7 @@ import io.torchstore.cli.client.Failure;
 import io.torchstore.cli.probe.Samples.Sample;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.access.Credentials;
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 import io.torchstore.transport.probe.Probe;
 import io.torchstore.transport.registry.Transports;
 import io.torchstore.transport.remote.Calls;
@@ -30,8 +30,9 @@ import java.util.function.BiFunction;
 import java.util.function.Function;
 
 /**
- * Has each pool of each volume read from every other volume's, and then reads them all itself. In a
- * round each volume sends to one other, so no two paths share a volume's link in one direction.
+ * Has each pool of each volume read from every other pool, and then reads them all itself. In a
+ * round each volume sends to one, so no two paths share a volume's link in one direction. In the
+ * first that is itself, and it maps its memory as a client on its node would.
  */
 final class Survey implements AutoCloseable {
   private static final Duration CALL = Duration.ofMinutes(2);
@@ -54,14 +55,15 @@ final class Survey implements AutoCloseable {
   List<PathResult> of(List<List<Sample>> samples) {
     List<Reader> readers = samples.stream().map(this::volumeWith).toList();
     var paths = new ArrayList<PathResult>();
-    for (int round = 1; round < samples.size(); round++) {
+    for (int round = 0; round < samples.size(); round++) {
       var reads = new ArrayList<CompletableFuture<List<PathResult>>>();
       for (int i = 0; i < samples.size(); i++) {
         Reader reader = readers.get((i + round) % samples.size());
         List<Sample> held = samples.get(i);
+        boolean isOwn = round == 0;
         reads.add(
             CompletableFuture.supplyAsync(
-                () -> read(reader, held, false), Thread::startVirtualThread));
+                () -> read(reader, held, isOwn), Thread::startVirtualThread));
       }
       try {
         reads.forEach(each -> paths.addAll(each.join()));
@@ -102,15 +104,25 @@ final class Survey implements AutoCloseable {
     var paths = new ArrayList<PathResult>();
     for (Sample sample : held) {
       boolean bothHaveRdma = reader.hasRdma && sample.holder().getHasRdma();
+      boolean onGpu = sample.end().gpu() != null;
+      boolean canMap =
+          isLocal && (!onGpu || reader.ends.stream().anyMatch(end -> end.gpu() != null));
       for (PathResult.End into : reader.ends) {
         for (var transport : Transports.ALL) {
-          if (transport.suits(sample.end().gpu() != null, isLocal, bothHaveRdma)) {
+          if (transport.suits(onGpu, canMap, bothHaveRdma)
+              && isWorthTrying(sample.end(), into, transport.name())) {
             paths.add(read(reader, sample, into, transport.name()));
           }
         }
       }
     }
     return paths;
+  }
+
+  /** Within a volume, those are the paths that a GPU maps. */
+  private static boolean isWorthTrying(PathResult.End from, PathResult.End to, String transport) {
+    return !from.owner().equals(to.owner())
+        || (Transports.maps(transport) && (from.gpu() != null || to.gpu() != null));
   }
 
   private PathResult read(Reader reader, Sample sample, PathResult.End into, String transport) {
@@ -135,6 +147,9 @@ final class Survey implements AutoCloseable {
         throw ClusterCheck.denied();
       }
       return without.apply("fails", String.valueOf(refusal.getMessage()));
+    }
+    if (!result.getWhyAbsent().isEmpty()) {
+      return without.apply("untested", result.getWhyAbsent());
     }
     whyNoRdma.put(into.owner(), result.getWhyNoRdma());
     if (result.getCrc32C() != sample.crc32c()) {

@@ -87,8 +87,8 @@ class ArchitectureTest {
               "operator.plan",
               "java.net.http.HttpClient"),
           new Rule(
-              "JCuda stays in its packages",
-              only("jcuda\\..*", "transport.memory", "transport.ucx"),
+              "JCuda stays in its package",
+              only("jcuda\\..*", "transport.memory"),
               "transport.cudaipc",
               "jcuda.Pointer"),
           new Rule(
@@ -101,7 +101,7 @@ class ArchitectureTest {
               only(
                   "java.lang.foreign.(Linker|SymbolLookup|FunctionDescriptor).*",
                   "transport.linux",
-                  "transport.copy"),
+                  "transport.cuda"),
               "client",
               "java.lang.foreign.Linker"),
           new Rule(

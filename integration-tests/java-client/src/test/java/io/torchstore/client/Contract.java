@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeFalse;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.ExecutorService;

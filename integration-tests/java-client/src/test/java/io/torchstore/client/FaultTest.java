@@ -10,7 +10,7 @@ import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
 import com.google.common.net.HostAndPort;
 import io.torchstore.client.TorchStoreException.Kind;
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;

@@ -6,7 +6,7 @@ import static io.torchstore.client.Tensors.onlyByte;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.torchstore.client.TorchStoreException.Kind;
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 import java.lang.foreign.Linker;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;

@@ -6,6 +6,7 @@ import com.google.protobuf.ByteString;
 import io.torchstore.protocol.plan.Block;
 import io.torchstore.protocol.plan.Copy;
 import io.torchstore.protocol.plan.StridedCopies;
+import io.torchstore.transport.cuda.Device;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.util.ArrayList;
@@ -47,14 +48,14 @@ public final class Copier implements AutoCloseable {
           if (device == Block.HOST) {
             copies.forEach(copy -> HostCopy.run(copy, reading));
           } else {
-            Device.at(device).launcher().run(copies, reading, true);
+            Launcher.of(Device.at(device)).run(copies, reading, true);
           }
         });
   }
 
   /** Runs copies whose stored side is on a GPU. The other is on {@code device}, or pinned. */
   public static void runWithGpu(Device device, List<Copy> placed, boolean reading) {
-    device.launcher().run(placed, reading, placed.getFirst().block().onHost());
+    Launcher.of(device).run(placed, reading, placed.getFirst().block().onHost());
   }
 
   /**

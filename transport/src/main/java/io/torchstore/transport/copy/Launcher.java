@@ -8,13 +8,16 @@ import com.google.common.base.Supplier;
 import com.google.common.base.Suppliers;
 import com.google.common.io.Resources;
 import io.torchstore.protocol.plan.Copy;
+import io.torchstore.transport.cuda.Device;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.Queue;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 
 /** Runs placed copies on one GPU, in one launch of copy_table.cu. */
@@ -32,12 +35,18 @@ final class Launcher {
     long tableBytes;
   }
 
+  private static final Map<Device, Launcher> BY_DEVICE = new ConcurrentHashMap<>();
+
   private final Device device;
   private final Supplier<Long> kernel = Suppliers.memoize(this::load);
   private final Queue<CudaStream> idle = new ConcurrentLinkedQueue<>();
 
-  Launcher(Device device) {
+  private Launcher(Device device) {
     this.device = device;
+  }
+
+  static Launcher of(Device device) {
+    return BY_DEVICE.computeIfAbsent(device, Launcher::new);
   }
 
   static String ptx() {

@@ -1,6 +1,7 @@
 package io.torchstore.transport.copy;
 
 import io.torchstore.protocol.plan.Copy;
+import io.torchstore.transport.cuda.Device;
 import java.lang.foreign.MemorySegment;
 import java.util.List;
 import org.jspecify.annotations.Nullable;

@@ -1,5 +1,7 @@
 package io.torchstore.transport.cudaipc;
 
+import static java.util.Comparator.comparing;
+
 import com.google.protobuf.ByteString;
 import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.StoreException;
@@ -9,30 +11,41 @@ import io.torchstore.protocol.plan.StridedCopies;
 import io.torchstore.protocol.plan.StridedCopies.Span;
 import io.torchstore.transport.Route;
 import io.torchstore.transport.copy.Copier;
-import io.torchstore.transport.copy.Device;
 import io.torchstore.transport.copy.Pinnable;
+import io.torchstore.transport.cuda.Device;
+import io.torchstore.transport.cuda.VirtualMemory;
+import io.torchstore.transport.linux.Native;
 import io.torchstore.transport.local.VolumeSocket;
 import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
+import io.torchstore.transport.remote.Setbacks;
 import io.torchstore.wire.CudaIpcHandle;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Extent;
 import java.util.ArrayList;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
-/** The client's end of cuda-ipc: opens each GPU arena once, and copies with one kernel launch. */
+/** The client's end of cuda-ipc: maps each GPU arena once, and copies with one kernel launch. */
 record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
   /** An arena as one device sees it. */
-  private record Opened(Device device, long address) implements HolderSession.Detachable {
+  private record Mapped(VirtualMemory memory) implements HolderSession.Detachable {
     @Override
     public void detach() {
-      device.closeHandle(address);
+      memory.close();
     }
   }
 
   @Override
   public String name() {
     return CudaIpcTransport.NAME;
+  }
+
+  @Override
+  public String sideEffect() {
+    return Device.visible().stream().anyMatch(Device::isInUse)
+        ? ""
+        : "this process has no GPU in use";
   }
 
   @Override
@@ -44,13 +57,11 @@ record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
     if (!obstacle.isEmpty()) {
       throw unavailable(obstacle);
     }
-    Device home =
-        Device.withUuid(piece.grant().getGpu())
-            .orElseThrow(() -> unavailable("this process cannot use the piece's GPU"));
     var steps = new ArrayList<Step>();
     Copier.byDevice(copies)
         .forEach((ordinal, there) -> {
-          Device device = ordinal == Block.HOST ? home : Device.at(ordinal);
+          Device device =
+              ordinal == Block.HOST ? opener(piece.grant().getGpu()) : Device.at(ordinal);
           List<Span> spans = spans(piece, device);
           if (ordinal != Block.HOST) {
             steps.add(
@@ -87,33 +98,73 @@ record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
     Copier.runWithGpu(device, StridedCopies.placed(across, spans), reading);
   }
 
+  /** The GPU that copies for host tensors: one in use, and of those the piece's own. */
+  private static Device opener(String gpu) {
+    return Device.visible().stream()
+        .min(
+            comparing((Device each) -> !each.isInUse())
+                .thenComparing(each -> !each.uuid().equals(gpu)))
+        .orElseThrow(() -> unavailable("this process can use no GPU"));
+  }
+
   private List<Span> spans(Leased piece, Device device) {
+    HolderSession session = piece.session();
+    String before = session.setbacks().cause(mapping(piece, device));
+    if (!before.isEmpty()) {
+      throw unavailable(before);
+    }
     var spans = new ArrayList<Span>();
     for (Extent extent : piece.grant().getExtentsList()) {
-      Opened arena =
-          piece
-              .session()
-              .attached(
-                  name(),
-                  extent.getArena(),
-                  device,
-                  Opened.class,
-                  handle -> open(handle, device),
-                  piece.patience());
-      spans.add(new Span(arena.address + extent.getOffset(), extent.getSizeBytes()));
+      Mapped arena =
+          session.attached(
+              name(),
+              extent.getArena(),
+              device,
+              Mapped.class,
+              handle -> map(handle, piece, device),
+              piece.patience());
+      spans.add(new Span(arena.memory.address() + extent.getOffset(), extent.getSizeBytes()));
     }
     return spans;
   }
 
-  private static Opened open(ByteString handle, Device device) {
-    try {
-      byte[] memory = CudaIpcHandle.parseFrom(handle).getMemory().toByteArray();
-      return new Opened(device, device.openHandle(memory));
-    } catch (InvalidProtocolBufferException | StoreException refused) {
-      throw unavailable(
-          "GPU %d cannot open the volume's memory (%s)"
-              .formatted(device.ordinal(), refused.getMessage()));
+  private static Setbacks.Mapping mapping(Leased piece, Device device) {
+    return new Setbacks.Mapping(piece.grant().getGpu(), device.uuid());
+  }
+
+  private Mapped map(ByteString handle, Leased piece, Device device) {
+    CudaIpcHandle arena = parsed(handle);
+    if (arena.getId() == 0) {
+      throw setback(piece, device, "the volume is of an earlier release");
     }
+    int descriptor = socket.descriptorFor(handle, piece.patience());
+    try {
+      return new Mapped(VirtualMemory.map(device, descriptor, arena.getSizeBytes()));
+    } catch (StoreException refused) {
+      throw setback(piece, device, refused.getMessage());
+    } finally {
+      Native.CLOSE.call(descriptor);
+    }
+  }
+
+  private static CudaIpcHandle parsed(ByteString handle) {
+    try {
+      return CudaIpcHandle.parseFrom(handle);
+    } catch (InvalidProtocolBufferException _) {
+      return CudaIpcHandle.getDefaultInstance();
+    }
+  }
+
+  private static StoreException setback(Leased piece, Device device, @Nullable String detail) {
+    Setbacks.Mapping mapping = mapping(piece, device);
+    String cause =
+        "GPU %.8s cannot map the volume's memory on GPU %.8s (%s)"
+            .formatted(mapping.by(), mapping.of(), detail);
+    if (!mapping.by().equals(mapping.of())) {
+      cause += ": that needs peer access, and in a container both devices";
+    }
+    piece.session().setbacks().note(mapping, cause);
+    return unavailable(cause);
   }
 
   private static StoreException unavailable(String cause) {

@@ -2,76 +2,85 @@ package io.torchstore.transport.memory;
 
 import static jcuda.driver.JCudaDriver.cuCtxSetCurrent;
 import static jcuda.driver.JCudaDriver.cuDeviceGet;
-import static jcuda.driver.JCudaDriver.cuDeviceGetCount;
-import static jcuda.driver.JCudaDriver.cuDeviceGetUuid;
+import static jcuda.driver.JCudaDriver.cuDeviceGetPCIBusId;
 import static jcuda.driver.JCudaDriver.cuDevicePrimaryCtxRetain;
 import static jcuda.driver.JCudaDriver.cuInit;
 import static jcuda.driver.JCudaDriver.cuMemFreeHost;
 import static jcuda.driver.JCudaDriver.cuMemHostAlloc;
 
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.cuda.Device;
+import io.torchstore.transport.cuda.VirtualMemory;
 import io.torchstore.wire.ErrorCode;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
-import java.util.HexFormat;
 import java.util.List;
-import java.util.stream.IntStream;
+import java.util.Locale;
 import jcuda.CudaException;
 import jcuda.Pointer;
 import jcuda.driver.CUcontext;
 import jcuda.driver.CUdevice;
-import jcuda.driver.CUuuid;
 import jcuda.driver.JCudaDriver;
 import org.jspecify.annotations.Nullable;
 
-/** One device. Its context, which takes device memory, is made on first use. */
+/** A device that a volume can have memory on. Its context is made on first use. */
 public final class Gpu {
-  private final CUdevice device = new CUdevice();
-  private final String uuid;
+  private final Device device;
   private @Nullable CUcontext context;
 
-  private Gpu(int ordinal) {
-    var id = new CUuuid();
-    cuDeviceGet(device, ordinal);
-    cuDeviceGetUuid(id, device);
-    uuid = HexFormat.of().formatHex(id.bytes);
+  private Gpu(Device device) {
+    this.device = device;
   }
 
   /**
    * The devices that CUDA shows this process.
    *
-   * @throws StoreException with the reason, if there is no driver or no device
+   * @throws StoreException with the reason, if there is no driver or no device that will do
    */
   public static List<Gpu> visible() {
     try {
       JCudaDriver.setExceptionsEnabled(true);
       cuInit(0);
-      int[] count = {0};
-      cuDeviceGetCount(count);
-      return IntStream.range(0, count[0]).mapToObj(Gpu::new).toList();
     } catch (LinkageError noDriver) {
-      throw new StoreException(
-          ErrorCode.TRANSPORT_UNAVAILABLE,
+      throw none(
           System.getProperty("os.arch").equals("amd64")
               ? "no CUDA driver could be loaded"
               : "JCuda has no library for this processor");
     } catch (CudaException refused) {
-      throw new StoreException(
-          ErrorCode.TRANSPORT_UNAVAILABLE, "CUDA says " + refused.getMessage());
+      throw none("CUDA says " + refused.getMessage());
     }
+    List<Gpu> able =
+        Device.visible().stream().filter(VirtualMemory::isSupportedBy).map(Gpu::new).toList();
+    if (able.isEmpty()) {
+      throw none("the driver cannot share GPU memory by a descriptor");
+    }
+    return able;
+  }
+
+  private static StoreException none(String cause) {
+    return new StoreException(ErrorCode.TRANSPORT_UNAVAILABLE, cause);
+  }
+
+  public Device device() {
+    return device;
   }
 
   /** In hexadecimal. Unlike an ordinal, it is the same in every process. */
   public String uuid() {
-    return uuid;
+    return device.uuid();
   }
 
-  void pin(MemorySegment host) {
-    // A buffer holds at most 2 GiB, and gives only the address.
-    Pointer start = Pointer.to(host.asSlice(0, 1).asByteBuffer());
-    run(() ->
-        JCudaDriver.cuMemHostRegister(
-            start, host.byteSize(), JCudaDriver.CU_MEMHOSTREGISTER_PORTABLE));
+  /** As sysfs spells it. */
+  public String busAddress() {
+    String[] address = {""};
+    cuDeviceGetPCIBusId(address, 32, handle());
+    return address[0].toLowerCase(Locale.ROOT);
+  }
+
+  private CUdevice handle() {
+    var handle = new CUdevice();
+    cuDeviceGet(handle, device.ordinal());
+    return handle;
   }
 
   /** Host memory that every device copies to and from at full speed, until the arena closes. */
@@ -88,14 +97,19 @@ public final class Gpu {
    * the calls must not park a virtual thread between them.
    */
   void run(Runnable calls) {
-    cuCtxSetCurrent(context());
+    bind();
     calls.run();
+  }
+
+  /** Gives the calling thread the device's context, until it is given another. */
+  public void bind() {
+    cuCtxSetCurrent(context());
   }
 
   private synchronized CUcontext context() {
     if (context == null) {
       var primary = new CUcontext();
-      cuDevicePrimaryCtxRetain(primary, device);
+      cuDevicePrimaryCtxRetain(primary, handle());
       context = primary;
     }
     return context;

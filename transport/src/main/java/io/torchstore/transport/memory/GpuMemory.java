@@ -1,40 +1,31 @@
 package io.torchstore.transport.memory;
 
-import static jcuda.driver.JCudaDriver.cuIpcGetMemHandle;
-import static jcuda.driver.JCudaDriver.cuMemAlloc;
-import static jcuda.driver.JCudaDriver.cuMemFree;
 import static jcuda.driver.JCudaDriver.cuMemcpyDtoH;
 import static jcuda.driver.JCudaDriver.cuMemcpyHtoD;
 import static jcuda.driver.JCudaDriver.cuStreamSynchronize;
 
 import io.torchstore.protocol.Sizes;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.cuda.VirtualMemory;
 import io.torchstore.wire.ErrorCode;
-import java.lang.invoke.MethodHandles;
 import java.nio.ByteBuffer;
 import java.util.Objects;
-import jcuda.CudaException;
 import jcuda.Pointer;
 import jcuda.driver.CUdeviceptr;
-import jcuda.driver.CUipcMemHandle;
 import jcuda.driver.CUstream;
 
 /** One allocation on a GPU. */
 public final class GpuMemory implements Memory {
   private final Gpu gpu;
   private final long sizeBytes;
-  private final CUdeviceptr pointer = new CUdeviceptr();
-  private final CUipcMemHandle handle = new CUipcMemHandle();
+  private final VirtualMemory allocation;
 
   public GpuMemory(Gpu gpu, long sizeBytes) {
     this.gpu = gpu;
     this.sizeBytes = sizeBytes;
     try {
-      gpu.run(() -> {
-        cuMemAlloc(pointer, sizeBytes);
-        cuIpcGetMemHandle(handle, pointer);
-      });
-    } catch (CudaException refused) {
+      allocation = VirtualMemory.allocate(gpu.device(), sizeBytes);
+    } catch (StoreException refused) {
       throw new StoreException(
           ErrorCode.STORE_FULL,
           "GPU %s refused the volume %s (%s): other programs may hold its memory"
@@ -46,25 +37,8 @@ public final class GpuMemory implements Memory {
     return gpu;
   }
 
-  /** JCuda keeps it to itself. */
-  public long address() {
-    return new CUdeviceptr(pointer) {
-      long address() {
-        return getNativePointer();
-      }
-    }.address();
-  }
-
-  /** The bytes of its CUipcMemHandle, which JCuda keeps in a private field. */
-  public byte[] ipcHandle() {
-    try {
-      return (byte[])
-          MethodHandles.privateLookupIn(CUipcMemHandle.class, MethodHandles.lookup())
-              .findVarHandle(CUipcMemHandle.class, "reserved", byte[].class)
-              .get(handle);
-    } catch (ReflectiveOperationException changed) {
-      throw new LinkageError("JCuda's CUipcMemHandle has changed", changed);
-    }
+  public VirtualMemory allocation() {
+    return allocation;
   }
 
   @Override
@@ -112,7 +86,9 @@ public final class GpuMemory implements Memory {
   }
 
   private CUdeviceptr at(long offset, int length) {
-    return pointer.withByteOffset(Objects.checkFromIndexSize(offset, length, sizeBytes));
+    return new CUdeviceptr()
+        .withByteOffset(
+            allocation.address() + Objects.checkFromIndexSize(offset, length, sizeBytes));
   }
 
   @Override
@@ -122,6 +98,6 @@ public final class GpuMemory implements Memory {
 
   @Override
   public void close() {
-    gpu.run(() -> cuMemFree(pointer));
+    allocation.close();
   }
 }

@@ -56,7 +56,7 @@ public final class HostMemory implements Memory {
   /** For as long as the process lasts. */
   synchronized void pin(Gpu gpu) {
     if (!isPinned) {
-      gpu.pin(bytes);
+      gpu.device().pin(bytes);
       isPinned = true;
     }
   }

@@ -27,10 +27,14 @@ public final class Staging implements AutoCloseable {
 
   private Staging(Spans piece, BlockingQueue<Staging> home) {
     this.home = home;
-    bytes =
-        piece.onGpu()
-            ? ((GpuMemory) piece.spans().getFirst().memory()).gpu().pinned(PINNED_BYTES, lifetime)
-            : lifetime.allocate(HOST_BYTES, 4096);
+    bytes = allocate(piece, piece.onGpu() ? PINNED_BYTES : HOST_BYTES, lifetime);
+  }
+
+  /** A buffer to keep. */
+  public static MemorySegment allocate(Spans piece, int sizeBytes, Arena lifetime) {
+    return piece.onGpu()
+        ? ((GpuMemory) piece.spans().getFirst().memory()).gpu().pinned(sizeBytes, lifetime)
+        : lifetime.allocate(sizeBytes, 4096);
   }
 
   /** One that is not pinned. */

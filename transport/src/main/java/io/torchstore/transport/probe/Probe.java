@@ -8,6 +8,7 @@ import io.torchstore.protocol.plan.Element;
 import io.torchstore.transport.Route;
 import io.torchstore.transport.Transport;
 import io.torchstore.transport.copy.Copier;
+import io.torchstore.transport.cuda.Device;
 import io.torchstore.transport.local.VolumeSocket;
 import io.torchstore.transport.registry.Transports;
 import io.torchstore.transport.remote.GrpcCalls;
@@ -36,6 +37,10 @@ public final class Probe {
   public static final long MOST_BYTES = 256 << 20;
 
   private static final Duration PATIENCE = Duration.ofSeconds(10);
+  private static final Duration ENOUGH = Duration.ofMillis(20);
+  private static final int MOST_READS = 3;
+  private static final String NO_PEERS =
+      "the driver gives these GPUs no peer access, so reads between them go by ucx or tcp. See `nvidia-smi topo -p2p r`.";
   private static final int STEPS_IN_FLIGHT = 4;
   private static final int CHECKSUM_BLOCK_BYTES = 1 << 20;
   private static final Element BYTE = new Element("uint8", 1);
@@ -83,10 +88,11 @@ public final class Probe {
       }
       Leased piece = leased(session, request.getPiece());
       try {
-        Route route = transport.route(socket, copier);
-        var _ = nanosOf(route, piece, scratch);
+        if (maps && !arePeers(request.getGpu(), piece.grant().getGpu())) {
+          return ProbeResult.newBuilder().setWhyAbsent(NO_PEERS).build();
+        }
         return ProbeResult.newBuilder()
-            .setNanos(nanosOf(route, piece, scratch))
+            .setNanos(leastNanos(transport.route(socket, copier), piece, scratch))
             .setCrc32C(scratch.crc32c())
             .setHandicap(transport.handicap(piece))
             .setWhyNoRdma(UcxTransport.whyNoRdma())
@@ -99,6 +105,25 @@ public final class Probe {
         }
       }
     }
+  }
+
+  /** Unless both are GPUs that this process sees, only a try can tell. */
+  private static boolean arePeers(String reader, String holder) {
+    return Device.withUuid(reader)
+        .flatMap(own -> Device.withUuid(holder).map(own::reaches))
+        .orElse(true);
+  }
+
+  /** A short read is repeated, since one late thread would decide it. */
+  private static long leastNanos(Route route, Leased piece, Scratch scratch) {
+    var _ = nanosOf(route, piece, scratch);
+    long least = Long.MAX_VALUE;
+    for (long reads = 0, spent = 0; reads < MOST_READS && spent < ENOUGH.toNanos(); reads++) {
+      long nanos = nanosOf(route, piece, scratch);
+      least = Math.min(least, nanos);
+      spent += nanos;
+    }
+    return least;
   }
 
   private static Leased leased(HolderSession session, long piece) {

@@ -2,7 +2,7 @@ package io.torchstore.transport.probe;
 
 import io.torchstore.protocol.StoreException;
 import io.torchstore.protocol.plan.Block;
-import io.torchstore.transport.copy.Device;
+import io.torchstore.transport.cuda.Device;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import org.jspecify.annotations.Nullable;

@@ -33,6 +33,7 @@ public final class HolderSession implements AutoCloseable {
   private final Caller caller;
   private final Calls calls;
   private final Tally tally;
+  private final Setbacks setbacks = new Setbacks();
   private final AtomicLong leaseIds = new AtomicLong();
   private final Set<Long> leases = ConcurrentHashMap.newKeySet();
   private final Map<Attachment, Object> attached = new HashMap<>();
@@ -59,6 +60,10 @@ public final class HolderSession implements AutoCloseable {
 
   public Tally tally() {
     return tally;
+  }
+
+  public Setbacks setbacks() {
+    return setbacks;
   }
 
   public VolumeInfo info() {

@@ -14,17 +14,20 @@ import java.util.function.Consumer;
 final class Buffers {
   private static final int BUFFER_BYTES = 1 << 20;
   private static final int MOST = 64;
-  private static final Map<Worker, Buffers> BY_WORKER = new ConcurrentHashMap<>();
+  private static final Map<Kind, Buffers> BY_KIND = new ConcurrentHashMap<>();
+
+  /** A GPU's bytes need a pinned buffer. */
+  private record Kind(Worker worker, boolean isPinned) {}
 
   private final Semaphore tickets = new Semaphore(MOST);
   private final Queue<Local> idle = new ConcurrentLinkedDeque<>();
 
   private Buffers() {}
 
-  /** A GPU's bytes need a pinned buffer. UCX registers that for each operation, and any surplus. */
+  /** UCX registers any surplus buffer for each operation. */
   static void lend(Worker worker, Spans piece, Consumer<Local> use) {
-    Buffers pool = BY_WORKER.computeIfAbsent(worker, _ -> new Buffers());
-    if (piece.onGpu() || !pool.tickets.tryAcquire()) {
+    Buffers pool = BY_KIND.computeIfAbsent(new Kind(worker, piece.onGpu()), _ -> new Buffers());
+    if (!pool.tickets.tryAcquire()) {
       try (var staging = Staging.borrowFor(piece)) {
         use.accept(Local.of(staging.bytes()));
       }
@@ -32,7 +35,7 @@ final class Buffers {
     }
     Local buffer = pool.idle.poll();
     try {
-      buffer = buffer == null ? allocate(worker) : buffer;
+      buffer = buffer == null ? allocate(worker, piece) : buffer;
       use.accept(buffer);
     } finally {
       if (buffer != null) {
@@ -42,8 +45,8 @@ final class Buffers {
     }
   }
 
-  private static Local allocate(Worker worker) {
-    Local bare = Local.of(Arena.global().allocate(BUFFER_BYTES, 4096));
+  private static Local allocate(Worker worker, Spans piece) {
+    Local bare = Local.of(Staging.allocate(piece, BUFFER_BYTES, Arena.global()));
     return new Local(bare.address(), BUFFER_BYTES, false, worker.register(bare, true));
   }
 }

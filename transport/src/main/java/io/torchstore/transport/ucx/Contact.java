@@ -13,11 +13,8 @@ import java.time.Duration;
  */
 final class Contact {
   private static final Duration PROBE = Duration.ofSeconds(2);
-  private static final Duration UNREACHED = Duration.ofMinutes(10);
 
   private volatile boolean isMade;
-  private volatile String whyNot = "";
-  private volatile long failedNanos;
 
   boolean isMade() {
     return isMade;
@@ -25,7 +22,8 @@ final class Contact {
 
   /** Throws TRANSPORT_UNAVAILABLE if no move has worked yet, and another transport would. */
   void run(Leased piece, Runnable move) {
-    if (!isMade && !whyNot.isEmpty() && System.nanoTime() - failedNanos < UNREACHED.toNanos()) {
+    String whyNot = isMade ? "" : piece.session().setbacks().cause(this);
+    if (!whyNot.isEmpty()) {
       throw Library.unavailable(whyNot);
     }
     try {
@@ -39,9 +37,9 @@ final class Contact {
         throw failure;
       }
       piece.session().ask(getRenewMethod(), piece.lease().getCaller(), PROBE);
-      failedNanos = System.nanoTime();
       whyNot =
           "UCX does not connect with the holder, which answers otherwise: " + failure.getMessage();
+      piece.session().setbacks().note(this, whyNot);
       throw Library.unavailable(whyNot);
     }
   }

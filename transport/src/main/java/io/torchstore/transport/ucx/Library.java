@@ -32,6 +32,8 @@ final class Library {
           "UCX_RCACHE_ENABLE", "n",
           "UCX_IB_REG_METHODS", "direct",
           "UCX_MEMTYPE_CACHE", "n",
+          // Its imitation of a get that no NIC can make checks no key, and counts as no fallback.
+          "UCX_PROTO_EMULATION_ENABLE", "n",
           // Connecting to a host that is cut off would block the progress thread for minutes.
           "UCX_TCP_CONN_NB", "y");
 

@@ -98,7 +98,7 @@ final class UcxExporter implements Exporter {
 
   private Served serve(GpuMemory memory) {
     Worker worker = workers.apply(memory.gpu(), "");
-    var bare = new Local(memory.address(), memory.sizeBytes(), true, null);
+    var bare = new Local(memory.allocation().address(), memory.sizeBytes(), true, null);
     try {
       return worker.reachesGpu() ? registered(worker, bare) : new Served(worker, bare);
     } catch (StoreException _) {

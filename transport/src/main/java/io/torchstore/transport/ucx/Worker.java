@@ -8,6 +8,7 @@ import com.google.common.util.concurrent.Uninterruptibles;
 import com.google.protobuf.ByteString;
 import com.google.protobuf.InvalidProtocolBufferException;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.memory.Gpu;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.UcxHandle;
 import java.time.Duration;
@@ -37,7 +38,7 @@ final class Worker {
   /**
    * @param gpu whose memory the devices can reach, if any
    */
-  record Choice(String devices, boolean hasRdma, @Nullable CudaDevice gpu) {}
+  record Choice(String devices, boolean hasRdma, @Nullable Gpu gpu) {}
 
   private final boolean hasRdma;
   private final boolean reachesGpu;

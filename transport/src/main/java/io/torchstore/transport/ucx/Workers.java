@@ -75,9 +75,8 @@ final class Workers {
     if (gpu == null) {
       return port.isEmpty() ? withAllPorts() : started(new Worker.Choice(port, true, null));
     }
-    CudaDevice device = CudaDevice.of(gpu);
-    String nearest = Devices.HERE.nearest(PORTS, device.busAddress());
-    return started(new Worker.Choice(nearest, true, Devices.HERE.hasGpuDirect() ? device : null));
+    String nearest = Devices.HERE.nearest(PORTS, gpu.busAddress());
+    return started(new Worker.Choice(nearest, true, Devices.HERE.hasGpuDirect() ? gpu : null));
   }
 
   private static synchronized Worker started(Worker.Choice choice) {

@@ -1,6 +1,7 @@
-package io.torchstore.transport.copy;
+package io.torchstore.transport.cuda;
 
 import static java.lang.foreign.ValueLayout.JAVA_BYTE;
+import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static java.util.Objects.requireNonNull;
 
 import com.google.common.base.Supplier;
@@ -15,7 +16,7 @@ import java.util.Optional;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
 
-/** One GPU as a client uses it: in its primary context, which is made on first use. */
+/** One GPU, in its primary context. That is made on first use, and takes some of its memory. */
 public final class Device {
   private static final int UUID_BYTES = 16;
   private static final long REGISTER_PORTABLE_AND_MAPPED = 0x1 | 0x2;
@@ -30,19 +31,19 @@ public final class Device {
 
   private final int ordinal;
   private final String uuid;
+  private final long handle;
   private final Supplier<Long> context;
-  private final Launcher launcher = new Launcher(this);
 
   private Device(int ordinal) {
     this.ordinal = ordinal;
-    long device = Driver.result(Driver::call, "cuDeviceGet", ordinal);
+    handle = Driver.result(Driver::call, "cuDeviceGet", ordinal);
     try (var arena = Arena.ofConfined()) {
       MemorySegment id = arena.allocate(UUID_BYTES);
-      Driver.call("cuDeviceGetUuid_v2", id.address(), device);
+      Driver.call("cuDeviceGetUuid_v2", id.address(), handle);
       uuid = HexFormat.of().formatHex(id.toArray(JAVA_BYTE));
     }
     context =
-        Suppliers.memoize(() -> Driver.result(Driver::call, "cuDevicePrimaryCtxRetain", device));
+        Suppliers.memoize(() -> Driver.result(Driver::call, "cuDevicePrimaryCtxRetain", handle));
   }
 
   private static Found find() {
@@ -89,8 +90,24 @@ public final class Device {
     return requireNonNull(context.get());
   }
 
-  Launcher launcher() {
-    return launcher;
+  /** Whether any part of this process has made its context. */
+  public boolean isInUse() {
+    try (var arena = Arena.ofConfined()) {
+      MemorySegment active = arena.allocate(JAVA_INT);
+      long flags = arena.allocate(JAVA_INT).address();
+      Driver.call("cuDevicePrimaryCtxGetState", handle, flags, active.address());
+      return active.get(JAVA_INT, 0) != 0;
+    }
+  }
+
+  /** Whether it can map the other's memory. */
+  public boolean reaches(Device other) {
+    return other.ordinal == ordinal
+        || Driver.result(Driver::call, "cuDeviceCanAccessPeer", handle, other.handle) != 0;
+  }
+
+  boolean has(int attribute) {
+    return Driver.result(Driver::call, "cuDeviceGetAttribute", attribute, handle) != 0;
   }
 
   /** Makes a driver call in this device's context, and throws if it fails. */
@@ -131,17 +148,8 @@ public final class Device {
     }
   }
 
-  /** Maps another process's allocation, which may be on a peer of this device. */
-  public long openHandle(byte[] handle) {
-    return Driver.openHandle(context(), handle);
-  }
-
-  public void closeHandle(long address) {
-    undo("cuIpcCloseMemHandle", address);
-  }
-
   /** Lets every GPU reach host memory at full speed, and at the same address. */
-  void pin(MemorySegment bytes) {
+  public void pin(MemorySegment bytes) {
     call(
         "cuMemHostRegister_v2",
         bytes.address(),
@@ -154,13 +162,13 @@ public final class Device {
     }
   }
 
-  void unpin(MemorySegment bytes) {
+  public void unpin(MemorySegment bytes) {
     undo("cuMemHostUnregister", bytes.address());
   }
 
-  private void undo(String name, long what) {
+  void undo(String name, long... arguments) {
     try {
-      call(name, what);
+      call(name, arguments);
     } catch (StoreException _) {
       // Only a ruined context refuses, and the call that it ruined has said so.
     }

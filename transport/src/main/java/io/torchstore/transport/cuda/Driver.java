@@ -1,7 +1,6 @@
-package io.torchstore.transport.copy;
+package io.torchstore.transport.cuda;
 
 import static java.lang.foreign.ValueLayout.ADDRESS;
-import static java.lang.foreign.ValueLayout.JAVA_BYTE;
 import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static java.lang.foreign.ValueLayout.JAVA_LONG;
 
@@ -21,13 +20,12 @@ import java.util.concurrent.ConcurrentHashMap;
 
 /**
  * The CUDA driver, by the names that libcuda exports. JCuda cannot be given a caller's pointers and
- * streams. On x86-64 and AArch64 every integer or pointer argument takes one word and surplus ones
- * are ignored, so one downcall serves all functions but the one that takes a struct.
+ * streams, lacks a MIG instance's UUID, and has a cuMemCreate that the driver refuses. On x86-64
+ * and AArch64 every integer or pointer argument takes one word and surplus ones are ignored, so one
+ * downcall serves all functions.
  */
 final class Driver {
   private static final int MOST_ARGUMENTS = 11;
-  private static final int IPC_HANDLE_BYTES = 64;
-  private static final int LAZY_ENABLE_PEER_ACCESS = 1;
   private static final int NOT_READY = 600;
 
   private static final Map<String, MemorySegment> FUNCTIONS = new ConcurrentHashMap<>();
@@ -38,15 +36,6 @@ final class Driver {
                   JAVA_INT,
                   Collections.nCopies(MOST_ARGUMENTS, JAVA_LONG).toArray(MemoryLayout[]::new)))
           .asSpreader(long[].class, MOST_ARGUMENTS);
-  private static final MethodHandle OPEN_HANDLE =
-      Linker.nativeLinker()
-          .downcallHandle(
-              FunctionDescriptor.of(
-                  JAVA_INT,
-                  ADDRESS,
-                  MemoryLayout.structLayout(
-                      MemoryLayout.sequenceLayout(IPC_HANDLE_BYTES, JAVA_BYTE)),
-                  JAVA_INT));
 
   private Driver() {}
 
@@ -76,53 +65,29 @@ final class Driver {
    * park a virtual one. The caller's own context is left as it was.
    */
   static void callIn(long context, String name, long... arguments) {
-    MemorySegment function = function(name);
-    check(name, within(context, () -> invoke(function, arguments)));
+    check(name, within(context, function(name), arguments));
   }
 
   static boolean hasHappened(long context, long event) {
-    MemorySegment function = function("cuEventQuery");
-    int status = within(context, () -> invoke(function, event));
+    int status = within(context, function("cuEventQuery"), event);
     check("cuEventQuery", status == NOT_READY ? 0 : status);
     return status == 0;
   }
 
-  static long openHandle(long context, byte[] handle) {
-    String name = "cuIpcOpenMemHandle_v2";
-    MemorySegment function = function(name);
-    try (var arena = Arena.ofConfined()) {
-      MemorySegment address = arena.allocate(JAVA_LONG);
-      MemorySegment struct = arena.allocateFrom(JAVA_BYTE, Arrays.copyOf(handle, IPC_HANDLE_BYTES));
-      Downcall open =
-          () -> (int) OPEN_HANDLE.invokeExact(function, address, struct, LAZY_ENABLE_PEER_ACCESS);
-      check(name, within(context, open));
-      return address.get(JAVA_LONG, 0);
-    }
-  }
-
-  private interface Downcall {
-    int status() throws Throwable;
-  }
-
-  private static int within(long context, Downcall downcall) {
+  private static int within(long context, MemorySegment function, long... arguments) {
     MemorySegment pop = function("cuCtxPopCurrent_v2");
     try (var arena = Arena.ofConfined()) {
       long popped = arena.allocate(JAVA_LONG).address();
       call("cuCtxPushCurrent_v2", context);
-      int status = statusOf(downcall);
+      int status = invoke(function, arguments);
       invoke(pop, popped);
       return status;
     }
   }
 
   private static int invoke(MemorySegment function, long... arguments) {
-    long[] words = Arrays.copyOf(arguments, MOST_ARGUMENTS);
-    return statusOf(() -> (int) WORDS.invokeExact(function, words));
-  }
-
-  private static int statusOf(Downcall downcall) {
     try {
-      return downcall.status();
+      return (int) WORDS.invokeExact(function, Arrays.copyOf(arguments, MOST_ARGUMENTS));
     } catch (Throwable impossible) {
       throw new LinkageError("libcuda", impossible);
     }
