@@ -1,6 +1,7 @@
-"""soft_roce_job.py UCX: runs where there are two RDMA devices, and prints a line for each check.
+"""soft_roce_job.py UCX DRIVER: runs beside two RDMA devices, and prints a line for each check.
 
-No transport is forced. The volumes take UCX from that folder.
+No transport is forced. The volumes take UCX from the first folder. The second has the stand-in
+driver, whose GPU no NIC can register.
 """
 
 import asyncio
@@ -10,6 +11,7 @@ import secrets
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -17,13 +19,14 @@ import pytest
 import torch
 
 import torchstore as ts
-from harness import commands
+from harness import commands, stand_in
 from harness.checks import MIB, assert_same, eventually, listeners
 from harness.monitoring import Scrape
 from harness.processes import around_volume_call
 from harness.server import Server, java_options
 from torchstore import sync
 from torchstore._transports.ucx import gets
+from torchstore._transports.ucx.worker import Worker
 from torchstore.transport.types import TensorSlice
 
 BEGAN = time.monotonic()
@@ -52,6 +55,42 @@ def read_on_the_second_rail(pipe):
     pipe.send((is_right, moved(), (packets() - before).tolist()))
 
 
+def use_a_gpu(pipe):
+    stand_in.install(sys.argv[2])
+    os.environ["TORCHSTORE_ADDRESS"], sockets = pipe.recv()
+    source, connect = torch.randn(256, 1024), Worker.connect
+    with within_reach(sockets):
+        sync.put("on a GPU", source.to(0))
+        sync.shutdown()
+
+    def on_parted_rails(worker, *arguments):
+        if worker.port:
+            raise ts.Unavailable("no route")
+        connect(worker, *arguments)
+
+    for connecting in (connect, on_parted_rails):
+        with mock.patch.object(Worker, "connect", connecting):
+            target = sync.get("on a GPU", torch.zeros_like(source).to(0))
+            if connecting is on_parted_rails:
+                sync.get("k/large", torch.zeros(1024, 1024).to(0))
+        pipe.send(
+            (torch.equal(target.to("cpu"), source), moved(), ts.stats()["staging"]["fallbacks"])
+        )
+        sync.shutdown()
+
+
+def move_sockets(folder, old, new):
+    for socket in folder.glob(f"{old}-?"):
+        socket.rename(folder / socket.name.replace(old, new))
+
+
+@contextmanager
+def within_reach(sockets):
+    move_sockets(sockets, "hidden", "volume")
+    yield
+    move_sockets(sockets, "volume", "hidden")
+
+
 def not_by_transfer():
     return around_volume_call("Transfer", before=lambda: pytest.fail("the volume took part"))
 
@@ -68,7 +107,7 @@ async def in_a_group(source):
     assert_same(got, source)
 
 
-def check(server, other_reader):
+def check(server, sockets, other_reader, gpu_user):
     ports = listeners(server.process.pid)
     source = {"large": torch.randn(1024, 1024), "small": torch.randn(64, 100)}
     nbytes = sum(tensor.nbytes for tensor in source.values())
@@ -97,7 +136,7 @@ def check(server, other_reader):
     with mock.patch.object(gets, "_registered", side_effect=ts.TransportUnavailable("no")) as tried:
         assert_same(sync.get("k/large"), source["large"])
     assert tried.called
-    assert moved() == {"ucx": (nbytes, nbytes + 5 * MIB)}
+    assert moved() == {"ucx": (nbytes, nbytes + 5 * MIB), "staging": (4 * MIB, 0)}
     passed("a tensor that cannot be registered is staged")
 
     other_reader.send((server.address, source["large"].sum().item()))
@@ -105,6 +144,13 @@ def check(server, other_reader):
     assert (is_right, by_transport) == (True, {"ucx": (0, 4 * MIB)})
     assert first < second / 100
     passed("a reader with one device is served on its rail")
+
+    gpu_user.send((server.address, sockets))
+    assert gpu_user.recv() == (True, {"cuda-ipc": (MIB, 0), "ucx": (0, MIB)}, 0)
+    assert Scrape(server, TOKEN).sum("transfer_bytes_total", **pulled) == 2 * nbytes + MIB
+    passed("a GPU that no NIC can register is served and filled through pinned memory")
+    assert gpu_user.recv() == (True, {"cuda-ipc": (MIB, 0), "ucx": (0, 6 * MIB)}, 1)
+    passed("a GPU whose own port finds no way turns to all the ports, and not to tcp")
 
     assert listeners(server.process.pid) == ports
     assert not listeners(os.getpid())
@@ -138,26 +184,32 @@ def check(server, other_reader):
     passed("a dead holder gives an error")
 
 
+def forked(function):
+    """It must come first, since UCX does not survive a fork."""
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(
+        target=function, args=(theirs,), daemon=True
+    ).start()
+    theirs.close()
+    return ours
+
+
 # The guest's /tmp is read-only, so the server has no place for a token of its own.
 os.environ["TORCHSTORE_TOKEN"] = TOKEN
-# UCX does not survive a fork.
-ours, theirs = multiprocessing.Pipe()
-multiprocessing.get_context("fork").Process(
-    target=read_on_the_second_rail, args=(theirs,), daemon=True
-).start()
-theirs.close()
-its_ucx = {
-    "LD_LIBRARY_PATH": f"{sys.argv[1]}/lib:{sys.argv[1]}/lib/libibverbs",
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+others = [forked(read_on_the_second_rail), forked(use_a_gpu)]
+its_libraries = {
+    "LD_LIBRARY_PATH": f"{sys.argv[1]}/lib:{sys.argv[1]}/lib/libibverbs:{sys.argv[2]}",
     "RDMAV_DRIVERS": "rxe",
 }
-with mock.patch.dict(os.environ, its_ucx):
-    server = Server("32Mi", "--volumes=2", "--replication=2")
+with mock.patch.dict(os.environ, its_libraries):
+    server = Server("32Mi", "--gpu-memory=4Mi", "--volumes=2", "--replication=2")
 with server:
     os.environ["TORCHSTORE_ADDRESS"] = server.address
-    for socket in server.socket().parent.glob("volume-?"):
-        socket.unlink()  # As on another host.
+    sockets = server.socket().parent
+    move_sockets(sockets, "volume", "hidden")  # As on another host.
     try:
-        check(server, ours)
+        check(server, sockets, *others)
     except BaseException:
         print(server.log.read_text())
         raise

@@ -1,6 +1,7 @@
 """What only a GPU can get wrong."""
 
 import asyncio
+import gc
 import logging
 import os
 import subprocess
@@ -10,10 +11,14 @@ import pytest
 import torch
 
 import torchstore as ts
-from harness.checks import MIB, assert_same
+from harness import commands
+from harness.checks import MIB, assert_same, eventually
+from harness.gpus import contexts
 from harness.processes import run
+from harness.server import Server, Service
 from harness.ucx import needs_ucx
 from torchstore import sync
+from torchstore._copy import virtual
 from torchstore._write.speculation import Speculation
 
 pytestmark = pytest.mark.gpu
@@ -158,6 +163,53 @@ def test_a_reader_with_no_gpu_gets_gpu_pieces_over_tcp(store, monkeypatch):
     sync.put("k", source)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert run(read_without_a_gpu) == (source[:, 5].tolist(), 2)
+
+
+@pytest.mark.root
+def test_memory_is_shared_with_a_volume_in_namespaces_of_its_own(monkeypatch):
+    """As between pods with no `hostPID` or `hostIPC`."""
+    pod = "unshare", "--pid", "--ipc", "--uts", "--mount-proc", "--fork", "--kill-child"
+    options = "--port=0", "--memory=16Mi", "--gpu-memory=16Mi", "--allow-anonymous"
+    with Service("serve", *options, prefix=pod) as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.await_ready().address)
+        test_gpu_tensors_use_cuda_ipc_unasked(server)
+
+
+def test_a_dead_volumes_gpu_memory_is_unmapped_and_so_freed(monkeypatch):
+    def mapped():
+        return sum(type(each) is virtual.Mapped for each in gc.get_objects())
+
+    gc.collect()
+    before = mapped()
+    with Server("16Mi") as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        sync.put("k", torch.ones(MIB, device="cuda"))
+        assert mapped() == before + 1
+    eventually(lambda: mapped() == before)
+
+
+def read_to_the_host():
+    return sync.get("k").unique().tolist(), torch.cuda.is_initialized(), contexts()
+
+
+def test_a_reader_of_host_tensors_does_not_start_cuda(store):
+    sync.put("k", torch.ones(MIB, device="cuda"))
+    assert run(read_to_the_host) == ([1], False, [])
+
+
+def test_the_doctor_tries_every_path_to_and_from_the_gpu(store):
+    paths = commands.result("doctor", "--cluster")["paths"]
+    working = {
+        (bool(path["from"]["gpu"]), bool(path["to"]["gpu"]), path["transport"])
+        for path in paths
+        if path["bytesPerSecond"]
+    }
+    assert working >= {
+        (source, target, transport)
+        for source in (False, True)
+        for target in (False, True)
+        for transport in ("cuda-ipc" if source else "shm", "tcp", "grpc")
+    }
 
 
 def test_a_forced_transport_that_cannot_reach_the_piece_fails(store, monkeypatch):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import CLONE, PROGRAMS, TESTS
+from harness import CLONE, PROGRAMS, TESTS, stand_in
 
 
 def with_only_the_wheel(folder):
@@ -31,7 +31,9 @@ def test_ucx_is_chosen_and_reads_by_verbs_on_both_devices(tmp_path):
     paths = [str(TESTS), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     fetch = "bash", "-ec", "source scripts/setup.sh; fetch_ucx"
     of_the_image = subprocess.check_output(fetch, cwd=CLONE, text=True).strip()
-    job = sys.executable, PROGRAMS / "soft_roce_job.py", of_the_image
+    (driver := tmp_path / "driver").mkdir()
+    stand_in.build(driver)
+    job = sys.executable, PROGRAMS / "soft_roce_job.py", of_the_image, driver
     ended = subprocess.run(
         [
             CLONE / "testbed/soft-roce.sh",
@@ -53,6 +55,8 @@ def test_ucx_is_chosen_and_reads_by_verbs_on_both_devices(tmp_path):
         "a column read",
         "a tensor that cannot be registered is staged",
         "a reader with one device is served on its rail",
+        "a GPU that no NIC can register is served and filled through pinned memory",
+        "a GPU whose own port finds no way turns to all the ports, and not to tcp",
         "UCX listens on no TCP port",
         "the Java client puts and gets",
         "a read lands while the holder is stopped",
