@@ -17,7 +17,6 @@ public final class VolumePod {
   private static final String SOCKETS = "sockets";
   private static final long MIB = 1 << 20;
   private static final long JVM_BYTES = 1024 * MIB;
-  private static final long CUDA_BYTES = 1024 * MIB;
 
   /** Page tables take a 512th of what they map, and pinning it takes as much again. */
   private static final int KERNEL_SHARE = 256;
@@ -76,7 +75,7 @@ public final class VolumePod {
     if (spec.rdma() != null) {
       Devices.addRdma(volume.pods, spec.rdma());
     }
-    return volume.build(spec.gpu() == null ? 0 : CUDA_BYTES);
+    return volume.build(Devices.driverBytes(spec));
   }
 
   /** A drain fills only host memory, so the spare does not wait for a device to come free. */

@@ -9,6 +9,7 @@ import io.fabric8.kubernetes.api.model.Pod;
 import io.fabric8.kubernetes.api.model.Quantity;
 import io.torchstore.operator.Stores;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
 import org.junit.jupiter.api.Test;
 
@@ -43,6 +44,19 @@ class PodsTest {
         .containsEntry("memory", new Quantity("9Gi"));
     assertThatThrownBy(() -> volume("resources: {limits: {memory: 2Gi}}"))
         .hasMessageContaining("raise it to 3080Mi");
+  }
+
+  @Test
+  void memoryLimitGrowsWithTheDevices() {
+    Map.of(
+            "gpu: {mode: Exclusive, memory: 1Gi}", 1024,
+            "gpu: {mode: Exclusive, memory: 1Gi, count: 4}", 1792,
+            "gpu: {mode: Shared, memory: 1Gi, devices: [0, 1]}", 1280,
+            "gpu: {mode: Shared, memory: 1Gi}", 2816,
+            "rdma: {resource: rdma/hca}", 2048)
+        .forEach((fields, more) ->
+            assertThat(container(volume(fields)).getResources().getLimits())
+                .containsEntry("memory", new Quantity(3080 + more + "Mi")));
   }
 
   @Test
