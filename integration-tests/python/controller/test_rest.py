@@ -246,9 +246,9 @@ def test_the_openapi_description_is_whole_and_has_its_page(store):
     assert b"/v3/api-docs" in get(store, "/swagger-ui/swagger-initializer.js")
 
 
-def _read_by_cuda_ipc(volume, piece):
+def _read_by_cuda_ipc(volume, piece, token):
     torch.zeros(1, device="cuda")
-    return handles.by_cuda_ipc(volume, piece)
+    return handles.by_cuda_ipc(volume, piece, token)
 
 
 @pytest.mark.gpu
@@ -257,5 +257,5 @@ def test_a_lease_gives_a_cuda_ipc_handle_that_reads(store, monkeypatch):
     sync.put("k", source := torch.rand(MIB, device="cuda"))
     lease = ask(store, "POST", "/v1/leases", key="k", transport="cuda-ipc").body
     (volume,), (piece,) = lease["volumes"], lease["pieces"]
-    assert run(_read_by_cuda_ipc, volume, piece) == source.cpu().numpy().tobytes()
+    assert run(_read_by_cuda_ipc, volume, piece, own_token(store)) == source.cpu().numpy().tobytes()
     assert ask(store, "DELETE", f"/v1/leases/{lease['id']}").status == 204

@@ -37,12 +37,12 @@ def by_shm(volume, piece, token=""):
     return data[: piece["sizeBytes"]]
 
 
-def by_cuda_ipc(volume, piece, device=0):
-    """That device's context must be current."""
+def by_cuda_ipc(volume, piece, token=""):
+    """The first GPU's context must be current."""
     data = b""
     for extent in piece["extents"]:
         size = CudaIpcHandle.FromString(handle_of(volume, "cuda-ipc", extent["arena"])).size_bytes
-        file = descriptor(volume, extent["arena"], transport="cuda-ipc")
+        file = descriptor(volume, extent["arena"], token, "cuda-ipc")
         kind = cu.CUmemAllocationHandleType.CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
         _, allocation = cu.cuMemImportFromShareableHandle(file, kind)
         os.close(file)
@@ -50,7 +50,6 @@ def by_cuda_ipc(volume, piece, device=0):
         cu.cuMemMap(arena, size, 0, allocation, 0)
         access = cu.CUmemAccessDesc()
         access.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        access.location.id = device
         access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READ
         cu.cuMemSetAccess(arena, size, [access], 1)
         part = bytearray(extent["sizeBytes"])

@@ -92,6 +92,8 @@ def _empty(*shape, device=None, pin_memory=False, **options):
 
 def _copy(target, source):
     assert source.is_contiguous()
+    if not source.nbytes:
+        return target
     with cuda.context(max(target.get_device(), source.get_device())):
         cuda.copy_async(target.data_ptr(), source.data_ptr(), source.nbytes, 0)
     return target
@@ -118,7 +120,7 @@ def _cat(tensors, *arguments, **options):
 
 
 def install(folder):
-    """For the rest of this process, which must not have started CUDA."""
+    """For the rest of this process, which must not have loaded another driver."""
     driver, count = ctypes.CDLL(f"{folder}/libcuda.so.1"), ctypes.c_int()
     driver.cuInit(0)
     driver.cuDeviceGetCount(ctypes.byref(count))

@@ -1,6 +1,7 @@
 """Which GPU each process uses. These run on a stand-in driver with eight, and on real ones."""
 
 import asyncio
+import ctypes.util
 import json
 import os
 from collections import Counter
@@ -25,6 +26,8 @@ only_stand_in = pytest.mark.parametrize("node", ["stand-in"], indirect=True)
 @pytest.fixture(scope="module", params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
 def node(request, tmp_path_factory):
     if request.param == "stand-in":
+        if ctypes.util.find_library("cuda"):
+            pytest.skip("this machine's own driver would be loaded in the stand-in's place")
         stand_in.build(folder := tmp_path_factory.mktemp("stand-in"))
         return Node(folder)
     if (count := torch.cuda.device_count()) < 2:

@@ -38,7 +38,7 @@ def test_ucx_is_chosen_and_reads_by_verbs_on_both_devices(tmp_path):
         [
             CLONE / "testbed/soft-roce.sh",
             "env",
-            f"LD_LIBRARY_PATH={with_only_the_wheel(tmp_path)}",
+            f"LD_LIBRARY_PATH={with_only_the_wheel(tmp_path)}:{driver}",
             *job,
         ],
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))},

@@ -25,11 +25,14 @@ import io.torchstore.wire.internal.ProbeResult;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.concurrent.atomic.LongAccumulator;
 import java.util.zip.CRC32C;
 
 /** Tries one path: reads a piece by one transport, with a client's own routes, and times that. */
@@ -38,7 +41,7 @@ public final class Probe {
 
   private static final Duration PATIENCE = Duration.ofSeconds(10);
   private static final Duration ENOUGH = Duration.ofMillis(20);
-  private static final int MOST_READS = 3;
+  private static final int MOST_READS = 10;
   private static final String NO_PEERS =
       "the driver gives these GPUs no peer access, so reads between them go by ucx or tcp. See `nvidia-smi topo -p2p r`.";
   private static final int STEPS_IN_FLIGHT = 4;
@@ -116,14 +119,21 @@ public final class Probe {
 
   /** A short read is repeated, since one late thread would decide it. */
   private static long leastNanos(Route route, Leased piece, Scratch scratch) {
-    var _ = nanosOf(route, piece, scratch);
-    long least = Long.MAX_VALUE;
-    for (long reads = 0, spent = 0; reads < MOST_READS && spent < ENOUGH.toNanos(); reads++) {
-      long nanos = nanosOf(route, piece, scratch);
-      least = Math.min(least, nanos);
-      spent += nanos;
+    var start = new Copy.End(BYTE, 0);
+    var all = new Copy.Dim(scratch.block.bytes().byteSize(), 1, 1);
+    List<Route.Step> steps =
+        route.prepare(piece, List.of(Copy.of(List.of(all), start, start, scratch.block)), true);
+    try (ExecutorService threads = Executors.newFixedThreadPool(STEPS_IN_FLIGHT)) {
+      var _ = nanosOf(steps, threads);
+      scratch.clear();
+      long least = Long.MAX_VALUE;
+      for (long reads = 0, spent = 0; reads < MOST_READS && spent < ENOUGH.toNanos(); reads++) {
+        long nanos = nanosOf(steps, threads);
+        least = Math.min(least, nanos);
+        spent += nanos;
+      }
+      return least;
     }
-    return least;
   }
 
   private static Leased leased(HolderSession session, long piece) {
@@ -148,35 +158,32 @@ public final class Probe {
     }
   }
 
-  private static long nanosOf(Route route, Leased piece, Scratch scratch) {
-    scratch.clear();
-    var start = new Copy.End(BYTE, 0);
-    var whole =
-        Copy.of(
-            List.of(new Copy.Dim(scratch.block.bytes().byteSize(), 1, 1)),
-            start,
-            start,
-            scratch.block);
+  /** From the first step's start to the last one's end. */
+  private static long nanosOf(List<Route.Step> steps, ExecutorService threads) {
     var failure = new AtomicReference<RuntimeException>();
-    long began = System.nanoTime();
-    List<Route.Step> steps = route.prepare(piece, List.of(whole), true);
-    try (ExecutorService threads = Executors.newFixedThreadPool(STEPS_IN_FLIGHT)) {
-      for (Route.Step step : steps) {
-        threads.execute(() -> {
-          try {
-            if (failure.get() == null) {
-              step.move().accept(PATIENCE);
+    var began = new LongAccumulator(Math::min, Long.MAX_VALUE);
+    var ended = new LongAccumulator(Math::max, Long.MIN_VALUE);
+    var running = new ArrayList<CompletableFuture<?>>();
+    for (Route.Step step : steps) {
+      Runnable timed =
+          () -> {
+            try {
+              if (failure.get() == null) {
+                began.accumulate(System.nanoTime());
+                step.move().accept(PATIENCE);
+                ended.accumulate(System.nanoTime());
+              }
+            } catch (RuntimeException refusal) {
+              failure.compareAndSet(null, refusal);
             }
-          } catch (RuntimeException refusal) {
-            failure.compareAndSet(null, refusal);
-          }
-        });
-      }
+          };
+      running.add(CompletableFuture.runAsync(timed, threads));
     }
+    running.forEach(CompletableFuture::join);
     RuntimeException first = failure.get();
     if (first != null) {
       throw first;
     }
-    return System.nanoTime() - began;
+    return ended.get() - began.get();
   }
 }
