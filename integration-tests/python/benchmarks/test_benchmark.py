@@ -165,7 +165,7 @@ def test_the_controller_is_measured_at_a_small_scale():
 @pytest.mark.slow
 def test_no_simulated_nic_carries_much_more_than_its_share():
     """It counts bytes, and times nothing."""
-    later = [each for each in of_many_nodes([4]) if each.most]
+    later = [each for each in of_many_nodes([8]) if each.most]
     assert [1 <= each.value <= each.most for each in later] == [True, True]
 
 

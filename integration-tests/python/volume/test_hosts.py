@@ -184,14 +184,16 @@ def test_nodes_that_each_read_a_part_are_served_by_relays_from_the_second_versio
     # A volume goes by the last piece of that layout, which other tests have read whole.
     sent_in_a_sync()
     sent_in_a_sync()
-    assert sent_in_a_sync() <= 1 + 2 * 3 / 8
+    assert (planned := sent_in_a_sync()) <= 1 + 2 * 3 / 8
+    # Other processes, whose nodes have the same turns.
+    assert sent_in_a_sync() == planned
 
     def export():
         prefix, environment = cluster.bare.prefix, cluster.bare.environment
         file = f"{environment['TMPDIR']}/k.safetensors"
         commands.output("export", "--force", RELAYED, file, prefix=prefix, **environment)
 
-    # A reader chooses among a piece's holder and its relays by chance.
+    # A reader with no volume chooses among a piece's holder and its relays by chance.
     for read in (lambda: cluster.bare.run(get_rows), export):
         origin.run(put_relayed)
         assert cluster.bare.run(has_relays)

@@ -65,6 +65,7 @@ class Sources:
     def _learn(self, located: controller.Located) -> None:
         self._located = located
         self._volumes = {info.ref.id: info for info in located.volumes}
+        self._turns = {name: turn for turn, name in enumerate(located.turns)}
 
     def lease(self, wanted: Mapping[int, int], call: Call) -> None:
         """Takes how many bytes of each piece will be read."""
@@ -91,7 +92,7 @@ class Sources:
                     self._lease_from(holders, call)
 
     def _holders(self, index: int, call: Call) -> list[HolderSession]:
-        """Best first: this node, then any of the others, so that readers spread over them."""
+        """Best first: this node, the one whose turn it is, and then any, so that readers spread."""
         piece = self._located.pieces[index]
         relays = piece.relays if self._fans_out else ()
         sessions = [
@@ -102,10 +103,19 @@ class Sources:
         if len(sessions) > 1:
             # Each client keeps to its choice, which has its base for a delta.
             sessions.sort(key=lambda it: hash((self._connection.client_id, it.info.ref.id, index)))
+            if relays and (turn := self._turn(call)) is not None:
+                planned = [each.volume for each in piece.holders if not each.is_copy] + [*relays]
+                in_turn = planned[(turn + index) % len(planned)]
+                sessions.sort(key=lambda it: it.info.ref.id != in_turn)
             sessions.sort(
                 key=lambda session: (not session.is_local, self._volumes[session.info.ref.id].away)
             )
         return sessions
+
+    def _turn(self, call: Call) -> int | None:
+        """This node's, if the relays were planned with it in mind."""
+        own = (each.info.ref.id for each in self._connection.local_sessions(call))
+        return next((self._turns[name] for name in own if name in self._turns), None)
 
     def _keeps(self, session: HolderSession, index: int) -> bool:
         holders = self._located.pieces[index].holders

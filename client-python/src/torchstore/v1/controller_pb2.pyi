@@ -354,18 +354,20 @@ class LocateRequest(_message.Message):
     def __init__(self, key: _Optional[_Union[_common_pb2.Key, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
 
 class Located(_message.Message):
-    __slots__ = ("version", "pieces", "volumes", "store_id", "lost_version")
+    __slots__ = ("version", "pieces", "volumes", "store_id", "lost_version", "turns")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PIECES_FIELD_NUMBER: _ClassVar[int]
     VOLUMES_FIELD_NUMBER: _ClassVar[int]
     STORE_ID_FIELD_NUMBER: _ClassVar[int]
     LOST_VERSION_FIELD_NUMBER: _ClassVar[int]
+    TURNS_FIELD_NUMBER: _ClassVar[int]
     version: VersionInfo
     pieces: _containers.RepeatedCompositeFieldContainer[PieceInfo]
     volumes: _containers.RepeatedCompositeFieldContainer[_common_pb2.VolumeInfo]
     store_id: str
     lost_version: int
-    def __init__(self, version: _Optional[_Union[VersionInfo, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[PieceInfo, _Mapping]]] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., store_id: _Optional[str] = ..., lost_version: _Optional[int] = ...) -> None: ...
+    turns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[_Union[VersionInfo, _Mapping]] = ..., pieces: _Optional[_Iterable[_Union[PieceInfo, _Mapping]]] = ..., volumes: _Optional[_Iterable[_Union[_common_pb2.VolumeInfo, _Mapping]]] = ..., store_id: _Optional[str] = ..., lost_version: _Optional[int] = ..., turns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Keys(_message.Message):
     __slots__ = ("space", "names")

@@ -2,6 +2,8 @@ package io.torchstore.client;
 
 import static java.util.Objects.requireNonNull;
 
+import com.google.common.collect.Iterables;
+import com.google.common.collect.Lists;
 import com.google.common.collect.Maps;
 import io.torchstore.protocol.StoreException;
 import io.torchstore.wire.ErrorCode;
@@ -36,6 +38,10 @@ final class Holders {
   private final Call call;
   private final Map<String, VolumeInfo> volumes = new HashMap<>();
   private final Map<Long, List<Holder>> byPiece = new HashMap<>();
+
+  /** By piece, the holder or relay that the plan gives this node. */
+  private final Map<Long, String> inTurn = new HashMap<>();
+
   private final Map<Copy, StoreException> evictions = new HashMap<>();
   private final Map<String, StoreException> silences = new HashMap<>();
 
@@ -57,6 +63,22 @@ final class Holders {
             .forEach(id -> holders.add(Holder.newBuilder().setVolume(id).setIsCopy(true).build()));
       }
       byPiece.put(piece.getId(), List.copyOf(holders));
+    }
+    if (located.getTurnsCount() > 0 && connection.forced == null) {
+      takeTurns(located);
+    }
+  }
+
+  private void takeTurns(Located located) {
+    List<String> own = Lists.transform(connection.links.local(call), HolderConnection::id);
+    int turn = Iterables.indexOf(located.getTurnsList(), own::contains);
+    for (int place = 0; turn >= 0 && place < located.getPiecesCount(); place++) {
+      PieceInfo piece = located.getPieces(place);
+      if (piece.getRelaysCount() > 0) {
+        var planned = new ArrayList<>(keepersAmong(piece.getHoldersList()));
+        planned.addAll(piece.getRelaysList());
+        inTurn.put(piece.getId(), planned.get((turn + place) % planned.size()));
+      }
     }
   }
 
@@ -80,7 +102,9 @@ final class Holders {
         .noneMatch(l -> l.isOffer() || l.isLocal(call));
   }
 
-  /** This node, or else any of the others, so that readers spread. Throws if none is left. */
+  /**
+   * This node, or the one whose turn it is, or any, so that readers spread. Throws if none is left.
+   */
   synchronized Choice choose(PieceInfo piece) {
     List<Holder> left = untried(piece);
     if (left.isEmpty()) {
@@ -101,7 +125,8 @@ final class Holders {
         Collections.min(
             left,
             Comparator.comparing((Holder holder) -> !link(holder).isLocal(call))
-                .thenComparing(holder -> info(holder).getAway()));
+                .thenComparing(holder -> info(holder).getAway())
+                .thenComparing(holder -> !holder.getVolume().equals(inTurn.get(piece.getId()))));
     return new Choice(
         link(best),
         left.size() > 1 ? Call.BRIEF_PATIENCE : Call.PATIENCE,
@@ -109,11 +134,11 @@ final class Holders {
   }
 
   private Map<Long, List<String>> keepers() {
-    return Map.copyOf(
-        Maps.transformValues(
-            byPiece,
-            holders ->
-                holders.stream().filter(h -> !h.getIsCopy()).map(Holder::getVolume).toList()));
+    return Map.copyOf(Maps.transformValues(byPiece, Holders::keepersAmong));
+  }
+
+  private static List<String> keepersAmong(List<Holder> holders) {
+    return holders.stream().filter(each -> !each.getIsCopy()).map(Holder::getVolume).toList();
   }
 
   private List<Holder> untried(PieceInfo piece) {

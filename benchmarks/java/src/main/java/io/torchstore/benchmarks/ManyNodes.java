@@ -71,14 +71,13 @@ public final class ManyNodes {
     carried.clear();
     pulled.clear();
     List<Relays.Located> pieces = publish();
-    Map<Long, List<String>> relays = copies.relays.of("policy", version, () -> pieces, _ -> true);
+    Relays.Plan plan = copies.relays.of("policy", version, () -> pieces, _ -> true);
     var ranks = new ArrayList<>(IntStream.range(0, READERS).boxed().toList());
     Collections.shuffle(ranks, random);
     for (int rank : ranks) {
       for (int place = 0; place < TRAINERS; place++) {
         if (!byPieces || place % engineNodes == rank / GPUS % engineNodes) {
-          Relays.Located piece = pieces.get(place);
-          read(rank, place, piece, relays.getOrDefault(piece.id(), List.of()));
+          read(rank, place, pieces.get(place), plan);
         }
       }
     }
@@ -101,8 +100,9 @@ public final class ManyNodes {
         .toList();
   }
 
-  /** As a client does: it asks its node's volume, and else any of the holders and relays. */
-  private void read(int rank, int place, Relays.Located piece, List<String> relays) {
+  /** As a client does: it asks its node's volume, and else the holder or relay whose turn it is. */
+  private void read(int rank, int place, Relays.Located piece, Relays.Plan plan) {
+    List<String> relays = plan.relays().getOrDefault(piece.id(), List.of());
     String own = "v" + (TRAINERS + rank) / GPUS;
     long bytes = PIECE_BYTES / GPUS / (byPieces ? 1 : engineNodes);
     var wanted = FetchRequest.Wanted.newBuilder().setPiece(piece.id()).setSizeBytes(PIECE_BYTES);
@@ -114,9 +114,9 @@ public final class ManyNodes {
       pull(own, piece);
       return;
     }
-    int choice = random.nextInt(relays.size() + 1);
-    String holder = choice == relays.size() ? piece.homes().getFirst() : relays.get(choice);
-    if (choice < relays.size()) {
+    int choice = Math.floorMod(plan.turns().indexOf(own) + place, relays.size() + 1);
+    String holder = choice == 0 ? piece.homes().getFirst() : relays.get(choice - 1);
+    if (choice > 0) {
       pull(holder, piece);
     }
     carry(holder, own, rank % GPUS, bytes);

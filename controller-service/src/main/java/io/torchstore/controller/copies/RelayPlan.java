@@ -15,12 +15,9 @@ import java.util.TreeMap;
 /**
  * Chooses the volumes that pull a whole piece so as to serve parts of it to other nodes. It keeps
  * relieving the busiest sender, for as long as that makes no other volume as busy. A piece's
- * readers spread over its holders.
+ * readers take its holders in turn.
  */
 final class RelayPlan {
-  /** Readers choose their holders at random, so a sender's busiest NIC has about this much more. */
-  private static final double BY_CHANCE = 1.2;
-
   /** {@code partialBytes} are by the reading node's volume. */
   record Wanted(long sizeBytes, List<String> homes, Map<String, Long> partialBytes) {}
 
@@ -95,9 +92,7 @@ final class RelayPlan {
     long receives = idlest.get().getValue() + piece.wanted.sizeBytes - spared;
     long sends = sent.getOrDefault(relay, 0L) + piece.eachSends(1, spared);
     long relief = piece.eachSends(0, 0) - piece.eachSends(1, spared);
-    if (relief < Limits.PULL_CHUNK_BYTES
-        || sends >= mostBytes
-        || receives >= BY_CHANCE * mostBytes) {
+    if (relief < Limits.PULL_CHUNK_BYTES || sends >= mostBytes || receives >= mostBytes) {
       return false;
     }
     charge(piece, -1);

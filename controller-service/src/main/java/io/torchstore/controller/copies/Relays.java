@@ -1,7 +1,10 @@
 package io.torchstore.controller.copies;
 
 import com.google.common.collect.Maps;
+import com.google.common.hash.Hashing;
+import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Comparator;
 import java.util.HashMap;
 import java.util.Iterator;
 import java.util.LinkedHashMap;
@@ -23,6 +26,9 @@ public final class Relays {
   /** A piece that has no home gets no relay. */
   public record Located(long id, long sizeBytes, List<String> homes) {}
 
+  /** As in the message Located. The relays are by piece. */
+  public record Plan(Map<Long, List<String>> relays, List<String> turns) {}
+
   /** One node's, by the pieces' places. */
   @SuppressWarnings("ArrayRecordComponent") // It is never compared.
   private record Reads(long turn, long[] sizeBytes, long[] partialBytes) {}
@@ -31,7 +37,7 @@ public final class Relays {
     final Map<String, Reads> byVolume = new HashMap<>();
     long version;
     long turn;
-    Map<Long, List<String>> relays = Map.of();
+    Plan plan = new Plan(Map.of(), List.of());
   }
 
   @SuppressWarnings("ArrayRecordComponent")
@@ -40,8 +46,8 @@ public final class Relays {
   private final LinkedHashMap<Object, History> byKey = new LinkedHashMap<>();
   private final Map<Long, Place> byPiece = new HashMap<>();
 
-  /** By piece. They are planned when a version is first located, and an older version has none. */
-  public synchronized Map<Long, List<String>> of(
+  /** It is made when a version is first located, and an older version has none. */
+  public synchronized Plan of(
       Object key, long version, Supplier<List<Located>> pieces, Predicate<String> isUp) {
     History history = byKey.getOrDefault(key, new History());
     byKey.putLast(key, history);
@@ -57,7 +63,7 @@ public final class Relays {
           .removeIf(each -> each.getValue().turn + VERSIONS < turn || !isUp.test(each.getKey()));
       plan(history, pieces.get());
     }
-    return history.relays;
+    return history.plan;
   }
 
   private void plan(History history, List<Located> pieces) {
@@ -75,7 +81,13 @@ public final class Relays {
       }
     }
     Iterator<List<String>> planned = RelayPlan.of(List.copyOf(wanted.values())).iterator();
-    history.relays = Maps.toMap(wanted.keySet(), _ -> planned.next());
+    Map<Long, List<String>> relays = Maps.toMap(wanted.keySet(), _ -> planned.next());
+    // Not by name: nodes that want the same pieces are often every second or fourth.
+    var turns = new ArrayList<>(history.byVolume.keySet());
+    turns.sort(
+        Comparator.comparingInt(id -> Hashing.murmur3_32_fixed().hashUnencodedChars(id).asInt()));
+    history.plan =
+        new Plan(relays, relays.values().stream().allMatch(List::isEmpty) ? List.of() : turns);
   }
 
   private static Map<String, Long> readsOf(History history, int index, List<String> homes) {

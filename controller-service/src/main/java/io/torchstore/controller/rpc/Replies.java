@@ -34,7 +34,6 @@ import java.util.Collection;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
-import java.util.Map;
 import java.util.function.Predicate;
 
 /** Words the catalog's values as wire messages. */
@@ -104,7 +103,7 @@ final class Replies {
   private static Located withRelays(
       Catalog catalog, Relays relays, Version version, Located.Builder reply) {
     Predicate<String> isUp = id -> catalog.hasVolume(id) && !catalog.isAway(id);
-    Map<Long, List<String>> planned =
+    Relays.Plan plan =
         relays.of(
             version.key(),
             version.number(),
@@ -114,14 +113,14 @@ final class Replies {
         new HashSet<>(Lists.transform(reply.getVolumesList(), volume -> volume.getRef().getId()));
     for (PieceInfo.Builder piece : reply.getPiecesBuilderList()) {
       for (String relay :
-          Iterables.filter(planned.getOrDefault(piece.getId(), List.of()), isUp::test)) {
+          Iterables.filter(plan.relays().getOrDefault(piece.getId(), List.of()), isUp::test)) {
         piece.addRelays(relay);
         if (named.add(relay)) {
           reply.addVolumes(volume(catalog, relay));
         }
       }
     }
-    return reply.build();
+    return reply.addAllTurns(plan.turns()).build();
   }
 
   private static Relays.Located toRelay(Catalog catalog, Piece piece) {

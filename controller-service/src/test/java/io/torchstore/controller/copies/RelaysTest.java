@@ -28,7 +28,8 @@ class RelaysTest {
         IntStream.range(0, PIECES)
             .mapToObj(n -> new Relays.Located(version * PIECES + n, size, List.of("origin")))
             .toList();
-    return List.copyOf(relays.of("key", version, () -> pieces, id -> !away.contains(id)).values());
+    return List.copyOf(
+        relays.of("key", version, () -> pieces, id -> !away.contains(id)).relays().values());
   }
 
   private void quartersAreReadBy(int nodes) {
