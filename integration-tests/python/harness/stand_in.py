@@ -132,7 +132,7 @@ def install(folder):
         init=start,
         _lazy_init=start,
         current_device=lambda: _thread.device,
-        set_device=_exchange_device,
+        set_device=lambda device: (start(), _exchange_device(device)),
         _exchange_device=_exchange_device,
         _maybe_exchange_device=functools.partial(_exchange_device, makes_context=False),
         get_device_properties=lambda device: SimpleNamespace(

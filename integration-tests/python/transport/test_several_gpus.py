@@ -37,9 +37,9 @@ def node(request, tmp_path_factory):
     return Node()
 
 
-def serving(node, **environment):
+def serving(node, *options, **environment):
     with mock.patch.dict(os.environ, node.environment | environment):
-        return Server("64Mi", "--gpu-memory=15Mi")
+        return Server("64Mi", "--gpu-memory=15Mi", *options)
 
 
 @pytest.fixture(scope="module")
@@ -78,10 +78,10 @@ def put_from(node, *devices):
         assert written == ({"cuda-ipc"}, set(), [device])
 
 
-def get_columns(device, beside=None):
+def get_columns(device, *beside):
     """Nothing sets the current GPU, as in a program that names one for each tensor."""
-    if beside is not None:
-        torch.zeros(1).to(beside)
+    for each in beside:
+        torch.zeros(1).to(each)
     columns = torch.zeros(512, 128, dtype=torch.int32).to(device)
     sync.get("k", ts.LocalShard(columns, (0, 64), (512, 512)))
     assert_same(columns.to("cpu"), weights()[:, 64:192])
@@ -147,9 +147,17 @@ class TestReaders:
         with pytest.raises(AssertionError, match=r"GPU 22222222 cannot map .* GPU 66666666.*peer"):
             node.run(get_columns, 2, TORCHSTORE_TRANSPORT="cuda-ipc", **limit)
 
+    @only_stand_in
+    def test_of_the_gpus_in_use_a_peer_of_the_piece_is_found(self, node):
+        put_from(node, 6)
+        islands = {"STAND_IN_PEERS": "4"}
+        assert node.run(get_columns, "cpu", 1, 5, **islands) == ({"cuda-ipc"}, set(), [1, 5])
+        assert node.run(view_beside, 1, 5, **islands) == (5, [1, 5])
 
-def view_beside(device):
-    torch.zeros(1).to(device)
+
+def view_beside(*devices):
+    for each in devices:
+        torch.zeros(1).to(each)
     with sync.view("k") as viewed:
         assert_same(viewed.to("cpu"), weights())
         place = viewed.get_device()
@@ -188,21 +196,53 @@ def test_a_direct_sync_is_peer_to_peer_from_a_hidden_gpu(node, store):
             assert node.run(get_offered, STAND_IN_PEERS="4") == ({"tcp"}, {"tcp"}, [0])
 
 
-def put_thrice():
-    source, by_put = weights().to(3), []
+def put_thrice(*devices):
+    source, by_put = {str(device): weights().to(device) for device in devices}, []
     for _ in range(3):
         before = Counter({name: each["bytes_written"] for name, each in ts.stats().items()})
-        sync.put("k", source)
+        sync.put_state_dict(source, "k")
         by_put += Counter({n: each["bytes_written"] for n, each in ts.stats().items()}) - before
     return by_put, outcome()[1]
 
 
 @only_stand_in
 def test_a_writer_that_cannot_map_its_gpu_turns_to_host_memory(node, store):
-    assert node.run(put_thrice, STAND_IN_NO_IMPORT="1") == (["tcp", "shm", "shm"], {"tcp", "shm"})
+    turned = ["tcp", "shm", "shm"], {"tcp", "shm"}
+    assert node.run(put_thrice, 3, STAND_IN_NO_IMPORT="1") == turned
+    assert node.run(put_thrice, 1, 6, STAND_IN_PEERS="4") == turned
+    sync.put("k", weights())
     with mock.patch.dict(os.environ, node.environment, STAND_IN_NO_IMPORT="1"):
         assert java("Choices", "get", "put", "put") == ["get shm [0]", "put tcp [0]", "put shm [0]"]
     assert_same(sync.get("k"), weights())
+
+
+@only_stand_in
+def test_of_two_replicas_on_a_node_the_one_that_maps_best_is_read(node, monkeypatch):
+    with serving(node, "--volumes=2", "--replication=2") as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        put_from(node, 3)
+        # Each process would choose anew, if it were by chance.
+        for _ in range(3):
+            assert node.run(get_columns, 5) == ({"cuda-ipc"}, set(), [5])
+            assert node.run(get_columns, "cpu") == ({"shm"}, set(), [])
+        with mock.patch.dict(os.environ, node.environment):
+            said = java("Choices", *["get-on-host"] * 4, *["get"] * 4)
+    assert said == ["get-on-host shm []"] * 4 + ["get cuda-ipc [0]"] * 4
+
+
+@only_stand_in
+def test_the_doctor_with_a_read_token_finds_a_key_for_each_transport(node, tmp_path, monkeypatch):
+    for role in ("admin", "read"):
+        (tmp_path / role).write_text(f"the-{role}-token")
+    with serving(node, f"--tokens={tmp_path}") as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)
+        monkeypatch.setenv("TORCHSTORE_TOKEN", "the-admin-token")
+        put_from(node, 3)
+        sync.put("later, on the host", weights())
+        found = commands.result("doctor", TORCHSTORE_TOKEN="the-read-token", **node.environment)
+    by_name = {each["transport"]: each for each in found["transports"]}
+    assert by_name["shm"]["result"] == "reads"
+    assert "--trust-readers" in by_name["cuda-ipc"]["detail"]
 
 
 def paths_of(ended):
@@ -235,7 +275,14 @@ def test_a_volume_has_contexts_where_it_has_pieces_and_the_doctor_names_gpus_tha
         assert_same(sync.get("k"), weights())
         assert stand_in_contexts(server.process.pid) == [3]
 
-        ended = commands.run("doctor", "--cluster", "--size=1Mi", "--json", CUDA_VISIBLE_DEVICES="")
-    untested = [path for path in paths_of(ended) if path["result"] == "untested"]
-    assert {p["from"]["gpu"][0] + p["to"]["gpu"][0] for p in untested} == {"24", "34", "42", "43"}
-    assert all("no peer access" in path["cause"] for path in untested)
+        container = node.environment | {"STAND_IN_NODES": "2,4", "STAND_IN_PEERS": "4"}
+        ended = commands.run("doctor", "--cluster", "--size=1Mi", "--json", **container)
+    untested = {
+        (path["to"]["volume"], path["from"]["gpu"][0] + (path["to"]["gpu"] or "-")[0])
+        for path in paths_of(ended)
+        if path["result"] == "untested" and "peer access" in path["cause"]
+    }
+    assert untested == {
+        *product(["0"], ["24", "34", "42", "43"]),
+        *product([None], ["24", "42", "3-", "32", "34"]),
+    }

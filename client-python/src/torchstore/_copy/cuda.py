@@ -166,7 +166,8 @@ class Opened:
             self.address = address = int(call_on(device, "cuIpcOpenMemHandle", wrapped, flags))
         except CudaError as error:
             raise TransportUnavailable(
-                f"GPU {device} cannot open the holder's memory ({error})"
+                f"GPU {uuids()[device]:.8} cannot open the holder's memory ({error}). That needs "
+                "peer access between the GPUs, and with some drivers one PID namespace"
             ) from error
         when_collected(self, lambda: call_on(device, "cuIpcCloseMemHandle", address))
 

@@ -163,7 +163,8 @@ class Server:
                 return wire.LeaseReply(grants=map(_grant, found))
             case Volume.Attach.path | Volume.Transfer.path if not trusted:
                 raise TransportUnavailable(
-                    "its handles can write, so a read token gets them only with --trust-readers"
+                    "a handle of cuda-ipc or ucx could also write, so a read token gets one only "
+                    "with --trust-readers"
                 )
             case Volume.Attach.path:
                 return self._attach(wire.AttachRequest.FromString(call.request), reader_host)

@@ -14,6 +14,7 @@ from torchstore._net.rpc import wait_millis
 from torchstore._net.session import HolderSession
 from torchstore._net.silence import PATIENCE_SECONDS
 from torchstore._net.stubs import Volume
+from torchstore._transports.choice import Choice
 from torchstore.v1 import controller_pb2 as controller
 from torchstore.v1 import volume_pb2 as volume
 
@@ -107,10 +108,17 @@ class Sources:
                 planned = [each.volume for each in piece.holders if not each.is_copy] + [*relays]
                 in_turn = planned[(turn + index) % len(planned)]
                 sessions.sort(key=lambda it: it.info.ref.id != in_turn)
-            sessions.sort(
-                key=lambda session: (not session.is_local, self._volumes[session.info.ref.id].away)
-            )
+            sessions.sort(key=lambda it: self._rank(it, piece))
         return sessions
+
+    def _rank(self, session: HolderSession, piece: controller.PieceInfo) -> tuple[bool, ...]:
+        """Of this node's replicas, one that can be mapped comes first, and then one on a GPU."""
+        name = session.info.ref.id
+        if not session.is_local:
+            return True, self._volumes[name].away
+        gpu = next((each.gpu for each in piece.holders if each.volume == name), "")
+        suits = Choice.of(self._connection.strategy).suits(session, gpu)
+        return False, self._volumes[name].away, not suits, not gpu
 
     def _turn(self, call: Call) -> int | None:
         """This node's, if the relays were planned with it in mind."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from torchstore import _stats
 from torchstore._call import Call
+from torchstore._copy import cuda
 from torchstore._copy.families import Span
 from torchstore._copy.programs import Programs
 from torchstore._errors import (
@@ -20,9 +21,11 @@ from torchstore._errors import (
 )
 from torchstore._limits import INLINE_BYTES
 from torchstore._net import reports
+from torchstore._net.session import HolderSession
 from torchstore._strategy import TorchStoreStrategy
 from torchstore._transports import registry
 from torchstore._transports.base import Access, Copy, Transport, Window
+from torchstore._transports.mapped import GpuMapping
 from torchstore._transports.registry import BY_NAME, GRPC, TCP, TRANSPORTS
 from torchstore.transport import TransportType
 from torchstore.v1.report_pb2 import (
@@ -121,6 +124,12 @@ class Choice(NamedTuple):
     def must_map(self) -> str:
         """The kind of this node's memory that a piece has to be in, if any."""
         return self.forced.maps if self.forced else ""
+
+    def suits(self, session: HolderSession, gpu: str) -> bool:
+        """Whether a local volume's piece on that GPU, or else on its host, can be mapped."""
+        if self.forced:
+            return bool(gpu) == (self.must_map == "gpu")
+        return not gpu or bool(cuda.in_use() and not session.setbacks.cause(GpuMapping(gpu)))
 
     def goes_inline(self, nbytes: int, on_gpu: bool) -> bool:
         return nbytes <= INLINE_BYTES and not on_gpu and self.forced in (None, GRPC)

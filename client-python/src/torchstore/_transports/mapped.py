@@ -11,7 +11,8 @@ class GpuMapping(NamedTuple):
     """Names a setback: that of one GPU's memory by another, or by itself. Both are UUIDs."""
 
     of: str
-    by: str
+    by: str = ""
+    """Empty for any of this process's."""
 
 
 class InOrder:

@@ -60,7 +60,7 @@ class PieceWriter:
         self._call = call
         self._choice = Choice.of(connection.strategy)
         self._writer_gpu, self._series = "", 0
-        self._why_unmapped = ""
+        self._why_on_host = ""
         """Why the piece is better off in host memory, which shm reaches."""
         self._lease: Lease | None = None
         self._filled: volume.Grant | None = None
@@ -137,7 +137,7 @@ class PieceWriter:
         )
         hints.preferred_volume = hints.preferred_volume or self._prepared.last_volume
         forced, device = self._choice.forced, self._plan.main_device
-        has_gpu_memory = any(pool.gpu for session in sessions for pool in session.info.pools)
+        gpus = {pool.gpu for session in sessions for pool in session.info.pools if pool.gpu}
         hints.only_local = self._choice.must_map == "host"
         hints.only_gpu = self._choice.must_map == "gpu"
         if forced and hints.only_gpu:
@@ -147,11 +147,12 @@ class PieceWriter:
                 )
             own = cuda.in_use() or [self._call.device]
             hints.gpu = cuda.uuids()[own[0] if device is None or device == HOST else device]
-        elif not forced and device is not None and device != HOST and has_gpu_memory:
+        elif not forced and device is not None and device != HOST and gpus:
             gpu = cuda.uuids()[device]
-            causes = (each.setbacks.cause(GpuMapping(of=gpu, by=gpu)) for each in sessions)
-            self._why_unmapped = next(filter(None, causes), "")
-            hints.gpu = "" if self._why_unmapped else gpu
+            causes = (each.setbacks.cause(GpuMapping(gpu)) for each in sessions)
+            absent = "" if gpu in gpus else "no local volume has memory on the writer's GPU"
+            self._why_on_host = next(filter(None, causes), absent)
+            hints.gpu = "" if self._why_on_host else gpu
         return hints
 
     def _upload(self, blob: Schema | Layout) -> None:
@@ -206,10 +207,10 @@ class PieceWriter:
             self._choice.prepare([Access(lease, grant, copies)], False, Programs(), call)(call)
 
     def _note_place(self, on_gpu: bool) -> None:
-        if (self._writer_gpu or self._why_unmapped) and not on_gpu:
+        if (self._writer_gpu or self._why_on_host) and not on_gpu:
             name = registry.mapping(on_gpu=False).name
             _stats.fell_back(
-                name, self._why_unmapped or "the volume has no room on the writer's GPU"
+                name, self._why_on_host or "the volume has no room on the writer's GPU"
             )
             reports.fell_back(self._connection.reports_to, name, DIRECTION_IN)
 

@@ -61,7 +61,7 @@ class Speculation:
         ]
         if not (sessions and last.piece.size_bytes and (gpu := last.piece.holders[0].gpu)):
             return None
-        if sessions[0].setbacks.cause(GpuMapping(of=gpu, by=gpu)):
+        if sessions[0].setbacks.cause(GpuMapping(gpu)):
             return None
         lease, won = Lease(sessions[0]), []
 

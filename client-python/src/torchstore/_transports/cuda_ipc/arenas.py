@@ -36,6 +36,7 @@ def _map(session: HolderSession, device: int, call: Call, packet: bytes) -> virt
 def _setback(session: HolderSession, mapping: GpuMapping, detail: str) -> TransportUnavailable:
     cause = f"GPU {mapping.by:.8} cannot map the volume's memory on GPU {mapping.of:.8} ({detail})"
     if mapping.by != mapping.of:
-        cause += ": that needs peer access, and in a container both devices"
+        cause += ". Between two GPUs that needs peer access, and in a container both devices"
     session.setbacks.note(mapping, cause)
+    session.setbacks.note(GpuMapping(mapping.of), cause)
     return TransportUnavailable(cause)

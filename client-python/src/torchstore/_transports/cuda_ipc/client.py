@@ -10,6 +10,7 @@ from torchstore._copy import cuda, raw, staging, virtual
 from torchstore._copy.families import HOST, CopyFamily, PieceCopies, Span, batches, packed, placed
 from torchstore._copy.gpu import GpuProgram
 from torchstore._copy.programs import Mapped, Programs
+from torchstore._errors import TransportUnavailable
 from torchstore._net.session import HolderSession
 from torchstore._transports import mapped
 from torchstore._transports.base import Access, Copy, Transport, Window
@@ -23,12 +24,19 @@ _STAGING_THREADS = 2
 _Place = Callable[[list[CopyFamily]], Iterable[CopyFamily]]
 
 
+def _setback(access: Access, device: int) -> str:
+    mapping = mapped.GpuMapping(of=access.grant.gpu, by=cuda.uuids()[device])
+    return access.lease.session.setbacks.cause(mapping)
+
+
 def _opener(access: Access, device: int) -> int:
     """The GPU that copies. For host tensors it is one in use, and of those the piece's own."""
     if device != HOST:
         return device
-    own = cuda.in_use() or range(len(cuda.uuids()))
-    return next((each for each in own if cuda.uuids()[each] == access.grant.gpu), own[0])
+    return min(
+        cuda.in_use() or range(len(cuda.uuids())),
+        key=lambda each: (bool(_setback(access, each)), cuda.uuids()[each] != access.grant.gpu),
+    )
 
 
 class CudaIpc(Transport):
@@ -43,8 +51,8 @@ class CudaIpc(Transport):
         return "" if is_near else "the piece is on no GPU of this host"
 
     def obstacle(self, access: Access) -> str:
-        session, gpu = access.lease.session, access.grant.gpu
-        if not gpu:
+        session = access.lease.session
+        if not access.grant.gpu:
             return "the piece is in host memory"
         if session.offer and not session.is_on_this_host:
             return "the writer is on another host"
@@ -53,14 +61,13 @@ class CudaIpc(Transport):
         if not cuda.uuids():
             return "this process can use no GPU"
         for device in access.copies.devices if session.setbacks.count else ():
-            own = cuda.uuids()[_opener(access, device)]
-            if cause := session.setbacks.cause(mapped.GpuMapping(of=gpu, by=own)):
+            if cause := _setback(access, _opener(access, device)):
                 return cause
         return ""
 
     def side_effect(self, access: Access) -> str:
         has_context = max(access.copies.devices, default=HOST) != HOST or cuda.in_use()
-        return "" if has_context else "this process has no GPU in use"
+        return "" if has_context else "the piece is on a GPU, and this process has none in use"
 
     def _spans(
         self, access: Access, device: int, kept: list[virtual.Mapped], call: Call
@@ -129,7 +136,13 @@ class CudaIpc(Transport):
 
     def window(self, access: Access, call: Call) -> Window:
         kept: list[virtual.Mapped] = []
-        spans = self._spans(access, device := _opener(access, HOST), kept, call)
+        device = _opener(access, HOST)
+        try:
+            spans = self._spans(access, device, kept, call)
+        except TransportUnavailable:
+            if _opener(access, HOST) == device:
+                raise
+            return self.window(access, call)
 
         @functools.cache
         def window(offset: int, nbytes: int) -> torch.Tensor:

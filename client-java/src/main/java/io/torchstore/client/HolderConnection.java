@@ -122,9 +122,9 @@ final class HolderConnection {
     return session;
   }
 
-  /** Why that GPU could not map the volume's memory on it lately, or nothing. */
+  /** Why a GPU of this process could not map the volume's memory on that one lately, or nothing. */
   synchronized String whyUnmapped(String gpu) {
-    return session == null ? "" : session.setbacks().cause(new Setbacks.Mapping(gpu, gpu));
+    return session == null ? "" : session.setbacks().cause(new Setbacks.Mapping(gpu));
   }
 
   void retire() {

@@ -6,6 +6,7 @@ import com.google.common.collect.Iterables;
 import com.google.common.collect.Lists;
 import com.google.common.collect.Maps;
 import io.torchstore.protocol.StoreException;
+import io.torchstore.transport.cuda.Device;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.Holder;
 import io.torchstore.wire.Located;
@@ -126,11 +127,25 @@ final class Holders {
             left,
             Comparator.comparing((Holder holder) -> !link(holder).isLocal(call))
                 .thenComparing(holder -> info(holder).getAway())
+                .thenComparingInt(this::rankOnThisNode)
                 .thenComparing(holder -> !holder.getVolume().equals(inTurn.get(piece.getId()))));
     return new Choice(
         link(best),
         left.size() > 1 ? Call.BRIEF_PATIENCE : Call.PATIENCE,
         best.getIsCopy() ? OptionalLong.of(piece.getId()) : OptionalLong.empty());
+  }
+
+  /** Of this node's replicas, one that can be mapped comes first, and then one on a GPU. */
+  private int rankOnThisNode(Holder holder) {
+    String gpu = holder.getGpu();
+    if (gpu.isEmpty() || !link(holder).isLocal(call)) {
+      return 0;
+    }
+    boolean maps =
+        connection.forced == null
+            ? Device.isAnyInUse() && link(holder).whyUnmapped(gpu).isEmpty()
+            : connection.forced == Transport.CUDA_IPC;
+    return maps ? -1 : 1;
   }
 
   private Map<Long, List<String>> keepers() {

@@ -222,6 +222,8 @@ final class PutCall {
       String gpu = Device.at(device).uuid();
       if (hints.getOnlyGpu()) {
         hints.setGpu(gpu);
+      } else if (connection.forced == null && !gpus.isEmpty() && !gpus.contains(gpu)) {
+        fellBackToHost("no local volume has memory on the writer's GPU");
       } else if (connection.forced == null && !gpus.isEmpty()) {
         local.stream()
             .map(link -> link.whyUnmapped(gpu))

@@ -41,7 +41,7 @@ public interface Exporter extends AutoCloseable {
   default ByteString exportToRead(Memory memory) {
     throw new StoreException(
         ErrorCode.TRANSPORT_UNAVAILABLE,
-        "its handles can write, so a read token gets them only with --trust-readers");
+        "a handle of cuda-ipc or ucx could also write, so a read token gets one only with --trust-readers");
   }
 
   /** The descriptor for a handle of its own that a client has sent on a volume's Unix socket. */

@@ -1,5 +1,6 @@
 package io.torchstore.cli.probe;
 
+import com.google.common.collect.Iterables;
 import io.torchstore.cli.client.ClientCommand;
 import io.torchstore.cli.client.Exit;
 import io.torchstore.cli.client.Failure;
@@ -118,7 +119,7 @@ public final class Doctor extends ClientCommand {
         String cause = RoundTrips.cause(refusal);
         return readsAnyKey(store)
             ? new Finding(transport, "reads", "puts are untested: " + cause)
-            : new Finding(transport, "untested", "there is no tensor to read, and " + cause);
+            : new Finding(transport, "untested", "there is no tensor for it to read, and " + cause);
       }
       boolean noRdma = transport == Transport.UCX && !UcxTransport.hasRdma();
       return new Finding(
@@ -129,7 +130,25 @@ public final class Doctor extends ClientCommand {
   }
 
   private static boolean readsAnyKey(TorchStore store) {
-    return store.keys().stream().limit(KEYS_TRIED).anyMatch(key -> reads(store, key));
+    TorchStoreException refusal = null;
+    for (String key : Iterables.limit(store.keys(), KEYS_TRIED)) {
+      try {
+        if (reads(store, key)) {
+          return true;
+        }
+      } catch (TorchStoreException failure) {
+        if (failure.kind() != Kind.TRANSPORT_UNAVAILABLE) {
+          throw failure;
+        }
+        // A transport that maps reaches one kind of memory, and another key may lie in that.
+        boolean isOtherKind = String.valueOf(failure.getMessage()).contains("the piece is in ");
+        refusal = isOtherKind ? refusal : failure;
+      }
+    }
+    if (refusal != null) {
+      throw refusal;
+    }
+    return false;
   }
 
   private static boolean reads(TorchStore store, String key) {

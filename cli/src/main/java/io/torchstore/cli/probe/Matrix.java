@@ -49,9 +49,11 @@ final class Matrix {
     }
     byCause.forEach((cause, pairs) -> parts.add(Output.escaped(cause) + "\n  From " + some(pairs)));
     long working = paths.stream().filter(path -> path.bytesPerSecond() != null).count();
+    long slow = paths.stream().filter(path -> path.is("slow")).count();
     long untested = paths.stream().filter(path -> path.is("untested")).count();
     parts.add(
         "%d paths work, of %d.".formatted(working, paths.size())
+            + (slow > 0 ? " %d of them are slow.".formatted(slow) : "")
             + (untested > 0 ? " %d are untested.".formatted(untested) : ""));
     return String.join("\n\n", parts);
   }

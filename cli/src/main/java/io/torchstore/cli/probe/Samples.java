@@ -77,9 +77,12 @@ final class Samples implements AutoCloseable {
       if (refusal.kind() == TorchStoreException.Kind.ACCESS_DENIED) {
         throw ClusterCheck.denied();
       }
-      String result = refusal.kind() == TorchStoreException.Kind.STORE_FULL ? "untested" : "fails";
-      String cause = "no sample could be put there: " + RoundTrips.cause(refusal);
-      return new Sample(volume, end, 0, 0, new Obstacle(result, cause));
+      var obstacle =
+          refusal.kind() == TorchStoreException.Kind.STORE_FULL
+              ? new Obstacle(
+                  "untested", "there is no room for a sample: make some, or lower --size")
+              : new Obstacle("fails", "no sample could be put there: " + RoundTrips.cause(refusal));
+      return new Sample(volume, end, 0, 0, obstacle);
     }
   }
 

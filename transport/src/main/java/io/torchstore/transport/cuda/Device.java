@@ -77,6 +77,10 @@ public final class Device {
     return visible().stream().filter(device -> device.uuid.equals(uuid)).findFirst();
   }
 
+  public static boolean isAnyInUse() {
+    return visible().stream().anyMatch(Device::isInUse);
+  }
+
   public int ordinal() {
     return ordinal;
   }

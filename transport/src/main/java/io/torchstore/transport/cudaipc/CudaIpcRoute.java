@@ -43,9 +43,7 @@ record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
 
   @Override
   public String sideEffect() {
-    return Device.visible().stream().anyMatch(Device::isInUse)
-        ? ""
-        : "this process has no GPU in use";
+    return Device.isAnyInUse() ? "" : "the piece is on a GPU, and this process has none in use";
   }
 
   @Override
@@ -60,8 +58,7 @@ record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
     var steps = new ArrayList<Step>();
     Copier.byDevice(copies)
         .forEach((ordinal, there) -> {
-          Device device =
-              ordinal == Block.HOST ? opener(piece.grant().getGpu()) : Device.at(ordinal);
+          Device device = ordinal == Block.HOST ? opener(piece) : Device.at(ordinal);
           List<Span> spans = spans(piece, device);
           if (ordinal != Block.HOST) {
             steps.add(
@@ -99,11 +96,13 @@ record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
   }
 
   /** The GPU that copies for host tensors: one in use, and of those the piece's own. */
-  private static Device opener(String gpu) {
+  private static Device opener(Leased piece) {
     return Device.visible().stream()
         .min(
             comparing((Device each) -> !each.isInUse())
-                .thenComparing(each -> !each.uuid().equals(gpu)))
+                .thenComparing(
+                    each -> !piece.session().setbacks().cause(mapping(piece, each)).isEmpty())
+                .thenComparing(each -> !each.uuid().equals(piece.grant().getGpu())))
         .orElseThrow(() -> unavailable("this process can use no GPU"));
   }
 
@@ -161,9 +160,10 @@ record CudaIpcRoute(VolumeSocket socket, Copier copier) implements Route {
         "GPU %.8s cannot map the volume's memory on GPU %.8s (%s)"
             .formatted(mapping.by(), mapping.of(), detail);
     if (!mapping.by().equals(mapping.of())) {
-      cause += ": that needs peer access, and in a container both devices";
+      cause += ". Between two GPUs that needs peer access, and in a container both devices";
     }
     piece.session().setbacks().note(mapping, cause);
+    piece.session().setbacks().note(new Setbacks.Mapping(mapping.of()), cause);
     return unavailable(cause);
   }
 

@@ -14,6 +14,7 @@ import io.torchstore.transport.registry.Transports;
 import io.torchstore.transport.remote.GrpcCalls;
 import io.torchstore.transport.remote.HolderSession;
 import io.torchstore.transport.remote.Leased;
+import io.torchstore.transport.remote.Setbacks;
 import io.torchstore.transport.ucx.UcxTransport;
 import io.torchstore.wire.ErrorCode;
 import io.torchstore.wire.LeaseRef;
@@ -44,6 +45,8 @@ public final class Probe {
   private static final int MOST_READS = 10;
   private static final String NO_PEERS =
       "the driver gives these GPUs no peer access, so reads between them go by ucx or tcp. See `nvidia-smi topo -p2p r`.";
+  private static final String OUT_OF_REACH =
+      "this process neither sees that GPU nor can map its memory, so it would read by ucx or tcp. Mapping needs peer access, and in a container both devices.";
   private static final int STEPS_IN_FLIGHT = 4;
   private static final int CHECKSUM_BLOCK_BYTES = 1 << 20;
   private static final Element BYTE = new Element("uint8", 1);
@@ -100,6 +103,13 @@ public final class Probe {
             .setHandicap(transport.handicap(piece))
             .setWhyNoRdma(UcxTransport.whyNoRdma())
             .build();
+      } catch (StoreException refusal) {
+        String gpu = piece.grant().getGpu();
+        boolean isUnmapped = !session.setbacks().cause(new Setbacks.Mapping(gpu)).isEmpty();
+        if (isUnmapped && Device.withUuid(gpu).isEmpty()) {
+          return ProbeResult.newBuilder().setWhyAbsent(OUT_OF_REACH).build();
+        }
+        throw refusal;
       } finally {
         try {
           piece.ask(VolumeGrpc.getReleaseMethod(), piece.lease());

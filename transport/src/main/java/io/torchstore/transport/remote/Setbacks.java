@@ -8,7 +8,12 @@ import java.util.Objects;
 /** What has failed with one holder, and is not tried again for a while. */
 public final class Setbacks {
   /** That of one GPU's memory by another, or by itself. Both are UUIDs. */
-  public record Mapping(String of, String by) {}
+  public record Mapping(String of, String by) {
+    /** By any of this process's. */
+    public Mapping(String of) {
+      this(of, "");
+    }
+  }
 
   private static final Duration LASTS = Duration.ofMinutes(10);
 
