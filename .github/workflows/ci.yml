@@ -24,7 +24,7 @@ jobs:
       - run: apt-get update && apt-get install -y --no-install-recommends bzip2 ca-certificates curl git python3
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0  # The upgrade tests build earlier releases.
+          fetch-depth: 0  # A test runs earlier releases' clients.
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -4,6 +4,7 @@ import pytest
 from load import under_load
 
 
+@pytest.mark.release
 @pytest.mark.timeout(1800)
 def test_an_upgrade_drains_each_volume_and_then_replaces_the_controllers(first, upgrade):
     before, earlier = first.status(), len(first.events())

@@ -71,7 +71,7 @@ def test_a_sync_between_several_writers_and_readers_is_timed_each_round():
     assert 0 < timings.publish < timings.cold_seconds
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize(
     ("contender", "kind"), [("Queue", {"batch": 1}), ("Plain", {"one_by_one": True})]
 )
@@ -150,12 +150,12 @@ def test_the_docs_show_what_was_measured():
         assert each.with_suffix(".md").read_text() == page
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_import_and_export_are_timed_beside_their_limits():
     assert measure_files(TINY, 1).keys() == {START, *LIMIT_OF, *LIMIT_OF.values()}
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_controller_is_measured_at_a_small_scale():
     figures = [*of_a_lone_controller(1, writers=4), *of_many_keys(2000, 4000), *of_many_syncs(20)]
     assert len(figures) == 14
@@ -169,7 +169,7 @@ def test_no_simulated_nic_carries_much_more_than_its_share():
     assert [1 <= each.value <= each.most for each in later] == [True, True]
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_groups_are_measured_beside_gloo(capfd):
     groups.report(1, count=5)
     assert capfd.readouterr().out.count(" µs |") >= 6

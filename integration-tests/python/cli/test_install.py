@@ -169,6 +169,7 @@ def test_the_client_alone_says_what_to_install(folder, wheels):
     assert "has no torchstore-server" in last_line
 
 
+@pytest.mark.release
 def test_a_git_url_installs_into_a_target_folder_and_ignores_java_home(folder, repository, jdk):
     environment, target = Environment(folder / "empty"), folder / "from git"
     urls = (git_url(repository, each) for each in ("client-python", "cli"))

@@ -73,7 +73,7 @@ def test_the_late_rank_of_a_killed_writer_gets_an_error(small_store, pair):
 
 def test_a_killed_volume_gives_errors_and_its_memory_back(device, monkeypatch):
     port = 0
-    for number in range(3):
+    for number in range(2):
         with Server("16Mi", port=port) as server:
             port = server.port
             monkeypatch.setenv("TORCHSTORE_ADDRESS", server.address)

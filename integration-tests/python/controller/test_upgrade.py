@@ -22,10 +22,15 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600, func_only=True)]
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda release: release.commit[:7])
-def release(request):
+def checked_out(request):
     if obstacle := request.param.obstacle:
         pytest.skip(obstacle)
-    return request.param.build()
+    return request.param.check_out()
+
+
+@pytest.fixture(scope="module")
+def release(checked_out):
+    return checked_out.build()
 
 
 @pytest.fixture(autouse=True)
@@ -113,6 +118,15 @@ class Rollout:
         self.check(FORMAT)
 
 
+def test_a_released_client_uses_this_store(checked_out, tmp_path, monkeypatch):
+    with Service("serve", "--port=0", "--memory=16Mi", f"--data-dir={tmp_path}") as server:
+        monkeypatch.setenv("TORCHSTORE_ADDRESS", server.await_ready().address)
+        upgrade.call(checked_out.client, stored.write_every_kind, stored.check_every_kind)
+        stored.check_every_kind()
+        stored.finish_the_open_version()
+
+
+@pytest.mark.release
 def test_a_group_is_upgraded_under_load(release, tmp_path, monkeypatch):
     group = MixedGroup(tmp_path, release.command)
     monkeypatch.setenv("TORCHSTORE_ADDRESS", group.address)
@@ -144,6 +158,7 @@ def test_a_group_is_upgraded_under_load(release, tmp_path, monkeypatch):
             assert errors <= {"", "KeyNotFound", "Unavailable", "PutAborted"}
 
 
+@pytest.mark.release
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
 def test_a_lone_stores_folder_opens_whole(release, tmp_path, monkeypatch, how):
     def launch(command):

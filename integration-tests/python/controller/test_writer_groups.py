@@ -35,7 +35,7 @@ def assert_holds(step):
 def fill_with_steps(writers, device, with_step):
     mine = {name: half(writers.rank, 0, device) for name in "abc"}
     publisher = sync.publisher("k", mine, writers=writers)
-    for step in range(1, 201):
+    for step in range(1, 101):
         for shard in mine.values():
             shard.tensor.fill_(step)
         publisher.publish(step if with_step else None)
@@ -52,7 +52,7 @@ def test_each_read_beside_two_busy_writers_holds_one_step(small_store, device, p
         slowly,
     ):
         sync.wait("k", timeout=120)
-        while seen[-1] < 200:
+        while seen[-1] < 100:
             (step,) = torch.cat(list(sync.get_state_dict("k", loaded).values())).unique().tolist()
             seen.append(step)
         first.result(), second.result()

@@ -1,5 +1,6 @@
-"""Earlier releases, built from the repository's history. Run as a program, it builds them all."""
+"""Earlier releases, built from the repository's history."""
 
+import contextlib
 import fcntl
 import os
 import shutil
@@ -10,6 +11,14 @@ from typing import NamedTuple
 from harness import CLONE
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "torchstore/releases"
+
+
+@contextlib.contextmanager
+def _locked():
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with open(_CACHE / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 class Release(NamedTuple):
@@ -38,13 +47,17 @@ class Release(NamedTuple):
             return ""
         return f"this clone lacks commit {self.commit[:7]}: run `git fetch --unshallow`"
 
-    def build(self):
-        """Takes a moment if it is built, and waits for another process that is building it."""
-        _CACHE.mkdir(parents=True, exist_ok=True)
-        with open(_CACHE / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    def check_out(self):
+        """Its Python client then runs."""
+        with _locked():
             if not self.tree.exists():
                 self._unpack()
+        return self
+
+    def build(self):
+        """Takes a moment if it is built, and waits for another process that is building it."""
+        self.check_out()
+        with _locked():
             subprocess.run(
                 ["bash", "-ec", "source scripts/setup.sh; build_server"], cwd=self.tree, check=True
             )
@@ -65,7 +78,3 @@ class Release(NamedTuple):
 
 
 RELEASES = [Release("9dce53b37c45fedce29716c49200cbf614fdeaa2", format=1)]
-
-if __name__ == "__main__":
-    for release in RELEASES:
-        print(release.obstacle or release.build().tree)
