@@ -33,8 +33,10 @@ def test_what_was_acknowledged_survives_two_failovers_and_nothing_comes_twice(
                 put.extend(some)
 
         def consume():
+            # The second is for a deadline that passes while there is no leader.
+            too_late = ts.DeadlineExceeded, ts.Unavailable
             while len(stopping) < 2 or len(taken) < len(put):
-                with contextlib.suppress(ts.DeadlineExceeded), queue.take(7, timeout=1) as items:
+                with contextlib.suppress(*too_late), queue.take(7, timeout=1) as items:
                     taken.extend(items)
 
         def status():
@@ -56,6 +58,9 @@ def test_what_was_acknowledged_survives_two_failovers_and_nothing_comes_twice(
                 group.start()
         finally:
             stopping.append(True)
+            if consumer.done():  # The producer would wait for room, and hide why.
+                sync.shutdown()
+                consumer.result()
             producer.result()
             stopping.append(True)
         consumer.result(60)
